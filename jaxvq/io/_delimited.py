@@ -1,0 +1,140 @@
+"""Delimited text as a source of cells."""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from statistics import median_high
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+
+from jaxvq.io._dialect import find_decimal, find_separator, named_separator, sample
+from jaxvq.io._header import split_header
+from jaxvq.io._records import WHITESPACE, Record, records
+
+CELLS_PER_CHUNK = 500_000
+
+
+@dataclass(frozen=True)
+class DelimitedText:
+    """A table kept as UTF-8 text, which is several times smaller than its cells as strings."""
+
+    body: bytes = field(repr=False)
+    first_line: int
+    header: list[str] | None
+    width: int
+    padded_width: int  # With the empty cells that spreadsheets leave on the right.
+    separator: str
+    decimal: str
+
+    def chunks(self) -> Iterator[pd.DataFrame]:
+        """Yield the data rows as strings, in columns numbered from 0."""
+        has_spaced_quotes = f'{self.separator} "'.encode() in self.body[:100_000]
+        try:
+            for chunk in pd.read_csv(
+                io.BytesIO(self.body),
+                sep=r"\s+" if self.separator == WHITESPACE else self.separator,
+                # A spare column catches the long rows that pandas would cut short unasked.
+                names=range(self.padded_width + 1),
+                dtype=object,
+                na_filter=False,
+                skipinitialspace=has_spaced_quotes,
+                chunksize=max(1000, CELLS_PER_CHUNK // self.width),
+            ):
+                if not _are_blank(chunk.iloc[:, self.width :]).all():
+                    raise ValueError(self._describe_broken_row())
+                yield chunk.iloc[~_are_blank(chunk), : self.width]
+        except pd.errors.ParserError as error:
+            raise ValueError(self._describe_broken_row()) from error
+
+    def place(self, row: int) -> tuple[str, list[str]]:
+        """Say where data row `row` (from 0) stands, and give its cells."""
+        record = next(islice(self._records(), row, None))
+        return f"row {row + 1} (line {record.line})", record.cells
+
+    def _records(self) -> Iterator[Record]:
+        for line, cells in records(self.body, self.separator):
+            yield Record(line + self.first_line - 1, cells)
+
+    def _describe_broken_row(self) -> str:
+        line = self.first_line
+        for record in self._records():
+            line = record.line
+            if record.filled > self.width or len(record.cells) > self.padded_width + 1:
+                return (
+                    f"line {line} has {len(record.cells)} cells, but the table has {self.width} "
+                    "columns. Correct the line, or name the right separator with --separator."
+                )
+        return f"a quotation mark on or just after line {line} is never closed. Close or remove it."
+
+
+def open_delimited(
+    text: bytes, separator: str | None, decimal: str | None, header: bool | None
+) -> DelimitedText:
+    """Work out whatever is not given about UTF-8 `text` from its first rows."""
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"--decimal takes a point or a comma, not {decimal!r}.")
+    separator = named_separator(separator) if separator else find_separator(text, decimal)
+    rows = sample(text, separator)
+    if not rows:
+        raise ValueError("the file is empty. Give a table with one row per vector.")
+    names, rows = split_header(rows, header)
+    if not rows:
+        raise ValueError("there is a header but no data. Add one row per vector below it.")
+
+    width = _count_columns(names, rows)
+    if width == 1 and (gap := text.find(b'\n""\n')) >= 0:  # It would pass for an empty row.
+        line = text.count(b"\n", 0, gap) + 2
+        raise ValueError(f"line {line}: the value is missing. Fill it in or remove the row.")
+    lines = re.finditer(rb"^", text, re.MULTILINE)
+    return DelimitedText(
+        body=text[next(islice(lines, rows[0].line - 1, None)).start() :],
+        first_line=rows[0].line,
+        header=names and names[:width],
+        width=width,
+        padded_width=max(width, *(len(row.cells) for row in rows)),
+        separator=separator,
+        decimal=decimal or find_decimal(rows, separator),
+    )
+
+
+def _count_columns(names: list[str] | None, rows: list[Record]) -> int:
+    filled = max(row.filled for row in rows)
+    if names is None:
+        return min(filled, median_high(len(row.cells) for row in rows))
+    n_names = Record(0, names).filled
+    if all(len(row.cells) < n_names for row in rows):
+        raise ValueError(
+            f"the header has {n_names} names, but line {rows[0].line} has {len(rows[0].cells)} "
+            "cells. Correct the header, quote names that hold the separator, or use --separator."
+        )
+    return min(len(names), max(n_names, filled))
+
+
+def decode(data: bytes, encoding: str | None) -> bytes:
+    """Return `data` as UTF-8 with plain line ends and no byte order mark."""
+    cure = "Save it as CSV, or name its encoding with --encoding."
+    try:
+        text = (
+            data.decode(encoding)
+            if encoding
+            else charset_normalizer.from_bytes(
+                data, cp_isolation=["utf_8", "utf_16", "cp1252"]
+            ).best()
+        )
+    except (LookupError, UnicodeError) as error:
+        raise ValueError(f"cannot be read as {encoding} ({error}). {cure}") from error
+    if text is None or "\0" in str(text):
+        raise ValueError(f"this is not a text table in a known encoding. {cure}")
+    return str(text).lstrip("\ufeff").encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _are_blank(cells: pd.DataFrame) -> np.ndarray:
+    blank = np.ones(len(cells), dtype=bool)
+    for _, column in cells.items():
+        doubtful = column.to_numpy()[blank].astype(np.dtypes.StringDType())
+        blank[blank] = np.strings.strip(doubtful) == ""
+    return blank

@@ -1,0 +1,33 @@
+"""Writing a file so that it appears whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Generator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Generator[BinaryIO, None, None]:
+    """Yield a binary file that replaces `path` only if the block ends without an error."""
+    target = Path(os.path.realpath(path))  # Write through a link, as `open` does.
+    if target.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Give the name of a file to write.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"{path} is a device or a pipe. Give the name of a file to write.")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"{path}: there is no folder {Path(path).parent}. Create it first.")
+    if not os.access(target.parent, os.W_OK):
+        raise PermissionError(f"{path}: the folder is not writable. Choose another folder.")
+
+    # Not `tempfile`, whose files only their owner may read.
+    temporary = target.with_name(f".jaxvq-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)

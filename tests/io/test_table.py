@@ -1,0 +1,135 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jaxvq.io import read_table
+
+DATA = Path(__file__).parents[3] / "shared" / "data"
+VALUES = [[1.5, -2], [2.25, 4], [0.1, 7]]
+CLEAN = "größe,b\n1.5,-2\n2.25,4\n0.1,7\n"
+BODY = CLEAN.partition("\n")[2]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "t.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_table(path, **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(CLEAN.encode(codec) for codec in ["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+        *(CLEAN.replace(",", mark) for mark in [";", "\t", "\t\t", "|", "  ", " , "]),
+        *(CLEAN.replace(",", mark).replace(".", ",") for mark in ";\t "),
+        *(CLEAN.replace("\n", end) for end in ["\r\n", "\r", "\n\n", "\n,\n", ",,\n"]),
+        *(
+            title + CLEAN
+            for title in ["My data\n", "My data,\n,\n", "Data, 2020\n\n", "# a\n# b\n"]
+        ),
+        "# " + CLEAN,
+        ",größe,b\n0,1.5,-2\n5,2.25,4\n2,0.1,7\n",
+        '"größe" "b"\n"1" 1.5 -2\n"2" 2.25 4\n"3" 0.1 7\n',
+    ],
+)
+def test_files_as_people_save_them(read, content):
+    numbers = read(content).numbers
+    assert list(numbers) == ["größe", "b"]
+    assert numbers.to_numpy().tolist() == VALUES
+
+
+@pytest.mark.parametrize(
+    "content, names, values",
+    [
+        (BODY, ["x0", "x1"], VALUES),
+        ("Title\n" + BODY, ["x0", "x1"], VALUES),
+        ("0,1\n" + BODY, ["0", "1"], VALUES),
+        ("1,2\n3,4\n5,7\n", ["x0", "x1"], [[1, 2], [3, 4], [5, 7]]),
+        ("body mass\n1.5\n2\n", ["body mass"], [[1.5], [2]]),
+        ("a\n1,5\n2\n", ["a"], [[1.5], [2]]),
+        ("5\t1 2\n3\t4 6\n", ["x0", "x1", "x2"], [[5, 1, 2], [3, 4, 6]]),
+        ("1.5,2,\n3.5,4,x\n5.5,6,\n", ["x0", "x1"], [[1.5, 2], [3.5, 4], [5.5, 6]]),
+        ("id\n1\n2\n", ["id"], [[1], [2]]),
+        ("x,y\n0,5\n1,3\n2,4\n", ["x", "y"], [[0, 5], [1, 3], [2, 4]]),
+        ("a;a\n1.234,5;1\n2,5;2\n", ["a", "a.1"], [[1234.5, 1], [2.5, 2]]),
+        ("room,a\nRoom 12,3\nRoom 14,4\n", ["a"], [[3], [4]]),
+    ],
+)
+def test_names_and_values(read, content, names, values):
+    numbers = read(content).numbers
+    assert (list(numbers), numbers.to_numpy().tolist()) == (names, values)
+
+
+def test_reasons_and_cells(read):
+    table = read("id,t,c,e,y,a\n1,1_0,3,,8, 1.50\n2,2_0,3,NA,9,2\n", ignore=["Y"])
+    assert table.left_out == dict(id="row number", t="text", c="constant", e="empty", y="asked")
+    assert table.cells.loc[0].tolist() == ["1", "1_0", "3", "", "8", " 1.50"]
+
+
+def test_stored_columns_are_matched_by_name(read):
+    numbers = read(" B ,z,a\n1,2,3\n", columns=["a", "b"]).numbers
+    assert numbers.to_dict("list") == {"a": [3], "b": [1]}
+    with pytest.raises(ValueError, match="no column 'q'"):
+        read(CLEAN, columns=["b", "q"])
+
+
+def test_rounding_is_correct_across_chunks(read, monkeypatch):
+    monkeypatch.setattr("jaxvq.io._delimited.CELLS_PER_CHUNK", 1)
+    x = np.random.default_rng(0).normal(size=(2500, 2)).tolist()
+    lines = [f"{a!r},{b!r}" for a, b in x]
+    assert read("\n".join(lines)).numbers.to_numpy().tolist() == x
+    lines[1000] += ",1"
+    with pytest.raises(ValueError, match="line 1001 has 3 cells"):
+        read("\n".join(lines))
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        ("", "empty"),
+        ("a,b\n", "no data"),
+        ("body mass age\n1 2\n3 4\n", "header has 3 names"),
+        ('a\n1\n""\n3\n', "line 3: the value is missing"),
+        ("a,b\n1,2\n3,\n", "column 'b': the value is missing"),
+        ("a,b\nu,v\nw,z\n", "no numeric column"),
+        (bytes(range(256)) * 4, "not a text table"),
+        (CLEAN + "\n3,oops\n", r"row 4 \(line 6\), column 'b': 'oops' is not a number"),
+        (CLEAN + "3,NA\n", r"row 4 \(line 5\), column 'b'.*missing.*--ignore b"),
+        (CLEAN + "3,-inf\n", "infinite"),
+        (CLEAN + "3\n", r"line 5\) has 1 of"),
+        (CLEAN + "3,4,5\n", "line 5 has 3 cells"),
+        (CLEAN + '3,"4\n', "never closed"),
+        ("a\tb\n1,234\t1\n2,500\t2\n", "line 2.*--decimal"),
+        ("0,1\n1,0\n1,1\n", "--header or --no-header"),
+        ("1.5,oops\n" + BODY, "--header or --no-header"),
+    ],
+)
+def test_refusals_name_the_file_and_the_cause(read, content, message):
+    with pytest.raises(ValueError, match=rf"t\.csv: .*{message}"):
+        read(content)
+
+
+def test_options_settle_doubt(read):
+    assert read("a\tb\n1,234\t1\n2,500\t2\n", decimal=".").numbers["a"].tolist() == [1234, 2500]
+    assert len(read("0,1\n1,0\n1,1\n", header=False).numbers) == 3
+    table = read("я:b\n1:2\n3:4\n".encode("cp1251"), encoding="cp1251", separator=":")
+    assert table.names == ["я", "b"]
+
+
+@pytest.mark.skipif(not DATA.is_dir(), reason="needs ../shared/data")
+@pytest.mark.parametrize(
+    "name, options",
+    [
+        ("seeds_dataset.txt", {}),
+        ("Chainlink.data", {}),
+        ("winequality-red.csv", {"delimiter": ";", "skiprows": 1}),
+    ],
+)
+def test_real_tables_agree_with_numpy(name, options):
+    expected = np.loadtxt(DATA / name, **options)
+    np.testing.assert_array_equal(read_table(DATA / name).numbers, expected)
