@@ -11,9 +11,9 @@ import charset_normalizer
 import numpy as np
 import pandas as pd
 
-from jaxvq.io._dialect import find_decimal, find_separator, named_separator, sample
-from jaxvq.io._header import split_header
-from jaxvq.io._records import WHITESPACE, Record, records
+from ._dialect import find_decimal, find_separator, named_separator, sample
+from ._header import split_header
+from ._records import WHITESPACE, Record, records
 
 CELLS_PER_CHUNK = 500_000
 

@@ -3,8 +3,8 @@
 import re
 from itertools import islice
 
-from jaxvq.io._numbers import NUMBER, is_number, is_word
-from jaxvq.io._records import WHITESPACE, Record, records, usual_width
+from ._numbers import NUMBER, is_number, is_word
+from ._records import WHITESPACE, Record, records, usual_width
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": WHITESPACE, " ": WHITESPACE}
 _SEPARATOR_NAMES |= {"comma": ",", "semicolon": ";", "pipe": "|"}

@@ -2,8 +2,8 @@
 
 from itertools import pairwise, zip_longest
 
-from jaxvq.io._numbers import is_number, is_word
-from jaxvq.io._records import Record, usual_width
+from ._numbers import is_number, is_word
+from ._records import Record, usual_width
 
 
 def split_header(rows: list[Record], header: bool | None) -> tuple[list[str] | None, list[Record]]:

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from jaxvq.io._columns import default_names
-from jaxvq.io._delimited import CELLS_PER_CHUNK
-from jaxvq.io._numbers import NUMBER_LIKE
-from jaxvq.io._table import Table
-from jaxvq.io.atomic import atomic_write
+from ._columns import default_names
+from ._delimited import CELLS_PER_CHUNK
+from ._numbers import NUMBER_LIKE
+from ._table import Table
+from .atomic import atomic_write
 
 # Cells are joined by NUL, which no table holds, so that one pass escapes a whole column.
 _FORMULA_START = re.compile(

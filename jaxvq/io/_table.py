@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxvq.io._columns import (
+from ._columns import (
     Column,
     default_names,
     distinct_names,
     match_names,
     reasons_to_leave_out,
 )
-from jaxvq.io._delimited import DelimitedText, decode, open_delimited
-from jaxvq.io._numbers import parse_numbers
+from ._delimited import DelimitedText, decode, open_delimited
+from ._numbers import parse_numbers
 
 
 @dataclass(frozen=True, eq=False)

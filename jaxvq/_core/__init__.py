@@ -1,0 +1,20 @@
+"""The search, the seeding and the driver that every learner stands on."""
+
+from .driver import AbstractLearner, Farthest, Outcome, Report, drive, merge, sweep
+from .frame import Constant, Frame
+from .nearest import nearest
+from .precision import AnyArray, cast_floats, float_dtype, is_traced, matmul, to_host, widened
+from .search import search, squared_distances
+from .seeding import check_enough_rows, seed_rows
+from .source import Chunk, Source, host_generator
+from .tiles import map_tiles, revisit, tile_rows
+from .validation import (
+    as_matrix,
+    check_choice,
+    check_count,
+    check_features,
+    check_finite,
+    check_non_negative,
+)
+
+__all__ = ["AbstractLearner", "AnyArray", "Chunk", "Constant", "Farthest", "Frame", "Outcome", "Report", "Source", "as_matrix", "cast_floats", "check_choice", "check_count", "check_enough_rows", "check_features", "check_finite", "check_non_negative", "drive", "float_dtype", "host_generator", "is_traced", "map_tiles", "matmul", "merge", "nearest", "revisit", "search", "seed_rows", "squared_distances", "sweep", "tile_rows", "to_host", "widened"]

@@ -1,0 +1,75 @@
+"""Greedy k-means++ (Arthur, Vassilvitskii: "k-means++: The Advantages of Careful Seeding")."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from .precision import matmul
+from .search import squared_distances
+from .source import Source
+
+_POOL_ROWS = 2**15
+
+
+def seed_rows(source: Source, n_codes: int, rng: np.random.Generator) -> Int[np.ndarray, " codes"]:
+    """Choose rows to start the codes on. Rows repeat only when no distinct row is left.
+
+    Each seed is the best of a few rows drawn in proportion to weight times squared distance from
+    the earlier seeds. A row of weight zero is never chosen.
+    """
+    check_enough_rows(source, n_codes)
+    index, weight = _pool(source, max(_POOL_ROWS, 16 * n_codes), rng)
+    # Padding to a power of two lets nearby row counts share one compilation.
+    padding = max(512, 1 << (len(index) - 1).bit_length()) - len(index)
+    index, weight = np.pad(index, (0, padding), mode="edge"), np.pad(weight, (0, padding))
+    draws = rng.random((n_codes, 2 + int(math.log(n_codes))))
+    with jax.enable_x64(True):
+        return index[np.asarray(_greedy(source.take(index), weight, draws))]
+
+
+def check_enough_rows(source: Source, n_codes: int) -> None:
+    if n_codes > len(source):
+        raise ValueError(
+            f"There are more codes ({n_codes}) than rows (n_samples={len(source)}). "
+            "Ask for fewer codes, or give more rows."
+        )
+
+
+def _pool(source: Source, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """At most `size` weighted rows that stand for them all.
+
+    Half the chance goes by squared distance from the mean, so that small far groups are kept.
+    """
+    weight = source.weights(slice(None))
+    if len(source) <= size:
+        return np.arange(len(source)), weight
+    frame = source.frame or source.standard_frame()
+    far = weight * source.squared_radii(np.asarray(frame.origin.value))
+    chance = weight / weight.sum() + far / (far.sum() or 1)
+    counts = rng.multinomial(size, chance / chance.sum())
+    index = np.flatnonzero(counts)
+    return index, counts[index] * weight[index] / chance[index]
+
+
+@jax.jit
+def _greedy(
+    x: Float[Array, "rows d"], weight: Float[Array, " rows"], draws: Float[Array, "codes trials"]
+) -> Int[Array, " codes"]:
+    def pick(mass: Array, draws: Array) -> Array:
+        running = jnp.cumsum(jnp.where(mass.any(), mass, weight))
+        return jnp.searchsorted(running, draws * running[-1], side="right")
+
+    def step(closest: Array, draws: Array) -> tuple[Array, Array]:
+        trials = pick(weight * closest, draws)
+        after = jnp.minimum(closest[:, None], distances(x[trials]))
+        best = jnp.argmin(matmul(weight.astype(x.dtype), after))
+        return after[:, best], trials[best]
+
+    distances = functools.partial(squared_distances, x)
+    first = pick(weight, draws[0, :1])
+    _, rest = jax.lax.scan(step, distances(x[first])[:, 0], draws[1:])
+    return jnp.concatenate([first, rest])

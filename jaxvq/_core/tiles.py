@@ -1,0 +1,50 @@
+"""Two loops over rows that bound the memory of traced code."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+
+def tile_rows(width: int) -> int:
+    """Rows per tile for a table `width` wide: cache-sized on CPU, device-filling elsewhere."""
+    elements = 2**18 if jax.default_backend() == "cpu" else 2**26
+    return 1 << max(4, (elements // width).bit_length() - 1)
+
+
+def map_tiles(function: Callable[..., Any], rows: int, *arrays: Array) -> Any:
+    """`function(*arrays)` for a function that treats rows separately, `rows` at a time."""
+    total = len(arrays[0])
+    if total <= rows:
+        return function(*arrays)
+    count = -(-total // rows)
+    rows = -(-total // count)
+
+    def split(a: Array) -> Array:
+        padding = [(0, count * rows - total)] + [(0, 0)] * (a.ndim - 1)
+        return jnp.pad(a, padding, mode="edge").reshape(count, rows, *a.shape[1:])
+
+    results = jax.lax.map(lambda tile: function(*tile), [split(a) for a in arrays])
+    return jax.tree.map(lambda a: a.reshape(count * rows, *a.shape[2:])[:total], results)
+
+
+def revisit(
+    flagged: Bool[Array, " rows"], results: Any, redo: Callable[[Array], Any], group: int
+) -> Any:
+    """`results` with each flagged row replaced by `redo(row_numbers)`, `group` rows at a time.
+
+    The cost follows the number of flagged rows, where a `cond` would redo them all for one.
+    """
+    group = min(group, len(flagged))
+
+    def step(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+        pending, results = carry
+        found, rows = jax.lax.top_k(pending, group)
+        rows = jnp.where(found > 0, rows, rows[0])
+        results = jax.tree.map(lambda old, new: old.at[rows].set(new), results, redo(rows))
+        return pending.at[rows].set(0), results
+
+    start = flagged.astype(jnp.float32), results
+    return jax.lax.while_loop(lambda carry: carry[0].max() > 0, step, start)[1]

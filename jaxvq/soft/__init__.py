@@ -1,0 +1,30 @@
+"""The differentiable path: Luttrell's stochastic vector quantiser.
+
+After S. P. Luttrell, "Some Theoretical Properties of a Network of Discretely Firing Neurons".
+"""
+
+from .alternation import alternate
+from .chain import Chain
+from .encoders import (
+    AbstractLogitEncoder,
+    Encoder,
+    Linear,
+    PiecewiseLinearEncoder,
+    SigmoidEncoder,
+    SoftmaxEncoder,
+)
+from .evaluation import Evaluation, History, evaluate
+from .events import mean_code, sample_events
+from .exact import ExactEncoder, duality_gap, optimal_probabilities
+from .factorial import Factorial
+from .gradient_check import GradientErrors, check_gradients
+from .information import best_decoder_distortion, description_length
+from .leak import Leaky, induced_leak, lattice_leak
+from .loss import loss
+from .objectives import correlated_distortion, distortion, optimal_codebook
+from .quantizer import Quantizer
+from .simplex import project_to_simplex
+from .start import ENCODERS
+from .training import DivergenceError, train
+
+__all__ = ["AbstractLogitEncoder", "Chain", "DivergenceError", "ENCODERS", "Encoder", "Evaluation", "ExactEncoder", "Factorial", "GradientErrors", "History", "Leaky", "Linear", "PiecewiseLinearEncoder", "Quantizer", "SigmoidEncoder", "SoftmaxEncoder", "alternate", "best_decoder_distortion", "check_gradients", "correlated_distortion", "description_length", "distortion", "duality_gap", "evaluate", "induced_leak", "lattice_leak", "loss", "mean_code", "optimal_codebook", "optimal_probabilities", "project_to_simplex", "sample_events", "train"]

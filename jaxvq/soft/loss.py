@@ -1,0 +1,68 @@
+"""The training objective of a model: D1 + D2, with an optional price on bits."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from .._core import check_non_negative
+from .exact import is_exact
+from .information import entropy
+from .stage import AbstractModel, Stage
+
+
+class Terms(NamedTuple):
+    """D1 and D2 summed over the layers, and the mean Pr(y|x) of each layer's codes in turn."""
+
+    d1: Float[Array, ""]
+    d2: Float[Array, ""]
+    usage: Float[Array, " codes"]
+
+
+def loss(model: AbstractModel, x: Float[ArrayLike, "rows d"], *, rate: float = 0.0) -> Array:
+    """D1 + D2 in the squared units of `x`. Jitted, and ready for `eqx.filter_grad`.
+
+    Args:
+        model: A `Quantizer` or `Chain`.
+        x: A batch of rows.
+        rate: The price of a bit, as a share of the data's variance. It adds
+            `rate * variance * n * entropy(<p>)`, for the last layer's events.
+    """
+    check_rate(model, rate)
+    return _loss(model, model.enter(x), rate or None)
+
+
+@eqx.filter_jit
+def _loss(model: AbstractModel, x: Float[Array, "rows d"], rate: float | None) -> Array:
+    return objective(model, x, None, rate)[0] * model.frame.scale.astype(x.dtype) ** 2
+
+
+def objective(
+    model: AbstractModel,
+    x: Float[Array, "rows d"],
+    weight: Float[Array, " rows"] | None,
+    rate: Array | float | None,
+) -> tuple[Float[Array, ""], Terms]:
+    """The loss in working units, for weights that average 1."""
+    stages = model.stages(x)
+    d1, d2, usage = (total / len(x) for total in sum_terms(stages, weight))
+    value = d1 + d2
+    if rate is not None:
+        value += rate * stages[-1].n_events * entropy(usage[-len(stages[-1].codebook) :])
+    return value, Terms(d1, d2, usage)
+
+
+def sum_terms(stages: list[Stage], weight: Float[Array, " rows"] | None) -> Terms:
+    """The terms, summed over the rows."""
+    d1, d2, usage = zip(*(stage.sums(weight) for stage in stages), strict=True)
+
+    def total(values: tuple[Array, ...]) -> Array:
+        return jnp.stack([s.importance * v for s, v in zip(stages, values, strict=True)]).sum()
+
+    return Terms(total(d1), total(d2), jnp.concatenate(usage))
+
+
+def check_rate(model: AbstractModel, rate: float) -> None:
+    if check_non_negative(rate, "rate") and is_exact(model):
+        raise ValueError("The exact encoder ignores the rate term. Use a parametric encoder.")

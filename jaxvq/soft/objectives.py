@@ -1,0 +1,124 @@
+"""The distortions D1 and D2, and the codebook that minimises them, on plain arrays."""
+
+import itertools
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from .._core import as_matrix, check_count, check_features, matmul, widened
+
+
+@widened
+def distortion(
+    x: Float[ArrayLike, "rows d"],
+    p: Float[ArrayLike, "rows codes"],
+    codebook: Float[ArrayLike, "codes d"],
+    n_events: int,
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    r"""D1 and D2 for n independent events, as means over the rows.
+
+    $D_1 = \frac{2}{n} \langle \sum_y p_y \|x - c_y\|^2 \rangle$ and
+    $D_2 = \frac{2(n-1)}{n} \langle \|x - \sum_y p_y c_y\|^2 \rangle$. Their sum is twice the
+    expected squared error of reconstructing x by the mean of the codes that fired.
+    """
+    x, p, codebook = checked(x, p, codebook, n_events)
+    origin = jax.lax.stop_gradient(codebook.mean(axis=0))
+    x, codebook = x - origin, codebook - origin
+    mass, mean = p.sum(axis=1), matmul(p, codebook)
+    spread = matmul(p, jnp.sum(codebook**2, axis=1)) + jnp.sum(x * (mass[:, None] * x - 2 * mean), 1)
+    # Zero in value: it restores the part of dD2/dp, normal to the simplex, that centring removed.
+    mean = mean + (mass - jax.lax.stop_gradient(mass))[:, None] * origin
+    return weigh(spread.mean(), jnp.sum((x - mean) ** 2, axis=1).mean(), n_events)
+
+
+@widened
+def correlated_distortion(
+    x: Float[ArrayLike, "rows d"],
+    joint: Float[ArrayLike, "rows codes codes ..."],
+    codebook: Float[ArrayLike, "codes d"],
+    n_events: int | None = None,
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    r"""D1 and D2 for events that depend on each other. This D2 can be negative.
+
+    $D_2 = \frac{2(n-1)}{n} \langle \sum_{ab} \Pr(a, b | x) (x - c_a) \cdot (x - c_b) \rangle$.
+
+    Args:
+        x: The rows.
+        joint: Pr(y1, y2, ... | x), one axis per event. It is symmetrised over event order.
+        codebook: The codes.
+        n_events: The number of events, if `joint` is only the marginal of some of them.
+    """
+    joint = jnp.asarray(joint)
+    events = range(1, joint.ndim)
+    if len(events) < 2 or len(set(joint.shape[1:])) > 1:
+        raise ValueError(f"Expected a table of shape (rows, codes, codes, ...), got {joint.shape}.")
+    n_events = len(events) if n_events is None else n_events
+    others = [set(events) - set(two) for two in itertools.combinations(events, 2)]
+    pairs = jnp.stack([joint.sum(axis=tuple(axes)) for axes in others]).mean(axis=0)
+    x, p, codebook = checked(x, (pairs.sum(axis=1) + pairs.sum(axis=2)) / 2, codebook, n_events)
+    origin = codebook.mean(axis=0)
+    x, codebook = x - origin, codebook - origin
+    shared = jnp.sum(x * (x - 2 * matmul(p, codebook)), axis=1).mean()
+    gram = matmul(codebook, codebook.T)
+    spread = shared + jnp.sum(p.mean(axis=0) * jnp.diag(gram))
+    return weigh(spread, shared + jnp.sum(pairs.mean(axis=0) * gram), n_events)
+
+
+@widened
+def optimal_codebook(
+    x: Float[ArrayLike, "rows d"], p: Float[ArrayLike, "rows codes"], n_events: int
+) -> Float[Array, "codes d"]:
+    r"""The codebook that minimises D1 + D2 for the given probabilities.
+
+    It solves $(\mathrm{diag}\langle p \rangle + (n-1) \langle p p^T \rangle) C
+    = n \langle p x^T \rangle$. A code that never fires is put at the mean of the rows.
+    """
+    x, p, _ = checked(x, p, None, n_events)
+    origin = x.mean(axis=0)
+    return origin + Moments.of(x - origin, p, jnp.ones_like(x[:, 0])).solve(n_events)
+
+
+class Moments(NamedTuple):
+    """The weighted sums of p, p p^T and p x^T that fix the best codebook."""
+
+    usage: Float[Array, " codes"]
+    pairs: Float[Array, "codes codes"]
+    pull: Float[Array, "codes d"]
+
+    @classmethod
+    def of(
+        cls, x: Float[Array, "rows d"], p: Float[Array, "rows codes"], weight: Float[Array, " rows"]
+    ) -> Self:
+        weighted = (p * weight[:, None]).T
+        return cls(weighted.sum(axis=1), matmul(weighted, p), matmul(weighted, x))
+
+    def solve(self, n_events: int) -> Float[Array, "codes d"]:
+        """The best codebook, with zeros for codes that never fire."""
+        # Scaled by usage, the eigenvalues lie between 1 and n however rarely a code fires.
+        scale = jax.lax.rsqrt(jnp.where(self.usage > 0, self.usage, 1))[:, None]
+        matrix = jnp.eye(len(scale), dtype=scale.dtype) + (n_events - 1) * scale * self.pairs * scale.T
+        return scale * jax.scipy.linalg.solve(matrix, n_events * scale * self.pull, assume_a="pos")
+
+
+def weigh(spread: Array, miss: Array, n_events: int) -> tuple[Array, Array]:
+    """D1 and D2 from the mean squared distance to a code, and that to the mean code."""
+    return 2 / n_events * spread, 2 * (n_events - 1) / n_events * miss
+
+
+def checked(
+    x: ArrayLike, p: ArrayLike, codebook: ArrayLike | None, n_events: int
+) -> tuple[Array, Array, Array]:
+    """The arrays, once their shapes are known to agree."""
+    check_count(n_events, "n_events")
+    x, p = jnp.asarray(as_matrix(x)), jnp.asarray(as_matrix(p, "p"))
+    if codebook is None:
+        codebook = jnp.zeros((p.shape[1], x.shape[1]))
+    codebook = jnp.asarray(as_matrix(codebook, "codebook"))
+    check_features(x, codebook.shape[1])
+    if p.shape != (len(x), len(codebook)):
+        raise ValueError(
+            f"Expected p of shape (rows, codes) = {(len(x), len(codebook))}, got {p.shape}."
+        )
+    return x, p, codebook

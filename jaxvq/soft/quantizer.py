@@ -1,0 +1,118 @@
+"""The stochastic quantiser: a recognition model Pr(y|x) and a generative model x'(y)."""
+
+from collections.abc import Sequence
+from typing import Self, final
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from .._core import (
+    AnyArray,
+    Frame,
+    Source,
+    as_matrix,
+    cast_floats,
+    check_count,
+    check_finite,
+    host_generator,
+)
+from .encoders import Encoder
+from .events import mean_code, sample_events
+from .stage import AbstractModel, Stage
+from .start import start
+
+
+@final
+class Quantizer(AbstractModel):
+    """An input x fires `n_events` codes drawn from Pr(y|x); their mean reconstructs it.
+
+    Attributes:
+        encoder: The recognition model, `encoder(x, codes) -> Pr(y|x)`.
+        codes: The generative model in working units. `codebook` gives it in yours.
+        frame: The mean and overall scale of the data seen at `init`. No optimiser changes it.
+        n_events: The number of events n.
+    """
+
+    encoder: Encoder
+    codes: Float[Array, "codes d"]
+    frame: Frame
+    n_events: int = eqx.field(static=True)
+
+    @classmethod
+    def init(
+        cls,
+        x: Float[ArrayLike, "rows d"] | Source,
+        n_codes: int,
+        n_events: int = 1,
+        encoder: str | Encoder = "piecewise-linear",
+        *,
+        key: PRNGKeyArray,
+        leak: Float[ArrayLike, "codes codes"] | None = None,
+        n_groups: int = 1,
+        blocks: Sequence[Sequence[int]] | None = None,
+        codebook: Float[ArrayLike, "codes d"] | None = None,
+        sample_weight: Float[ArrayLike, " rows"] | None = None,
+    ) -> Self:
+        """Start a model from the data: k-means++ codes, and an encoder that favours near ones.
+
+        Args:
+            x: The rows. They fix the working units.
+            n_codes: The number of codes M.
+            n_events: The number of events n.
+            encoder: "piecewise-linear", "softmax", "sigmoid", "exact", or a module of your own.
+            key: Seeds the start.
+            leak: A row-stochastic matrix over all the codes, or over those of each group.
+            n_groups: Split the codes into this many independent groups (a factorial code).
+            blocks: The features that each group sees, if not all of them.
+            codebook: Start from these codes, in the units of `x`.
+            sample_weight: One weight per row.
+        """
+        n_codes, n_events = check_count(n_codes, "n_codes"), check_count(n_events, "n_events")
+        source, dtype = Source.of(x, sample_weight), jnp.result_type(float)
+        frame = source.frame or source.standard_frame()
+        codes = None
+        if codebook is not None:
+            codes = _enter_codebook(codebook, frame, (n_codes, source.n_features), dtype)
+        groups = check_count(n_groups, "n_groups")
+        source, rng = source.framed(frame, dtype), host_generator(key)
+        encoder, codes = start(source, n_codes, n_events, encoder, rng, leak, groups, blocks, codes)
+        model = cls(cast_floats(encoder, dtype), codes, frame, n_events)
+        shape = eqx.filter_eval_shape(model.encoder, jnp.zeros((3, source.n_features)), codes).shape
+        if shape != (3, n_codes):
+            raise ValueError(
+                f"For 3 rows the encoder must return shape (3, {n_codes}); it returned {shape}."
+            )
+        return model
+
+    @property
+    def codebook(self) -> Float[AnyArray, "codes d"]:
+        """The codes x'(y) in the user's units: NumPy float64, unless under a trace."""
+        return self.frame.leave(self.codes)
+
+    def with_codebook(self, codebook: Float[ArrayLike, "codes d"]) -> Self:
+        """The same encoder with other codes, given in the user's units."""
+        codes = _enter_codebook(codebook, self.frame, self.codes.shape, self.codes.dtype)
+        return eqx.tree_at(lambda model: model.codes, self, codes)
+
+    def stages(self, x: Float[Array, "rows d"]) -> list[Stage]:
+        return [Stage(x, self.encoder(x, self.codes), self.codes, self.n_events)]
+
+    def sample(self, x: Float[ArrayLike, "rows d"], *, key: PRNGKeyArray) -> Int[Array, "rows n"]:
+        """Draw each row's n events."""
+        return sample_events(self.probabilities(x), self.n_events, key=key)
+
+    def reconstruct(self, events: Int[ArrayLike, "rows n"]) -> Float[AnyArray, "rows d"]:
+        """The mean of the codes that fired, in the user's units."""
+        return mean_code(events, self.codebook)
+
+
+def _enter_codebook(
+    codebook: ArrayLike, frame: Frame, shape: tuple[int, ...], dtype: np.dtype
+) -> Float[Array, "codes d"]:
+    codebook = as_matrix(codebook, "codebook")
+    if codebook.shape != shape:
+        raise ValueError(f"Expected a codebook of shape {shape}, got {codebook.shape}.")
+    check_finite(codebook, "codebook")
+    return jnp.asarray(frame.enter(codebook, dtype))

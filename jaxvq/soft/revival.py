@@ -1,0 +1,80 @@
+"""Reseeding dead codes during gradient training."""
+
+from typing import TypeVar, cast
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from .._core import matmul
+from .chain import layers_of
+from .encoders import AbstractLogitEncoder, Encoder, Linear
+from .factorial import Factorial, partition
+from .leak import Leaky
+from .quantizer import Quantizer
+from .stage import AbstractModel
+
+Model = TypeVar("Model", bound=AbstractModel)
+
+
+def revive(model: Model, dead: Bool[np.ndarray, " codes"], x: Float[Array, "rows d"]) -> Model:
+    """Give each dead code, in turn, the part of the sample `x` that is served worst."""
+    start = 0
+    for number, layer in enumerate(layers_of(model)):
+        codes = np.flatnonzero(dead[start : start + len(layer.codes)])
+        start += len(layer.codes)
+        if codes.size:
+            inputs = _layer_input(model, number, x)
+            for code in codes:
+                layer = _revive_one(layer, jnp.asarray(code), inputs)
+            model = eqx.tree_at(lambda m, number=number: layers_of(m)[number], model, layer)
+    return cast(Model, model)
+
+
+@eqx.filter_jit
+def _layer_input(model: AbstractModel, number: int, x: Array) -> Array:
+    return model.stages(x)[number].x
+
+
+@eqx.filter_jit
+def _revive_one(layer: Quantizer, code: Array, x: Float[Array, "rows d"]) -> Quantizer:
+    target = x[jnp.argmax(layer.stages(x)[0].errors())]
+    codes = layer.codes.at[code].set(target)
+    encoder = _wake(layer.encoder, jnp.arange(len(codes)) == code, x, target, layer.codes)
+    share = encoder(x, codes)[:, code]
+    centroid = jnp.where(share.sum() > 1e-3, matmul(share, x) / share.sum(), target)
+    return Quantizer(encoder, codes.at[code].set(centroid), layer.frame, layer.n_events)
+
+
+def _wake(
+    encoder: Encoder,
+    chosen: Bool[Array, " codes"],
+    x: Float[Array, "rows d"],
+    target: Float[Array, " d"],
+    codes: Float[Array, "codes d"],
+) -> Encoder:
+    """Make the chosen code fire. An encoder without logits has only the moved code to go by."""
+    if isinstance(encoder, Leaky):
+        inner = _wake(encoder.encoder, chosen, x, target, codes)
+        return eqx.tree_at(lambda leaky: leaky.encoder, encoder, inner)
+    if isinstance(encoder, Factorial):
+        groups = partition(codes.shape, len(encoder.encoders), encoder.blocks)
+        parts = [
+            _wake(part, chosen[members], x[:, seen], target[seen], codes[members][:, seen])
+            for part, (members, seen) in zip(encoder.encoders, groups, strict=True)
+        ]
+        return Factorial(parts, encoder.blocks)
+    if not isinstance(encoder, AbstractLogitEncoder):
+        return encoder
+    if isinstance(encoder.network, Linear):
+        # Split the target's cell: the same logit as its owner, tilted towards the target.
+        owner = jnp.argmax(jnp.where(chosen, -jnp.inf, encoder.logits(target[None])[0]))
+        weight, away = encoder.network.weight, target - codes[owner]
+        tilt = 4 * encoder.sharpness * away / jnp.maximum(jnp.sum(away**2), 1e-8)
+        weight = jnp.where(chosen[:, None], weight[owner] + tilt, weight)
+        encoder = eqx.tree_at(lambda e: e.network.weight, encoder, weight)
+    logits = encoder.logits(x)
+    lead = jnp.where(chosen, logits, 0).sum(axis=1) - jnp.where(chosen, -jnp.inf, logits).max(axis=1)
+    shift = jnp.quantile(lead, 1 - 0.5 / len(codes))  # wins half of an average code's rows
+    return eqx.tree_at(lambda e: e.bias, encoder, jnp.where(chosen, encoder.bias - shift, encoder.bias))

@@ -1,0 +1,153 @@
+"""Gradient training of encoder and codebook together, with any optax optimiser."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from .._core import Chunk, Source, check_count, host_generator
+from .evaluation import FIRING, History, evaluate
+from .loss import Terms, check_rate, objective
+from .revival import revive
+from .stage import AbstractModel
+
+Model = TypeVar("Model", bound=AbstractModel)
+Progress = Callable[[int, History], None]
+
+_RUN_ELEMENTS = 2**22
+_LONGEST_RUN = 250
+_REVIVAL_ROWS = 2048
+
+
+class DivergenceError(FloatingPointError):
+    """Training blew up. The model that was passed in is unchanged."""
+
+
+def train(
+    model: Model,
+    x: Float[ArrayLike, "rows d"] | Source,
+    optimizer: optax.GradientTransformation,
+    *,
+    steps: int,
+    batch_size: int | None = None,
+    key: PRNGKeyArray,
+    sample_weight: Float[ArrayLike, " rows"] | None = None,
+    rate: float = 0.0,
+    reseed: bool = True,
+    progress: Progress | None = None,
+) -> tuple[Model, History]:
+    """Minimise `loss`, in runs of steps that are each one `lax.scan`.
+
+    The optimiser sees working units, so its settings mean the same for any data.
+
+    Args:
+        model: A `Quantizer` or `Chain`.
+        x: The rows.
+        optimizer: Any optax optimiser. Line searches, as in `optax.lbfgs()`, are given the loss.
+        steps: The number of updates.
+        batch_size: Rows drawn for each step. None, or the row count or more, takes them all.
+        key: Seeds the batches.
+        sample_weight: One weight per row.
+        rate: The price of a bit; see `loss`. It makes some codes die, so none is reseeded.
+        reseed: Revive codes that fire for no row, during the first three quarters of the steps.
+        progress: Called after each run with the steps done and that run's history.
+
+    Raises:
+        DivergenceError: If the loss or a weight stops being finite, or the loss explodes.
+    """
+    steps = check_count(steps, "steps")
+    check_rate(model, rate)
+    source, rng = model.source(x, sample_weight), host_generator(key)
+    rows = len(source) if batch_size is None else check_count(batch_size, "batch_size")
+    whole = source.whole() if rows >= len(source) else None
+    if whole is not None and source.weight is None:
+        whole = Chunk(whole.x, None)  # pyright: ignore[reportArgumentType]
+    length = _run_length(steps, min(rows, len(source)) * source.n_features)
+    price = jnp.asarray(rate, source.dtype) if rate else None
+    state = _initial_state(optimizer, model)
+
+    def draw(count: int) -> Array | None:
+        return source.draw(rng, count, rows) if whole is None and count else None
+
+    runs, done, next_revival = [], 0, 0
+    batches = draw(length)
+    while done < steps:
+        count = min(length, steps - done)
+        model, state, terms, finite = _run(model, state, optimizer, batches, whole, count, price)
+        done += count
+        batches = draw(min(length, steps - done))  # while the device is still busy
+        runs.append(History.of(model, terms))
+        _check_stable(model, runs, bool(finite), done, last=done == steps)
+        if reseed and not rate and next_revival <= done <= 0.75 * steps:
+            usage = runs[-1].usage[count // 2 :].mean(axis=0)
+            if usage.min() * len(model.codes) < FIRING:
+                dead = ~evaluate(model, source).in_use
+                model = revive(model, dead, source.draw(rng, _REVIVAL_ROWS))
+                next_revival = done + steps // 8
+        if progress is not None:
+            progress(done, runs[-1])
+    return model, History(*map(np.concatenate, zip(*runs, strict=True)))
+
+
+def _run_length(steps: int, batch_elements: int) -> int:
+    """Steps per scan: a few runs at least, and if possible no shorter last one to compile."""
+    longest = max(1, min(_LONGEST_RUN, _RUN_ELEMENTS // batch_elements, -(-steps // 4)))
+    return max(range(-(-longest // 4), longest + 1), key=lambda n: (steps % n == 0, n))
+
+
+@eqx.filter_jit
+def _initial_state(optimizer: optax.GradientTransformation, model: AbstractModel) -> Any:
+    state = optimizer.init(eqx.filter(model, eqx.is_inexact_array))  # pyright: ignore
+    # Weakly typed leaves would come back strongly typed, and compile the second run afresh.
+    return jax.tree.map(lambda a: a.astype(a.dtype) if eqx.is_inexact_array(a) else a, state)
+
+
+@eqx.filter_jit
+def _run(
+    model: Model,
+    state: Any,
+    optimizer: optax.GradientTransformation,
+    batches: Float[Array, "steps rows d"] | None,
+    whole: Chunk | None,
+    steps: int,
+    rate: Array | None,
+) -> tuple[Model, Any, Terms, Array]:
+    """`steps` updates, on one of `batches` each or else all on `whole`."""
+    weights, fixed = eqx.partition(model, eqx.is_inexact_array)
+    update = optax.with_extra_args_support(optimizer).update
+
+    def step(carry: tuple[Any, Any], batch: Any) -> tuple[tuple[Any, Any], Terms]:
+        weights, state = carry
+        x, weight = (batch, None) if whole is None else whole
+
+        def value(weights: Any) -> tuple[Array, Terms]:
+            return objective(eqx.combine(weights, fixed), x, weight, rate)
+
+        (loss, terms), grad = jax.value_and_grad(value, has_aux=True)(weights)
+        change, state = update(
+            grad, state, weights, value=loss, grad=grad, value_fn=lambda w: value(w)[0]
+        )
+        return (optax.apply_updates(weights, change), state), terms
+
+    with jax.default_matmul_precision("highest"):  # for users' modules and optax's own products
+        (weights, state), terms = jax.lax.scan(step, (weights, state), batches, length=steps)
+    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(weights)]).all()
+    return eqx.combine(weights, fixed), state, terms, finite
+
+
+def _check_stable(
+    model: AbstractModel, runs: list[History], finite: bool, done: int, last: bool
+) -> None:
+    first, latest = runs[0].loss[0], runs[-1].loss
+    no_code = 2 * float(model.frame.scale.value) ** 2  # the loss of one code at the mean
+    exploded = last and np.median(latest) > 10 * max(first, no_code)
+    if exploded or not (finite and np.isfinite(latest).all()):
+        raise DivergenceError(
+            f"Training diverged within {done} steps: the loss went from {first:.4g} to "
+            f"{latest[-1]:.4g}. Lower the learning rate."
+        )
