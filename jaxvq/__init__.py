@@ -1,0 +1,28 @@
+"""Vector quantisation in JAX.
+
+Names load on first use, so that `import jaxvq.soft` does not pay for scikit-learn and
+`jaxvq --help` does not pay for JAX.
+"""
+
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import graphs, io, plot, soft
+    from ._core import nearest
+    from .estimators import StochasticVQ, load, save
+
+__all__ = ["StochasticVQ", "graphs", "io", "load", "nearest", "plot", "save", "soft"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'jaxvq' has no attribute {name!r}")
+    if importlib.util.find_spec(f".{name}", __name__):
+        return importlib.import_module(f".{name}", __name__)
+    home = "._core" if name == "nearest" else ".estimators"
+    return getattr(importlib.import_module(home, __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -5,6 +5,7 @@ where they are summarised, is known only to `Source` and `sweep`.
 """
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, Self, TypeVar, final
 
@@ -92,10 +93,10 @@ def merge(left: Statistics, right: Statistics) -> Statistics:
     )
 
 
-def sweep(summarise: Callable[[State, Chunk], Statistics], state: State, source: Source) -> Any:
-    """One pass over the rows. Totals are NumPy float64, so that counts never saturate."""
+def sweep(summarise: Callable[[Chunk], Statistics], source: Source) -> Statistics:
+    """One pass of a jitted function over the rows. Chunks add up in float64, so that counts never saturate."""
     with jax.enable_x64(True):
-        return to_host(_sweep(summarise, state, source))
+        return to_host(_sweep(summarise, source))
 
 
 def drive(
@@ -110,7 +111,8 @@ def drive(
     with jax.enable_x64(True):
         state = learner.init(jnp.asarray(codebook, source.dtype))
         while len(figures) < max_iter and not converged:
-            state, report = _update(learner, state, _sweep(learner.summarise, state, source))
+            statistics = _sweep(functools.partial(_summarise, learner, state), source)
+            state, report = _update(learner, state, statistics)
             figures.append(to_host(report.figures))
             converged = bool(report.converged)
             if on_iteration is not None:
@@ -118,18 +120,18 @@ def drive(
         return Outcome(to_host(state), figures, converged)
 
 
-def _sweep(summarise: Callable, state: Any, source: Source) -> Any:
+def _sweep(summarise: Callable[[Chunk], Any], source: Source) -> Any:
     total = None
     for chunk in source.chunks():
-        part = _summarise(summarise, state, chunk)
+        part = summarise(chunk)
         # Waiting for the chunk before last keeps a streamed file from piling up in the queue.
         total = part if total is None else _merge(jax.block_until_ready(total), part)
     return total
 
 
 @eqx.filter_jit
-def _summarise(summarise: Callable, state: Any, chunk: Chunk) -> Any:
-    return cast_floats(summarise(state, chunk), jnp.float64)
+def _summarise(learner: AbstractLearner, state: Any, chunk: Chunk) -> Any:
+    return cast_floats(learner.summarise(state, chunk), jnp.float64)
 
 
 @eqx.filter_jit
@@ -138,4 +140,6 @@ def _update(learner: AbstractLearner, state: Any, statistics: Any) -> tuple[Any,
     return jax.tree.map(lambda new, old: new.astype(old.dtype), new, state), report
 
 
-_merge = jax.jit(merge)
+@jax.jit
+def _merge(total: Statistics, part: Statistics) -> Statistics:
+    return merge(cast_floats(total, jnp.float64), part)

@@ -98,6 +98,17 @@ class Source:
         offsets = (self.rows[s] - centre for s in self.slices())
         return np.concatenate([np.einsum("ij,ij->i", u, u) for u in offsets])
 
+    def count_distinct(self, enough: int) -> int:
+        """The number of distinct rows that have weight, counted no further than `enough`."""
+        seen = self.rows[:0]
+        for where in self.slices():
+            rows = self.rows[where][self.weights(where) > 0]
+            for piece in (rows[: 2 * enough], rows[2 * enough :]):
+                seen = np.unique(np.concatenate([seen, piece]), axis=0)
+                if len(seen) >= enough:
+                    return enough
+        return len(seen)
+
     @functools.cached_property
     def chunk_rows(self) -> int:
         """One of a few sizes, so that a new row count seldom compiles anything."""

@@ -60,7 +60,9 @@ def from_edges(edges: Int[ArrayLike, "edges 2"], n_nodes: int | None = None) -> 
     """A graph of your own. Repeated edges and loops are dropped."""
     pairs = np.asarray(edges) if np.size(edges) else np.empty((0, 2), int)
     if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype.kind not in "iu":
-        raise ValueError(f"Expected integer edges of shape (E, 2), got {pairs.dtype} {pairs.shape}.")
+        raise ValueError(
+            f"Expected integer edges of shape (E, 2), got {pairs.dtype} {pairs.shape}."
+        )
     n_nodes = check_count(pairs.max(initial=0) + 1 if n_nodes is None else n_nodes, "n_nodes")
     if (outside := pairs[(pairs < 0) | (pairs >= n_nodes)]).size:
         raise ValueError(f"An edge names node {outside[0]}, but nodes run from 0 to {n_nodes - 1}.")

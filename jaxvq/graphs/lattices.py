@@ -63,6 +63,8 @@ def _links(nodes: np.ndarray, targets: np.ndarray, toroidal: bool) -> np.ndarray
     return np.column_stack([nodes.ravel(), nodes[tuple(wrapped)]])[exists]
 
 
-def _place(edges: list[np.ndarray], positions: np.ndarray, periods: Sequence[float] | None) -> Graph:
+def _place(
+    edges: list[np.ndarray], positions: np.ndarray, periods: Sequence[float] | None
+) -> Graph:
     graph = from_edges(np.concatenate(edges), len(positions))
     return dataclasses.replace(graph, positions=positions, periods=periods)

@@ -24,7 +24,43 @@ from .loss import loss
 from .objectives import correlated_distortion, distortion, optimal_codebook
 from .quantizer import Quantizer
 from .simplex import project_to_simplex
+from .stage import run_stages
 from .start import ENCODERS
 from .training import DivergenceError, train
 
-__all__ = ["AbstractLogitEncoder", "Chain", "DivergenceError", "ENCODERS", "Encoder", "Evaluation", "ExactEncoder", "Factorial", "GradientErrors", "History", "Leaky", "Linear", "PiecewiseLinearEncoder", "Quantizer", "SigmoidEncoder", "SoftmaxEncoder", "alternate", "best_decoder_distortion", "check_gradients", "correlated_distortion", "description_length", "distortion", "duality_gap", "evaluate", "induced_leak", "lattice_leak", "loss", "mean_code", "optimal_codebook", "optimal_probabilities", "project_to_simplex", "sample_events", "train"]
+__all__ = [
+    "AbstractLogitEncoder",
+    "Chain",
+    "DivergenceError",
+    "ENCODERS",
+    "Encoder",
+    "Evaluation",
+    "ExactEncoder",
+    "Factorial",
+    "GradientErrors",
+    "History",
+    "Leaky",
+    "Linear",
+    "PiecewiseLinearEncoder",
+    "Quantizer",
+    "SigmoidEncoder",
+    "SoftmaxEncoder",
+    "alternate",
+    "best_decoder_distortion",
+    "check_gradients",
+    "correlated_distortion",
+    "description_length",
+    "distortion",
+    "duality_gap",
+    "evaluate",
+    "induced_leak",
+    "lattice_leak",
+    "loss",
+    "mean_code",
+    "optimal_codebook",
+    "optimal_probabilities",
+    "project_to_simplex",
+    "run_stages",
+    "sample_events",
+    "train",
+]

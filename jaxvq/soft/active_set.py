@@ -199,6 +199,8 @@ def _solve_definite(
 
     def eliminate(k: Array, table: Array) -> Array:
         row = table[k] / jnp.maximum(table[k, k], least)
-        return jnp.where((jnp.arange(size) == k)[:, None, None], row, table - table[:, k, None] * row)
+        return jnp.where(
+            (jnp.arange(size) == k)[:, None, None], row, table - table[:, k, None] * row
+        )
 
     return jax.lax.fori_loop(0, size, eliminate, table)[:, size:].transpose(2, 0, 1)

@@ -52,7 +52,9 @@ def alternate(
     """
     if not (isinstance(model, Quantizer) and is_exact(model.encoder)):
         raise ValueError('Alternation needs a Quantizer with encoder="exact". Use soft.train.')
-    learner = _Alternation(model.encoder, model.n_events, np.asarray(check_non_negative(tol, "tol")))
+    learner = _Alternation(
+        model.encoder, model.n_events, np.asarray(check_non_negative(tol, "tol"))
+    )
 
     def history(rounds: list[Terms]) -> History:
         return History.of(model, jax.tree.map(lambda *values: np.stack(values), *rounds))

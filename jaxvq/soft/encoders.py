@@ -43,7 +43,7 @@ class AbstractLogitEncoder(eqx.Module):
 
     network: Callable[[Float[Array, " d"]], Float[Array, " codes"]]
     bias: Float[Array, " codes"]
-    sharpness: eqx.AbstractClassVar[float]  # the logit gap between the best two codes, at the start
+    logit_gap: eqx.AbstractClassVar[float]  # a lead that makes the best code fire nearly alone
 
     @abc.abstractmethod
     def normalise(self, logits: Float[Array, "rows codes"]) -> Float[Array, "rows codes"]:
@@ -73,7 +73,7 @@ class AbstractLogitEncoder(eqx.Module):
 class SoftmaxEncoder(AbstractLogitEncoder):
     r"""$p_y \propto \exp a_y$: smooth, and every code always fires a little."""
 
-    sharpness: ClassVar[float] = 6.0
+    logit_gap: ClassVar[float] = 6.0
 
     def normalise(self, logits: Float[Array, "rows codes"]) -> Float[Array, "rows codes"]:
         return softmax(logits)
@@ -83,7 +83,7 @@ class SoftmaxEncoder(AbstractLogitEncoder):
 class PiecewiseLinearEncoder(AbstractLogitEncoder):
     r"""$p_y = \max(a_y - \tau, 0)$: sparse and piecewise linear, as the optimal encoder is."""
 
-    sharpness: ClassVar[float] = 1.0
+    logit_gap: ClassVar[float] = 1.0
 
     def normalise(self, logits: Float[Array, "rows codes"]) -> Float[Array, "rows codes"]:
         return project_to_simplex(logits)
@@ -93,7 +93,7 @@ class PiecewiseLinearEncoder(AbstractLogitEncoder):
 class SigmoidEncoder(AbstractLogitEncoder):
     r"""$p_y = \sigma(a_y) / \sum_k \sigma(a_k)$: each code is a unit that saturates."""
 
-    sharpness: ClassVar[float] = 6.0
+    logit_gap: ClassVar[float] = 6.0
 
     def normalise(self, logits: Float[Array, "rows codes"]) -> Float[Array, "rows codes"]:
         return softmax(jax.nn.log_sigmoid(logits))

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -12,7 +13,7 @@ from .._core import Chunk, Source, cast_floats, sweep
 from .chain import layers_of
 from .information import residual_bits
 from .loss import Terms, sum_terms
-from .stage import AbstractModel, Stage
+from .stage import AbstractModel, Stage, run_stages
 
 FIRING = 0.05  # a code fires for a row when its probability is above this share of 1 / M
 
@@ -70,7 +71,7 @@ def evaluate(
 ) -> Evaluation:
     """Score the model on any number of rows, in bounded memory, summing in float64."""
     source = model.source(x, sample_weight)
-    terms, per_layer, fired = sweep(_summarise, model, source)
+    terms, per_layer, fired = sweep(lambda c: _summarise(run_stages(model, c.x), c), source)
     d1, d2, usage = (total / len(source) for total in terms)
     layers = layers_of(model)
     variances = [float(layer.frame.scale.value) ** 2 for layer in layers]
@@ -81,8 +82,9 @@ def evaluate(
     return Evaluation(d1, d2, float(bits), usage, fired > 0)
 
 
-def _summarise(model: AbstractModel, chunk: Chunk) -> tuple[Terms, list[Array], Array]:
-    stages = [widen(stage) for stage in model.stages(chunk.x)]
+@eqx.filter_jit
+def _summarise(stages: list[Stage], chunk: Chunk) -> tuple[Terms, list[Array], Array]:
+    stages = [widen(stage) for stage in stages]
     real = chunk.weight[:, None] > 0
     fired = [jnp.sum(real & (s.p * len(s.codebook) > FIRING), axis=0) for s in stages]
     per_layer = [jnp.sum(chunk.weight * stage.errors()) for stage in stages]

@@ -41,7 +41,9 @@ class Factorial(eqx.Module):
         parts = [
             encoder(x[:, features], codebook[codes][:, features])
             for encoder, (codes, features) in zip(
-                self.encoders, partition(codebook.shape, len(self.encoders), self.blocks), strict=True
+                self.encoders,
+                partition(codebook.shape, len(self.encoders), self.blocks),
+                strict=True,
             )
         ]
         return jnp.concatenate(parts, axis=1) / len(parts)
@@ -60,4 +62,7 @@ def partition(
     for k in range(n_groups):
         if blocks is not None and not (len(blocks[k]) and set(blocks[k]) <= set(range(n_features))):
             raise ValueError(f"Block {k} must list features from 0 to {n_features - 1}.")
-        yield slice(k * size, (k + 1) * size), slice(None) if blocks is None else np.array(blocks[k])
+        yield (
+            slice(k * size, (k + 1) * size),
+            slice(None) if blocks is None else np.array(blocks[k]),
+        )

@@ -35,7 +35,9 @@ class Leaky(eqx.Module):
         self, x: Float[Array, "rows d"], codebook: Float[Array, "codes d"]
     ) -> Float[Array, "rows codes"]:
         if self.leak.shape[0] != len(codebook):
-            raise ValueError(f"A leak of shape {self.leak.shape} cannot serve {len(codebook)} codes.")
+            raise ValueError(
+                f"A leak of shape {self.leak.shape} cannot serve {len(codebook)} codes."
+            )
         leak = self.leak.astype(x.dtype)
         if isinstance(self.encoder, ExactEncoder):
             return matmul(self.encoder(x, codebook, leak), leak)

@@ -27,7 +27,9 @@ def distortion(
     origin = jax.lax.stop_gradient(codebook.mean(axis=0))
     x, codebook = x - origin, codebook - origin
     mass, mean = p.sum(axis=1), matmul(p, codebook)
-    spread = matmul(p, jnp.sum(codebook**2, axis=1)) + jnp.sum(x * (mass[:, None] * x - 2 * mean), 1)
+    spread = matmul(p, jnp.sum(codebook**2, axis=1)) + jnp.sum(
+        x * (mass[:, None] * x - 2 * mean), 1
+    )
     # Zero in value: it restores the part of dD2/dp, normal to the simplex, that centring removed.
     mean = mean + (mass - jax.lax.stop_gradient(mass))[:, None] * origin
     return weigh(spread.mean(), jnp.sum((x - mean) ** 2, axis=1).mean(), n_events)
@@ -98,7 +100,9 @@ class Moments(NamedTuple):
         """The best codebook, with zeros for codes that never fire."""
         # Scaled by usage, the eigenvalues lie between 1 and n however rarely a code fires.
         scale = jax.lax.rsqrt(jnp.where(self.usage > 0, self.usage, 1))[:, None]
-        matrix = jnp.eye(len(scale), dtype=scale.dtype) + (n_events - 1) * scale * self.pairs * scale.T
+        matrix = (
+            jnp.eye(len(scale), dtype=scale.dtype) + (n_events - 1) * scale * self.pairs * scale.T
+        )
         return scale * jax.scipy.linalg.solve(matrix, n_events * scale * self.pull, assume_a="pos")
 
 

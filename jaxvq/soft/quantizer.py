@@ -53,6 +53,7 @@ class Quantizer(AbstractModel):
         n_groups: int = 1,
         blocks: Sequence[Sequence[int]] | None = None,
         codebook: Float[ArrayLike, "codes d"] | None = None,
+        sharpness: float | None = None,
         sample_weight: Float[ArrayLike, " rows"] | None = None,
     ) -> Self:
         """Start a model from the data: k-means++ codes, and an encoder that favours near ones.
@@ -67,6 +68,8 @@ class Quantizer(AbstractModel):
             n_groups: Split the codes into this many independent groups (a factorial code).
             blocks: The features that each group sees, if not all of them.
             codebook: Start from these codes, in the units of `x`.
+            sharpness: Of a named encoder's start: at 1 a typical row's nearest code fires almost
+                alone. The default falls as n rises.
             sample_weight: One weight per row.
         """
         n_codes, n_events = check_count(n_codes, "n_codes"), check_count(n_events, "n_events")
@@ -77,7 +80,9 @@ class Quantizer(AbstractModel):
             codes = _enter_codebook(codebook, frame, (n_codes, source.n_features), dtype)
         groups = check_count(n_groups, "n_groups")
         source, rng = source.framed(frame, dtype), host_generator(key)
-        encoder, codes = start(source, n_codes, n_events, encoder, rng, leak, groups, blocks, codes)
+        encoder, codes = start(
+            source, n_codes, n_events, encoder, rng, leak, groups, blocks, codes, sharpness
+        )
         model = cls(cast_floats(encoder, dtype), codes, frame, n_events)
         shape = eqx.filter_eval_shape(model.encoder, jnp.zeros((3, source.n_features)), codes).shape
         if shape != (3, n_codes):

@@ -13,7 +13,7 @@ from .encoders import AbstractLogitEncoder, Encoder, Linear
 from .factorial import Factorial, partition
 from .leak import Leaky
 from .quantizer import Quantizer
-from .stage import AbstractModel
+from .stage import AbstractModel, run_stages
 
 Model = TypeVar("Model", bound=AbstractModel)
 
@@ -25,16 +25,11 @@ def revive(model: Model, dead: Bool[np.ndarray, " codes"], x: Float[Array, "rows
         codes = np.flatnonzero(dead[start : start + len(layer.codes)])
         start += len(layer.codes)
         if codes.size:
-            inputs = _layer_input(model, number, x)
+            inputs = run_stages(model, x)[number].x
             for code in codes:
                 layer = _revive_one(layer, jnp.asarray(code), inputs)
             model = eqx.tree_at(lambda m, number=number: layers_of(m)[number], model, layer)
     return cast(Model, model)
-
-
-@eqx.filter_jit
-def _layer_input(model: AbstractModel, number: int, x: Array) -> Array:
-    return model.stages(x)[number].x
 
 
 @eqx.filter_jit
@@ -71,10 +66,14 @@ def _wake(
         # Split the target's cell: the same logit as its owner, tilted towards the target.
         owner = jnp.argmax(jnp.where(chosen, -jnp.inf, encoder.logits(target[None])[0]))
         weight, away = encoder.network.weight, target - codes[owner]
-        tilt = 4 * encoder.sharpness * away / jnp.maximum(jnp.sum(away**2), 1e-8)
+        tilt = 4 * encoder.logit_gap * away / jnp.maximum(jnp.sum(away**2), 1e-8)
         weight = jnp.where(chosen[:, None], weight[owner] + tilt, weight)
         encoder = eqx.tree_at(lambda e: e.network.weight, encoder, weight)
     logits = encoder.logits(x)
-    lead = jnp.where(chosen, logits, 0).sum(axis=1) - jnp.where(chosen, -jnp.inf, logits).max(axis=1)
+    lead = jnp.where(chosen, logits, 0).sum(axis=1) - jnp.where(chosen, -jnp.inf, logits).max(
+        axis=1
+    )
     shift = jnp.quantile(lead, 1 - 0.5 / len(codes))  # wins half of an average code's rows
-    return eqx.tree_at(lambda e: e.bias, encoder, jnp.where(chosen, encoder.bias - shift, encoder.bias))
+    return eqx.tree_at(
+        lambda e: e.bias, encoder, jnp.where(chosen, encoder.bias - shift, encoder.bias)
+    )

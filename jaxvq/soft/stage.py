@@ -63,9 +63,10 @@ class AbstractModel(eqx.Module):
 
     def probabilities(self, x: Float[ArrayLike, "rows d"]) -> Float[Array, "rows codes"]:
         """Pr(y|x) for one event; in a chain, that of the last layer."""
-        return _last_probabilities(self, self.enter(x))
+        return run_stages(self, self.enter(x))[-1].p
 
 
 @eqx.filter_jit
-def _last_probabilities(model: AbstractModel, x: Array) -> Array:
-    return model.stages(x)[-1].p
+def run_stages(model: AbstractModel, x: Float[Array, "rows d"]) -> list[Stage]:
+    """`model.stages`, compiled once for all its callers."""
+    return model.stages(x)

@@ -38,6 +38,7 @@ def start(
     n_groups: int,
     blocks: Sequence[Sequence[int]] | None,
     codes: Float[Array, "codes d"] | None,
+    sharpness: float | None,
 ) -> tuple[Encoder, Float[Array, "codes d"]]:
     """The encoder and codes of a new model, in working units. See `Quantizer.init`."""
     groups = list(partition((n_codes, source.n_features), n_groups, blocks))
@@ -53,12 +54,15 @@ def start(
     if codes is None:
         codes = source.take(np.concatenate([seed_rows(source, size, rng) for _ in groups]))
     probe = source.draw(rng, _PROBE_ROWS)
+    # More events reward a softer encoder, and training softens a sharp start only slowly.
+    sharpness = n_events ** (-2 / 3) if sharpness is None else sharpness
     parts = []
     for members, features in groups:
         if encoder == "exact":
             part = ExactEncoder(n_events)
         elif isinstance(encoder, str):
-            part = _near(_PARAMETRIC[encoder], probe[:, features], codes[members][:, features])
+            seen = probe[:, features], codes[members][:, features]
+            part = _near(_PARAMETRIC[encoder], *seen, jnp.asarray(sharpness, codes.dtype))
         else:
             part = encoder
         parts.append(Leaky(part, leak) if leak is not None and leaks_within else part)
@@ -68,9 +72,12 @@ def start(
 
 @eqx.filter_jit
 def _near(
-    kind: type[AbstractLogitEncoder], x: Float[Array, "rows d"], codes: Float[Array, "codes d"]
+    kind: type[AbstractLogitEncoder],
+    x: Float[Array, "rows d"],
+    codes: Float[Array, "codes d"],
+    sharpness: Array,
 ) -> AbstractLogitEncoder:
     """Soft on the scale of the gap between a typical row's best two codes."""
     _, distance = search(x, codes, k=min(2, len(codes)))
     gap = jnp.mean(distance[:, -1] - distance[:, 0])
-    return kind.near(codes, kind.sharpness / jnp.where(gap > 0, gap, 1))
+    return kind.near(codes, sharpness * kind.logit_gap / jnp.where(gap > 0, gap, 1))

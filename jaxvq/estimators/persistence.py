@@ -1,0 +1,181 @@
+"""`save` and `load`: an object as a JSON description and its arrays, with no pickle."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+
+from .. import graphs, soft
+from .._core import Constant, Frame
+from ..io import read_archive, write_archive
+
+
+def save(model: Any, path: str | os.PathLike) -> None:
+    """Write an estimator, a pipeline of a `StandardScaler` and one, or any Equinox model.
+
+    The file appears whole or not at all.
+    """
+    description = _Description()
+    content = description.of(model)
+    if description.foreign and isinstance(model, BaseEstimator):
+        raise ValueError(
+            f"jaxvq.save cannot store {', '.join(description.foreign)} inside an estimator. "
+            "Use pickle for that."
+        )
+    write_archive(path, content, description.arrays)
+
+
+def load(path: str | os.PathLike, like: Any = None) -> Any:
+    """Read what `save` wrote. Nothing in the file is run.
+
+    Args:
+        path: The file.
+        like: A model built the same way, needed if the saved one holds modules of your own. Its
+            structure, settings and shapes must match the file's; its values are not used.
+    """
+    content, arrays = read_archive(path)
+    template = _Description()
+    if like is not None:
+        if difference := next(_differences(content, template.of(like), "model"), None):
+            raise ValueError(f"{path} does not match `like`: {difference}.")
+    try:
+        return _build(content, arrays, template)
+    except LookupError as error:
+        raise ValueError(
+            f"{path} holds {error}, which this jaxvq does not define. If it is your own, pass a "
+            "model built the same way: jaxvq.load(path, like=model)."
+        ) from None
+
+
+@functools.cache
+def _known() -> dict[str, type]:
+    """The only classes that a file may name. The names are part of the format."""
+    from .. import estimators
+
+    public = [getattr(m, name) for m in (estimators, graphs, soft) for name in m.__all__]
+    classes = [Constant, Frame, Pipeline, StandardScaler, *public]
+    return {kind.__name__: kind for kind in classes if isinstance(kind, type)}
+
+
+class _Description:
+    """Turns an object into JSON, setting aside its arrays and whatever jaxvq does not define."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self.foreign: dict[str, Any] = {}
+
+    def of(self, value: Any, path: str = "model") -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, np.ndarray | jax.Array):
+            return self._array(value, path)
+        if isinstance(value, np.random.RandomState):
+            return {"random_state": self.of(value.get_state(), path)}
+        if type(value) in (list, tuple):
+            items = [self.of(item, f"{path}[{i}]") for i, item in enumerate(value)]
+            return {type(value).__name__: items}
+        if type(value) is dict:
+            return {"dict": [[self.of(k), self.of(v, f"{path}[{k!r}]")] for k, v in value.items()]}
+        if (fields := _fields(value)) is None:
+            if any(isinstance(leaf, np.ndarray | jax.Array) for leaf in jax.tree.leaves(value)):
+                raise ValueError(f"Cannot save the arrays in {path}, a {type(value).__name__}.")
+            name = f"{path} ({getattr(value, '__name__', type(value).__name__)})"
+            self.foreign[name] = value
+            return {"foreign": name}
+        name = type(value).__name__
+        if _known().get(name) is not type(value):
+            self.foreign[name := f"{type(value).__qualname__} at {path}"] = type(value)
+        return {"class": name, "fields": {k: self.of(v, f"{path}.{k}") for k, v in fields.items()}}
+
+    def _array(self, value: Any, path: str) -> Any:
+        node = {"array": path, "shape": list(value.shape), "jax": isinstance(value, jax.Array)}
+        if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+            node["key"], value = str(jax.random.key_impl(value)), jax.random.key_data(value)
+        node["dtype"] = str(value.dtype)
+        self.arrays[path] = np.asarray(value, str if value.dtype == object else None)
+        return node
+
+
+def _fields(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, BaseEstimator):
+        fitted = {k: v for k, v in vars(value).items() if k.endswith(("_", "_output_config"))}
+        return value.get_params(deep=False) | fitted
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else None  # pyright: ignore
+
+
+def _build(node: Any, arrays: dict[str, np.ndarray], template: _Description) -> Any:
+    def build(child: Any) -> Any:
+        return _build(child, arrays, template)
+
+    match node:
+        case {"array": name}:
+            return _restore(arrays[name], node)
+        case {"list": items}:
+            return [build(item) for item in items]
+        case {"tuple": items}:
+            return tuple(build(item) for item in items)
+        case {"dict": pairs}:
+            return {build(key): build(value) for key, value in pairs}
+        case {"random_state": state}:
+            generator = np.random.RandomState()
+            generator.set_state(build(state))
+            return generator
+        case {"foreign": name}:
+            return template.foreign[name]
+        case {"class": name, "fields": fields}:
+            kind = _known().get(name) or template.foreign[name]
+            return _instantiate(kind, {key: build(value) for key, value in fields.items()})
+    return node
+
+
+def _restore(array: np.ndarray, node: dict) -> Any:
+    if node["dtype"] == "object":
+        return array.astype(object)
+    array = array.view(jnp.dtype(node["dtype"]))  # bfloat16 is stored as plain bytes
+    if "key" in node:
+        return jax.random.wrap_key_data(array, impl=node["key"])
+    keeps_width = jax.dtypes.canonicalize_dtype(array.dtype) == array.dtype
+    return jnp.asarray(array) if node["jax"] and keeps_width else array
+
+
+def _instantiate(kind: type, fields: dict[str, Any]) -> Any:
+    if issubclass(kind, tuple):
+        return kind(**fields)
+    if issubclass(kind, BaseEstimator):
+        # The constructor fills in any parameter added since the file was written.
+        value = kind(**{k: fields[k] for k in kind._get_param_names() if k in fields})
+    else:
+        value = object.__new__(kind)
+    for name, field in fields.items():
+        object.__setattr__(value, name, field)
+    return value
+
+
+def _differences(saved: Any, given: Any, path: str) -> Iterator[str]:
+    """Where two descriptions differ in anything but the arrays' values and types."""
+    if isinstance(saved, dict) and isinstance(given, dict):
+        if "array" in saved and "array" in given:
+            saved, given = tuple(saved["shape"]), tuple(given["shape"])
+        elif saved.keys() == given.keys():
+            for key in saved:
+                inner = path if key in ("fields", "list", "tuple") else f"{path}.{key}"
+                yield from _differences(saved[key], given[key], inner)
+            return
+    elif isinstance(saved, list) and isinstance(given, list) and len(saved) == len(given):
+        for number, pair in enumerate(zip(saved, given, strict=True)):
+            yield from _differences(pair[0], pair[1], f"{path}[{number}]")
+        return
+    if saved != given:
+        yield f"{path} is {saved!s:.80} in the file, and {given!s:.80} in `like`"

@@ -1,0 +1,172 @@
+"""The stochastic quantiser as a scikit-learn estimator."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self, final
+
+import jax
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+from sklearn.utils.validation import check_is_fitted
+
+from .. import graphs, soft
+from .._core import (
+    check_choice,
+    check_count,
+    check_enough_rows,
+    check_non_negative,
+    to_host,
+)
+from .base import AbstractQuantizer, Progress, key_of, warn_if_few_distinct
+from .stochastic_recipe import Recipe
+
+_DEFAULT_CODES = 32
+
+
+@final
+class StochasticVQ(AbstractQuantizer):
+    """Each row fires `n_events` codes drawn from Pr(y|x), and their mean reconstructs it.
+
+    Args:
+        n_codes: The number of codes: by default 32, or with `shape` one map for each group.
+        n_events: The number of events. With 1 the optimum is k-means.
+        encoder: "piecewise-linear", "softmax" or "sigmoid", trained with Adam; or "exact",
+            which is slower to apply and reaches the lowest distortion.
+        shape: Lay the codes on a grid, such as (6, 8), and let events leak to its neighbours.
+        leak_width: The width of that Gaussian leak, in grid steps.
+        n_groups: Split the codes into groups that fire independently: a factorial code.
+        max_iter: Adam's steps (default 2,000), or the exact encoder's most rounds (300).
+        learning_rate: A multiple of the default step, which is set from the data.
+        n_init: Train this many times and keep the lowest loss.
+        random_state: Seeds the fit.
+
+    Attributes:
+        codebook_: The codes, in the units of X.
+        model_: The `soft.Quantizer`.
+        labels_: The most probable code of each training row.
+        evaluation_: D1, D2, bits and code usage on the training rows.
+        kmeans_loss_: The loss with one event and as many codes (k-means), for comparison.
+        history_: D1, D2 and code usage at each iteration.
+        n_iter_: The iterations run.
+    """
+
+    def __init__(
+        self,
+        n_codes: int | None = None,
+        n_events: int = 4,
+        encoder: str = "piecewise-linear",
+        *,
+        shape: Sequence[int] | None = None,
+        leak_width: float = 0.4,
+        n_groups: int = 1,
+        max_iter: int | None = None,
+        learning_rate: float = 1.0,
+        n_init: int = 1,
+        random_state: Any = None,
+    ):
+        self.n_codes = n_codes
+        self.n_events = n_events
+        self.encoder = encoder
+        self.shape = shape
+        self.leak_width = leak_width
+        self.n_groups = n_groups
+        self.max_iter = max_iter
+        self.learning_rate = learning_rate
+        self.n_init = n_init
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Train encoder and codebook. Raises `soft.DivergenceError` rather than keep a bad model."""
+        recipe, n_init = self._recipe(), check_count(self.n_init, "n_init")
+        source = self._fit_source(X, sample_weight)
+        check_enough_rows(source, recipe.n_codes)
+        warn_if_few_distinct(source, recipe.n_codes)
+        fits = [recipe.fit(source, key, progress) for key in jax.random.split(self._key(), n_init)]
+        best = min(fits, key=lambda fit: fit.evaluation.loss)
+        self.model_, self.history_, self.evaluation_ = to_host(best.model), *best[1:3]
+        self.kmeans_loss_ = min(fit.kmeans_loss for fit in fits)
+        self.codebook_ = np.asarray(self.model_.codebook)
+        self.n_iter_ = len(self.history_.d1)
+        self.labels_ = self.predict(X)
+        return self
+
+    def predict(self, X: ArrayLike) -> Int[np.ndarray, " rows"]:
+        """The most probable code of each row."""
+        return self._map(X, lambda p: p.argmax(axis=1))
+
+    def predict_proba(self, X: ArrayLike) -> Float[np.ndarray, "rows codes"]:
+        """Pr(y|x), with rows that sum to 1."""
+        p = self._map(X, lambda p: p.astype(np.float64))
+        return np.divide(p, p.sum(axis=1, keepdims=True), out=p)
+
+    def transform(self, X: ArrayLike) -> Float[np.ndarray, "rows codes"]:
+        """Pr(y|x), as features."""
+        return self.predict_proba(X)
+
+    def sample_events(self, X: ArrayLike, random_state: Any = None) -> Int[np.ndarray, "rows n"]:
+        """Draw each row's events. They are fresh at every call, unless `random_state` is given."""
+        key = key_of(random_state)
+
+        def draw(p: Array) -> Array:
+            nonlocal key
+            key, own = jax.random.split(key)
+            return soft.sample_events(p, self.model_.n_events, key=own)
+
+        return self._map(X, draw)
+
+    def inverse_transform(self, X: ArrayLike) -> Float[np.ndarray, "rows d"]:
+        """Reconstruct rows from integer events, or from probabilities (their expected value)."""
+        check_is_fitted(self, "codebook_")
+        X = np.asarray(X)
+        if X.dtype.kind in "iu":
+            return np.asarray(soft.mean_code(X, self.codebook_))
+        if X.ndim != 2 or X.shape[1] != len(self.codebook_) or not np.allclose(X.sum(1), 1, 1e-3):
+            raise ValueError(
+                f"Expected integer events, or rows of {len(self.codebook_)} probabilities that "
+                f"sum to 1; got {X.dtype} of shape {X.shape}."
+            )
+        origin = self.codebook_.mean(axis=0)
+        return origin + X @ (self.codebook_ - origin)
+
+    def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+        """-(D1 + D2), as a mean over the rows."""
+        source = self._source(X, sample_weight)
+        return -soft.evaluate(self.model_, source).loss
+
+    def _map(self, X: ArrayLike, function: Callable[[Array], Array]) -> np.ndarray:
+        source = self._source(X)
+        with jax.enable_x64(True):
+            source = self.model_.source(source)
+            return source.map(lambda x: function(soft.run_stages(self.model_, x)[0].p))
+
+    def _recipe(self) -> Recipe:
+        check_choice(self.encoder, "encoder", soft.ENCODERS)
+        n_groups = check_count(self.n_groups, "n_groups")
+        units = None if self.shape is None else math.prod(graphs.check_shape(self.shape))
+        default = _DEFAULT_CODES if units is None else units * n_groups
+        n_codes = check_count(default if self.n_codes is None else self.n_codes, "n_codes")
+        if units is not None and n_codes not in (units, units * n_groups):
+            raise ValueError(
+                f"shape={self.shape} with n_groups={n_groups} holds {default} codes, but "
+                f"n_codes={n_codes}. Leave n_codes out."
+            )
+        if n_codes % n_groups:
+            raise ValueError(f"{n_codes} codes do not split into {n_groups} equal groups.")
+        default = 300 if self.encoder == "exact" else 2000
+        return Recipe(
+            n_codes,
+            check_count(self.n_events, "n_events"),
+            self.encoder,
+            None if self.shape is None else graphs.grid(self.shape),
+            check_non_negative(self.leak_width, "leak_width"),
+            n_groups,
+            check_count(default if self.max_iter is None else self.max_iter, "max_iter"),
+            check_non_negative(self.learning_rate, "learning_rate"),
+        )
