@@ -6,7 +6,7 @@ from .nearest import nearest
 from .precision import AnyArray, cast_floats, float_dtype, is_traced, matmul, to_host, widened
 from .search import search, squared_distances
 from .seeding import check_enough_rows, seed_rows
-from .source import Chunk, Source, host_generator
+from .source import Batches, Chunk, Source, host_generator
 from .tiles import map_tiles, revisit, tile_rows
 from .validation import (
     as_matrix,
@@ -20,6 +20,7 @@ from .validation import (
 __all__ = [
     "AbstractLearner",
     "AnyArray",
+    "Batches",
     "Chunk",
     "Constant",
     "Farthest",

@@ -94,7 +94,7 @@ def merge(left: Statistics, right: Statistics) -> Statistics:
 
 
 def sweep(summarise: Callable[[Chunk], Statistics], source: Source) -> Statistics:
-    """One pass of a jitted function over the rows. Chunks add up in float64, so that counts never saturate."""
+    """One pass of a jitted function over the rows. Chunks add up in float64."""
     with jax.enable_x64(True):
         return to_host(_sweep(summarise, source))
 

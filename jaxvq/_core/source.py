@@ -27,6 +27,13 @@ class Chunk(NamedTuple):
     weight: Float[Array, " rows"]
 
 
+class Batches(NamedTuple):
+    """Step t works on `pool[index[t]]`."""
+
+    pool: Float[Array, "rows d"]
+    index: Int[np.ndarray, "steps ..."]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Source:
     """Checked rows and their weights, served in working units.
@@ -128,20 +135,33 @@ class Source:
 
     def take(self, index: Int[np.ndarray, "*batch"]) -> Float[Array, "*batch d"]:
         """The given rows, in any order."""
-        if self._fits_device and jax.default_backend() != "cpu":
-            return self._whole[index]
-        if self._fits_device:
-            return jnp.asarray(np.take(np.asarray(self._whole), index, axis=0))
         return jnp.asarray(self._convert(self.rows[index]))
 
     def whole(self) -> Chunk:
-        return Chunk(self._whole, jnp.asarray(self.weights(slice(None)), self.dtype))
+        return Chunk(
+            jnp.asarray(self._joined()), jnp.asarray(self.weights(slice(None)), self.dtype)
+        )
+
+    def choose(self, rng: np.random.Generator, *shape: int) -> Int[np.ndarray, "*shape"]:
+        """Row numbers drawn independently, in proportion to the weights."""
+        if self.weight is None:
+            return rng.integers(len(self), size=shape)
+        return np.searchsorted(self._cumulative, rng.random(shape), side="right")
 
     def draw(self, rng: np.random.Generator, *shape: int) -> Float[Array, "*shape d"]:
-        """Rows drawn independently, in proportion to their weights."""
-        if self.weight is None:
-            return self.take(rng.integers(len(self), size=shape))
-        return self.take(np.searchsorted(self._cumulative, rng.random(shape), side="right"))
+        return self.take(self.choose(rng, *shape))
+
+    def batches(self, index: Int[np.ndarray, "steps ..."]) -> Batches:
+        """The given rows, for a `lax.scan` to gather one step at a time."""
+        if self._fits_device:
+            return Batches(self._pool, index.astype(np.int32))
+        places = np.arange(index.size, dtype=np.int32).reshape(index.shape)
+        return Batches(self.take(index.ravel()), places)
+
+    def longest_run(self, batch_size: int) -> int:
+        """The most steps whose `batches` fit in the memory of one chunk."""
+        per_row = 8 if self._fits_device else self.n_features
+        return max(1, _CHUNK_ELEMENTS // (batch_size * per_row))
 
     def map(self, function: Callable[[Array], Any]) -> Any:
         """Apply a row-wise function to every chunk, and collect its results in NumPy arrays."""
@@ -168,8 +188,16 @@ class Source:
         return list(self._read())
 
     @functools.cached_property
-    def _whole(self) -> Array:
-        return jnp.asarray(np.concatenate([self._convert(self.rows[s]) for s in self.slices()]))
+    def _pool(self) -> Array:
+        size = max(8 * _SMALLEST_CHUNK, 1 << (len(self) - 1).bit_length())
+        return jnp.asarray(self._joined(size if size * self.n_features <= _CHUNK_ELEMENTS else 0))
+
+    def _joined(self, size: int = 0) -> np.ndarray:
+        """All rows in working units, padded to `size` so that other row counts compile alike."""
+        joined = np.zeros((max(size, len(self)), self.n_features), self.dtype)
+        for where in self.slices():
+            joined[where] = self._convert(self.rows[where])
+        return joined
 
     def _convert(self, rows: np.ndarray) -> AnyArray:
         if self.frame is None:

@@ -83,7 +83,7 @@ class StochasticVQ(AbstractQuantizer):
         *,
         progress: Progress | None = None,
     ) -> Self:
-        """Train encoder and codebook. Raises `soft.DivergenceError` rather than keep a bad model."""
+        """Train encoder and codebook. A run that blows up raises `soft.DivergenceError`."""
         recipe, n_init = self._recipe(), check_count(self.n_init, "n_init")
         source = self._fit_source(X, sample_weight)
         check_enough_rows(source, recipe.n_codes)

@@ -42,5 +42,6 @@ def read_archive(path: str | os.PathLike) -> tuple[Any, dict[str, np.ndarray]]:
                 "Restore it from a copy, or fit the model again."
             ) from error
     raise ValueError(
-        f"{path} is in format {version}, and this jaxvq reads format {FORMAT_VERSION}. Upgrade jaxvq."
+        f"{path} is in format {version}, and this jaxvq reads format {FORMAT_VERSION}. "
+        "Upgrade jaxvq."
     )

@@ -29,7 +29,8 @@ class ExactEncoder(eqx.Module):
     Attributes:
         n_events: The n of the objective.
         tolerance: A row is solved when its `duality_gap` is at most this share of its cost, plus
-            32 n rounding errors of its D1. The default, 0, solves to that rounding floor.
+            a floor of 16 rounding errors of the squared distances to the codes that fire. The
+            default, 0, solves to that floor.
     """
 
     n_events: int = eqx.field(static=True)

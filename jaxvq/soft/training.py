@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._core import Chunk, Source, check_count, host_generator
+from .._core import Batches, Chunk, Source, check_count, host_generator
 from .evaluation import FIRING, History, evaluate
 from .loss import Terms, check_rate, objective
 from .revival import revive
@@ -19,7 +19,6 @@ from .stage import AbstractModel
 Model = TypeVar("Model", bound=AbstractModel)
 Progress = Callable[[int, History], None]
 
-_RUN_ELEMENTS = 2**22
 _LONGEST_RUN = 250
 _REVIVAL_ROWS = 2048
 
@@ -67,12 +66,12 @@ def train(
     whole = source.whole() if rows >= len(source) else None
     if whole is not None and source.weight is None:
         whole = Chunk(whole.x, None)  # pyright: ignore[reportArgumentType]
-    length = _run_length(steps, min(rows, len(source)) * source.n_features)
+    length = _run_length(steps, source.longest_run(min(rows, len(source))))
     price = jnp.asarray(rate, source.dtype) if rate else None
     state = _initial_state(optimizer, model)
 
-    def draw(count: int) -> Array | None:
-        return source.draw(rng, count, rows) if whole is None and count else None
+    def draw(count: int) -> Batches | None:
+        return source.batches(source.choose(rng, count, rows)) if whole is None and count else None
 
     runs, done, next_revival = [], 0, 0
     batches = draw(length)
@@ -94,9 +93,9 @@ def train(
     return model, History(*map(np.concatenate, zip(*runs, strict=True)))
 
 
-def _run_length(steps: int, batch_elements: int) -> int:
+def _run_length(steps: int, limit: int) -> int:
     """Steps per scan: a few runs at least, and if possible no shorter last one to compile."""
-    longest = max(1, min(_LONGEST_RUN, _RUN_ELEMENTS // batch_elements, -(-steps // 4)))
+    longest = min(_LONGEST_RUN, limit, -(-steps // 4))
     return max(range(-(-longest // 4), longest + 1), key=lambda n: (steps % n == 0, n))
 
 
@@ -112,7 +111,7 @@ def _run(
     model: Model,
     state: Any,
     optimizer: optax.GradientTransformation,
-    batches: Float[Array, "steps rows d"] | None,
+    batches: Batches | None,
     whole: Chunk | None,
     steps: int,
     rate: Array | None,
@@ -120,10 +119,11 @@ def _run(
     """`steps` updates, on one of `batches` each or else all on `whole`."""
     weights, fixed = eqx.partition(model, eqx.is_inexact_array)
     update = optax.with_extra_args_support(optimizer).update
+    pool, order = batches or (jnp.zeros(0), None)
 
-    def step(carry: tuple[Any, Any], batch: Any) -> tuple[tuple[Any, Any], Terms]:
+    def step(carry: tuple[Any, Any], index: Any) -> tuple[tuple[Any, Any], Terms]:
         weights, state = carry
-        x, weight = (batch, None) if whole is None else whole
+        x, weight = whole or (pool[index], None)
 
         def value(weights: Any) -> tuple[Array, Terms]:
             return objective(eqx.combine(weights, fixed), x, weight, rate)
@@ -135,7 +135,7 @@ def _run(
         return (optax.apply_updates(weights, change), state), terms
 
     with jax.default_matmul_precision("highest"):  # for users' modules and optax's own products
-        (weights, state), terms = jax.lax.scan(step, (weights, state), batches, length=steps)
+        (weights, state), terms = jax.lax.scan(step, (weights, state), order, length=steps)
     finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(weights)]).all()
     return eqx.combine(weights, fixed), state, terms, finite
 

@@ -1,0 +1,124 @@
+"""Timing and reporting, the same for every benchmark."""
+
+import importlib
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import jax
+
+REPEATS = 7
+
+
+class Timing(NamedTuple):
+    seconds: float  # the median of the interleaved runs
+    first_call: float
+    compiling: float  # the part of the first call spent tracing, lowering and compiling
+    result: Any
+
+
+class Row(NamedTuple):
+    """One line of a table. `met` is None when there is no target, or no peer to compare with."""
+
+    case: str
+    jaxvq: str = ""
+    peer: str = ""
+    ratio: str = ""
+    target: str = ""
+    met: bool | None = None
+    quality: str = ""
+    floor: str = ""
+    compile: str = ""
+    first_call: str = ""
+
+
+_compile_spans: list[tuple[float, float]] = []
+jax.monitoring.register_event_time_span_listener(
+    lambda event, start, end, **_: "/compile/" in event and _compile_spans.append((start, end))
+)
+
+
+def race(**runners: Callable[[], Any] | None) -> dict[str, Timing]:
+    """Time the runners in turn, again and again, so that all meet the same machine."""
+
+    def clock(runner: Callable[[], Any]) -> tuple[float, Any]:
+        start = time.perf_counter()
+        result = jax.block_until_ready(runner())
+        return time.perf_counter() - start, result
+
+    present = {name: runner for name, runner in runners.items() if runner is not None}
+    first = {}
+    for name, runner in present.items():
+        _compile_spans.clear()
+        seconds, result = clock(runner)
+        first[name] = seconds, _covered(_compile_spans), result
+    times = {name: [] for name in present}
+    for _ in range(REPEATS):
+        for name, runner in present.items():
+            time.sleep(0.05)  # lets the last runner's threads stop spinning
+            times[name].append(clock(runner)[0])
+    return {name: Timing(statistics.median(times[name]), *first[name]) for name in present}
+
+
+def _covered(spans: list[tuple[float, float]]) -> float:
+    """The length of the union of the spans, since traces nest."""
+    total = reached = 0.0
+    for start, end in sorted(spans):
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
+
+
+def speed_row(
+    case: str,
+    ours: Timing,
+    peer: Timing | None,
+    at_least: float | None,
+    per: int = 1,
+    floor: Timing | None = None,
+    quality: str = "",
+) -> Row:
+    """A row that says how many times faster than the peer jaxvq is."""
+    ratio = peer and peer.seconds / ours.seconds
+    return Row(
+        case,
+        duration(ours.seconds / per),
+        duration(peer.seconds / per) if peer else "absent",
+        f"{ratio:.2f}x" if ratio else "",
+        f"≥ {at_least:g}x" if at_least else "",
+        ratio >= at_least if ratio and at_least else None,
+        quality,
+        duration(floor.seconds / per) if floor else "",
+        duration(ours.compiling),
+        duration(ours.first_call),
+    )
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def optional(name: str) -> ModuleType | None:
+    """A peer's module, or None if it is not installed."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
+
+
+def table(rows: Iterable[Row]) -> str:
+    """Markdown, without the columns that no row fills."""
+    words = {True: "yes", False: "NO", None: ""}
+    cells = [row._replace(met=words[row.met]) for row in rows]
+    columns = [c for c in zip(Row._fields, *cells, strict=True) if any(c[1:])]
+    lines = ["| " + " | ".join(line) + " |" for line in zip(*columns, strict=True)]
+    device = jax.devices()[0].device_kind
+    where = f"{device}, {os.cpu_count()} {platform.machine()} cores, JAX {jax.__version__}"
+    return "\n".join(
+        [where, "", lines[0].replace("_", " "), "|---" * len(columns) + "|", *lines[1:]]
+    )
