@@ -93,7 +93,7 @@ def merge(left: Statistics, right: Statistics) -> Statistics:
     )
 
 
-def sweep(summarise: Callable[[Chunk], Statistics], source: Source) -> Statistics:
+def sweep(summarise: Callable[[Chunk], Any], source: Source) -> Any:
     """One pass of a jitted function over the rows. Chunks add up in float64."""
     with jax.enable_x64(True):
         return to_host(_sweep(summarise, source))

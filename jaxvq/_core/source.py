@@ -28,10 +28,10 @@ class Chunk(NamedTuple):
 
 
 class Batches(NamedTuple):
-    """Step t works on `pool[index[t]]`."""
+    """Step t works on `pool[order[t]]`."""
 
     pool: Float[Array, "rows d"]
-    index: Int[np.ndarray, "steps ..."]
+    order: Int[np.ndarray, "steps ..."]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -87,9 +87,8 @@ class Source:
         """The frame in which the rows have mean 0 and total variance 1."""
         # Averaging differences from a real row keeps the mean of equal rows exact.
         anchor = self.rows[0 if self.weight is None else self.weight.argmax()].astype(np.float64)
-        mean = anchor + sum(self.weights(s) @ (self.rows[s] - anchor) for s in self.slices()) / len(
-            self
-        )
+        total = sum(self.weights(s) @ (self.rows[s] - anchor) for s in self.slices())
+        mean = anchor + total / len(self)
         with np.errstate(over="ignore"):
             spread = np.sqrt(self.squared_radii(mean) @ self.weights(slice(None)) / len(self))
         size = max(spread, np.abs(mean).max())

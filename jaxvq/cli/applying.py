@@ -16,8 +16,8 @@ _BLOCK_ROWS = 2**14
 
 def run(path: Path, name: str, output: Path, layout: dict[str, Any]) -> None:
     model = load(path)
-    estimator = model[-1] if isinstance(model, Pipeline) else model
-    if not hasattr(estimator, "labels_"):
+    estimator: Any = model[-1] if isinstance(model, Pipeline) else model
+    if getattr(estimator, "labels_", None) is None:
         raise ValueError(f"{path} holds no fitted quantiser. Write one with 'jaxvq fit -o'.")
     names = getattr(model, "feature_names_in_", None)
     data = read(name, columns=None if names is None else list(names), **layout)

@@ -145,7 +145,7 @@ def _restore(array: np.ndarray, node: dict) -> Any:
         return array.astype(object)
     array = array.view(jnp.dtype(node["dtype"]))  # bfloat16 is stored as plain bytes
     if "key" in node:
-        return jax.random.wrap_key_data(array, impl=node["key"])
+        return jax.random.wrap_key_data(jnp.asarray(array), impl=node["key"])
     keeps_width = jax.dtypes.canonicalize_dtype(array.dtype) == array.dtype
     return jnp.asarray(array) if node["jax"] and keeps_width else array
 

@@ -1,5 +1,6 @@
 """How `StochasticVQ` trains: a k-means start, then Adam or alternation, scaled to the data."""
 
+import dataclasses
 import functools
 import math
 from typing import Any, NamedTuple
@@ -126,7 +127,7 @@ def _order(
     last = max(width, 0.4)
     for now in np.geomspace(max(lattice.distances.max() / 3, last), last, 8):
         encoder = soft.Leaky(soft.ExactEncoder(1), soft.lattice_leak(lattice, now))
-        model = soft.Quantizer(encoder, model.codes, model.frame, 1)
+        model = dataclasses.replace(model, encoder=encoder)
         model, _ = soft.alternate(model, source, max_iter=10)
     return np.asarray(model.codebook)
 

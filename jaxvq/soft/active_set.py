@@ -39,7 +39,7 @@ class _Programme(NamedTuple):
 class _Slots(NamedTuple):
     """Each row's support. A slot is free when its probability is zero."""
 
-    index: Int[Array, "rows slots"]
+    code: Int[Array, "rows slots"]
     p: Float[Array, "rows slots"]
     offsets: Float[Array, "rows slots d"]
     gram: Float[Array, "rows slots slots"]
@@ -107,7 +107,7 @@ def _descend(
         gradient = slots.cost + 2 * (n - 1) * jnp.sum(slots.gram * slots.p[:, None], axis=2)
         level = jnp.sum(slots.p * gradient, axis=1)
 
-        rival = programme.best(x - (n - 1) * mean, jnp.where(firing, slots.index, len(codes)))
+        rival = programme.best(x - (n - 1) * mean, jnp.where(firing, slots.code, len(codes)))
         offset = codes[rival] - x
         cost = programme.cost(offset, rival)
         rival_gradient = cost + 2 * (n - 1) * jnp.sum(offset * mean, axis=1)
@@ -117,7 +117,7 @@ def _descend(
         allowed = programme.tolerance * (spread + level) / 2
         allowed += floor * n * jnp.sqrt(spread) * jnp.sqrt(widest)
         unsettled = level - jnp.min(jnp.where(firing, gradient, jnp.inf), axis=1) > allowed
-        is_new = ~jnp.any(firing & (slots.index == rival[:, None]), axis=1)
+        is_new = ~jnp.any(firing & (slots.code == rival[:, None]), axis=1)
         wanted = is_new & (level - rival_gradient > allowed)
         cramped = wanted & firing.all(axis=1)
         # After a drop the face is solved first, or the dropped code could return for ever.
@@ -140,7 +140,7 @@ def _descend(
     slots, _, busy, cramped, _ = jax.lax.while_loop(
         lambda carry: carry[2].any() & (carry[4] < limit), round_, (slots, no, ~no, no, 0)
     )
-    return slots.index, slots.p, cramped | busy
+    return slots.code, slots.p, cramped | busy
 
 
 def _admit(
@@ -155,7 +155,7 @@ def _admit(
     products = jnp.sum(offsets * offset[:, None], axis=2)
     gram = jnp.where(slot[:, :, None], products[:, None, :], slots.gram)
     gram = jnp.where(slot[:, None, :], products[:, :, None], gram)
-    index = jnp.where(slot, index[:, None], slots.index)
+    index = jnp.where(slot, index[:, None], slots.code)
     return _Slots(index, slots.p, offsets, gram, jnp.where(slot, cost[:, None], slots.cost))
 
 

@@ -43,7 +43,7 @@ class AbstractLogitEncoder(eqx.Module):
 
     network: Callable[[Float[Array, " d"]], Float[Array, " codes"]]
     bias: Float[Array, " codes"]
-    logit_gap: eqx.AbstractClassVar[float]  # a lead that makes the best code fire nearly alone
+    logit_gap: ClassVar[float]  # a lead that makes the best code fire nearly alone
 
     @abc.abstractmethod
     def normalise(self, logits: Float[Array, "rows codes"]) -> Float[Array, "rows codes"]:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 from scipy.special import entr
 
-from .._core import Chunk, Source, cast_floats, sweep
+from .._core import Chunk, Source, cast_floats, matmul, sweep
 from .chain import layers_of
 from .information import residual_bits
 from .loss import Terms, sum_terms
@@ -85,10 +85,24 @@ def evaluate(
 @eqx.filter_jit
 def _summarise(stages: list[Stage], chunk: Chunk) -> tuple[Terms, list[Array], Array]:
     stages = [widen(stage) for stage in stages]
-    real = chunk.weight[:, None] > 0
-    fired = [jnp.sum(real & (s.p * len(s.codebook) > FIRING), axis=0) for s in stages]
     per_layer = [jnp.sum(chunk.weight * stage.errors()) for stage in stages]
-    return sum_terms(stages, chunk.weight), per_layer, jnp.concatenate(fired)
+    return sum_terms(stages, chunk.weight), per_layer, _firings(stages, chunk)
+
+
+def codes_in_use(model: AbstractModel, source: Source) -> np.ndarray:
+    """`evaluate(...).in_use` alone, at a fifth of the cost."""
+    return sweep(lambda chunk: _count_firings(model, chunk), source) > 0
+
+
+@eqx.filter_jit
+def _count_firings(model: AbstractModel, chunk: Chunk) -> Float[Array, " codes"]:
+    return _firings(model.stages(chunk.x), chunk)
+
+
+def _firings(stages: list[Stage], chunk: Chunk) -> Float[Array, " codes"]:
+    """The weight of the rows that each code fires for."""
+    fires = [(s.p * len(s.codebook) > FIRING).astype(chunk.weight.dtype) for s in stages]
+    return jnp.concatenate([matmul(chunk.weight, table) for table in fires])
 
 
 def widen(stage: Stage) -> Stage:

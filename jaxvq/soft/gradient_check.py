@@ -51,7 +51,8 @@ def check_gradients(
             if codebook is None:
                 raise ValueError("Checking a bare encoder needs a codebook.")
             codes = jnp.asarray(as_matrix(codebook, "codebook"), float)
-            model = Quantizer(model, codes, Frame(np.zeros(x.shape[1]), 1.0), n_events)
+            frame = Frame(np.zeros(x.shape[1]), 1.0)
+            model = Quantizer(encoder=model, codes=codes, frame=frame, n_events=n_events)
         model = cast_floats(model, jnp.float64)
         assert isinstance(model, AbstractModel)
         rows = model.enter(x)

@@ -69,15 +69,15 @@ def best_decoder_distortion(
     x: Float[ArrayLike, "rows d"], p: Float[ArrayLike, "rows codes"], n_events: int
 ) -> float:
     """D_VQ when each sequence of events is decoded by E[x | sequence]. D1 + D2 is never lower."""
-    x, p = np.asarray(as_matrix(x), np.float64), np.asarray(as_matrix(p, "p"), np.float64)
-    if len(x) != len(p):
-        raise ValueError(f"x has {len(x)} rows, but p has {len(p)}.")
-    x = x - x.mean(axis=0)
+    rows, p = np.asarray(as_matrix(x), np.float64), np.asarray(as_matrix(p, "p"), np.float64)
+    if len(rows) != len(p):
+        raise ValueError(f"x has {len(rows)} rows, but p has {len(p)}.")
+    rows = rows - rows.mean(axis=0)
     explained = 0.0
     for count, each in _multisets(p, check_count(n_events, "n_events")):
         mass = np.maximum(each.sum(axis=0), np.finfo(float).tiny)
-        explained += count @ (np.sum((each.T @ x) ** 2, axis=1) / mass)
-    return float(2 * (np.sum(x**2) - explained) / len(x))
+        explained += count @ (np.sum((each.T @ rows) ** 2, axis=1) / mass)
+    return float(2 * (np.sum(rows**2) - explained) / len(rows))
 
 
 def _multisets(p: np.ndarray, n_events: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

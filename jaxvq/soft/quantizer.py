@@ -83,7 +83,9 @@ class Quantizer(AbstractModel):
         encoder, codes = start(
             source, n_codes, n_events, encoder, rng, leak, groups, blocks, codes, sharpness
         )
-        model = cls(cast_floats(encoder, dtype), codes, frame, n_events)
+        model = cls(
+            encoder=cast_floats(encoder, dtype), codes=codes, frame=frame, n_events=n_events
+        )
         shape = eqx.filter_eval_shape(model.encoder, jnp.zeros((3, source.n_features)), codes).shape
         if shape != (3, n_codes):
             raise ValueError(

@@ -1,5 +1,6 @@
 """Reseeding dead codes during gradient training."""
 
+import dataclasses
 from typing import TypeVar, cast
 
 import equinox as eqx
@@ -39,7 +40,7 @@ def _revive_one(layer: Quantizer, code: Array, x: Float[Array, "rows d"]) -> Qua
     encoder = _wake(layer.encoder, jnp.arange(len(codes)) == code, x, target, layer.codes)
     share = encoder(x, codes)[:, code]
     centroid = jnp.where(share.sum() > 1e-3, matmul(share, x) / share.sum(), target)
-    return Quantizer(encoder, codes.at[code].set(centroid), layer.frame, layer.n_events)
+    return dataclasses.replace(layer, encoder=encoder, codes=codes.at[code].set(centroid))
 
 
 def _wake(
@@ -68,12 +69,9 @@ def _wake(
         weight, away = encoder.network.weight, target - codes[owner]
         tilt = 4 * encoder.logit_gap * away / jnp.maximum(jnp.sum(away**2), 1e-8)
         weight = jnp.where(chosen[:, None], weight[owner] + tilt, weight)
-        encoder = eqx.tree_at(lambda e: e.network.weight, encoder, weight)
+        encoder = dataclasses.replace(encoder, network=Linear(weight))
     logits = encoder.logits(x)
-    lead = jnp.where(chosen, logits, 0).sum(axis=1) - jnp.where(chosen, -jnp.inf, logits).max(
-        axis=1
-    )
+    rival = jnp.where(chosen, -jnp.inf, logits).max(axis=1)
+    lead = jnp.where(chosen, logits, 0).sum(axis=1) - rival
     shift = jnp.quantile(lead, 1 - 0.5 / len(codes))  # wins half of an average code's rows
-    return eqx.tree_at(
-        lambda e: e.bias, encoder, jnp.where(chosen, encoder.bias - shift, encoder.bias)
-    )
+    return dataclasses.replace(encoder, bias=jnp.where(chosen, encoder.bias - shift, encoder.bias))

@@ -80,4 +80,7 @@ def _near(
     """Soft on the scale of the gap between a typical row's best two codes."""
     _, distance = search(x, codes, k=min(2, len(codes)))
     gap = jnp.mean(distance[:, -1] - distance[:, 0])
-    return kind.near(codes, sharpness * kind.logit_gap / jnp.where(gap > 0, gap, 1))
+    encoder = kind.near(codes, sharpness * kind.logit_gap / jnp.where(gap > 0, gap, 1))
+    if kind is SigmoidEncoder:  # positive logits saturate, and would all fire alike
+        encoder = kind(encoder.network, encoder.bias - encoder.logits(x).max())
+    return encoder

@@ -11,7 +11,7 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._core import Batches, Chunk, Source, check_count, host_generator
-from .evaluation import FIRING, History, evaluate
+from .evaluation import FIRING, History, codes_in_use
 from .loss import Terms, check_rate, objective
 from .revival import revive
 from .stage import AbstractModel
@@ -85,7 +85,7 @@ def train(
         if reseed and not rate and next_revival <= done <= 0.75 * steps:
             usage = runs[-1].usage[count // 2 :].mean(axis=0)
             if usage.min() * len(model.codes) < FIRING:
-                dead = ~evaluate(model, source).in_use
+                dead = ~codes_in_use(model, source)
                 model = revive(model, dead, source.draw(rng, _REVIVAL_ROWS))
                 next_revival = done + steps // 8
         if progress is not None:
