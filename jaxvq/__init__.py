@@ -8,11 +8,26 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import graphs, io, plot, soft
+    from . import graphs, hard, io, metrics, plot, soft, theory
     from ._core import nearest
-    from .estimators import StochasticVQ, load, save
+    from .estimators import SOM, KMeans, NeuralGas, StochasticVQ, load, save
 
-__all__ = ["StochasticVQ", "graphs", "io", "load", "nearest", "plot", "save", "soft"]
+__all__ = [
+    "SOM",
+    "KMeans",
+    "NeuralGas",
+    "StochasticVQ",
+    "graphs",
+    "hard",
+    "io",
+    "load",
+    "metrics",
+    "nearest",
+    "plot",
+    "save",
+    "soft",
+    "theory",
+]
 
 
 def __getattr__(name: str) -> Any:

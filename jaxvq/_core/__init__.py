@@ -1,13 +1,14 @@
 """The search, the seeding and the driver that every learner stands on."""
 
+from .cells import Cells
 from .driver import AbstractLearner, Farthest, Outcome, Report, drive, merge, sweep
 from .frame import Constant, Frame
 from .nearest import nearest
 from .precision import AnyArray, cast_floats, float_dtype, is_traced, matmul, to_host, widened
-from .search import search, squared_distances
-from .seeding import check_enough_rows, seed_rows
+from .search import blur, search, squared_distances
+from .seeding import check_enough_rows, seed_rows, sketch
 from .source import Batches, Chunk, Source, host_generator
-from .tiles import map_tiles, revisit, tile_rows
+from .tiles import map_tiles, revisit, sum_tiles, tile_rows
 from .validation import (
     as_matrix,
     check_choice,
@@ -21,6 +22,7 @@ __all__ = [
     "AbstractLearner",
     "AnyArray",
     "Batches",
+    "Cells",
     "Chunk",
     "Constant",
     "Farthest",
@@ -29,6 +31,7 @@ __all__ = [
     "Report",
     "Source",
     "as_matrix",
+    "blur",
     "cast_floats",
     "check_choice",
     "check_count",
@@ -47,7 +50,9 @@ __all__ = [
     "revisit",
     "search",
     "seed_rows",
+    "sketch",
     "squared_distances",
+    "sum_tiles",
     "sweep",
     "tile_rows",
     "to_host",

@@ -105,12 +105,17 @@ def drive(
     source: Source,
     max_iter: int,
     on_iteration: Callable[[int, Any], None] | None = None,
+    adapt: Callable[[int, Any], AbstractLearner] | None = None,
 ) -> Outcome:
-    """Alternate passes and updates from `codebook`, until the learner converges or `max_iter`."""
+    """Alternate passes and updates from `codebook`, until the learner converges or `max_iter`.
+
+    `adapt(iterations_done, state)` runs on the host, and gives the learner for the next pass.
+    """
     figures, converged = [], False
     with jax.enable_x64(True):
         state = learner.init(jnp.asarray(codebook, source.dtype))
         while len(figures) < max_iter and not converged:
+            learner = learner if adapt is None else adapt(len(figures), state)
             statistics = _sweep(functools.partial(_summarise, learner, state), source)
             state, report = _update(learner, state, statistics)
             figures.append(to_host(report.figures))

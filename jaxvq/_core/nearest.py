@@ -12,7 +12,7 @@ from .validation import as_matrix, check_count, check_features, check_finite
 _search = jax.jit(search, static_argnames="k")
 
 
-def nearest(x: ArrayLike, codebook: ArrayLike, k: int = 1) -> tuple[AnyArray, AnyArray]:
+def nearest(x: ArrayLike | Source, codebook: ArrayLike, k: int = 1) -> tuple[AnyArray, AnyArray]:
     """Find the nearest code to each row, exactly. Ties go to the lowest index.
 
     Called directly, the winners are those of brute force in float64. Under `jit`, `vmap` or
@@ -27,19 +27,20 @@ def nearest(x: ArrayLike, codebook: ArrayLike, k: int = 1) -> tuple[AnyArray, An
         Indices and squared distances: (rows,), or (rows, k) with the nearest first if k > 1.
         They are JAX arrays if `x` is one, and NumPy arrays otherwise.
     """
-    x, codebook = as_matrix(x), as_matrix(codebook, "codebook")
-    check_features(x, codebook.shape[1])
+    rows = x.rows if isinstance(x, Source) else as_matrix(x)
+    codebook = as_matrix(codebook, "codebook")
+    check_features(rows, codebook.shape[1])
     if (k := check_count(k, "k")) > len(codebook):
         raise ValueError(f"Cannot find k={k} nearest codes among {len(codebook)}.")
-    dtype = float_dtype(x, codebook)
-    if is_traced(x, codebook):
-        dtype = jax.dtypes.canonicalize_dtype(dtype)
-        index, distance = _search(x.astype(dtype), codebook.astype(dtype), k)
+    if is_traced(rows, codebook):
+        dtype = jax.dtypes.canonicalize_dtype(float_dtype(rows, codebook))
+        index, distance = _search(rows.astype(dtype), codebook.astype(dtype), k)
     else:
         check_finite(codebook, "codebook")
+        source = Source.of(x).holding(codebook)
         with jax.enable_x64(True):
-            codes = jnp.asarray(codebook, dtype)
-            index, distance = Source.of(x, dtype=dtype).map(lambda x: _search(x, codes, k))
+            codes = jnp.asarray(codebook, source.dtype)
+            index, distance = source.map(lambda x: _search(x, codes, k))
         if isinstance(x, jax.Array):
             index, distance = jnp.asarray(index), jnp.asarray(distance)
     return (index[:, 0], distance[:, 0]) if k == 1 else (index, distance)

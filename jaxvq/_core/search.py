@@ -30,14 +30,18 @@ def search(
     codebook: Float[Array, "codes d"],
     k: int = 1,
     excluded: Int[Array, "rows slots"] | None = None,
+    penalty: Float[Array, " codes"] | None = None,
 ) -> tuple[Int[Array, "rows k"], Float[Array, "rows k"]]:
     """The `k` nearest codes to each row and their squared distances, nearest first.
 
     Ties go to the lowest index. `excluded` lists codes that a row may not take; entries past the
-    last code exclude nothing. Gradients flow through the distances.
+    last code exclude nothing. `penalty`, never negative, adds to each code's squared distance.
+    Gradients flow through the distances.
     """
     if len(codebook) > MAX_CODES:
         raise ValueError(f"A codebook holds at most {MAX_CODES:,} codes, got {len(codebook):,}.")
+    if penalty is not None:  # it acts as one more coordinate
+        x, codebook = jnp.pad(x, ((0, 0), (0, 1))), jnp.column_stack([codebook, jnp.sqrt(penalty)])
     screen = _prepare(jax.lax.stop_gradient(codebook))
 
     def tile(x: Array, excluded: Array | None = None) -> tuple[Array, Array]:
@@ -55,6 +59,14 @@ def squared_distances(
     return map_tiles(
         lambda x: jnp.sum((x[:, None] - codebook) ** 2, axis=-1), tile_rows(codebook.size), x
     )
+
+
+def blur(
+    leak: Float[Array, "codes codes"], codebook: Float[Array, "codes d"]
+) -> tuple[Float[Array, "codes d"], Float[Array, " codes"]]:
+    """The codes and penalties with which `search` minimises sum_p leak[q, p] |x - c_p|^2 over q."""
+    means = codebook[0] + matmul(leak, codebook - codebook[0])
+    return means, jnp.sum(leak * squared_distances(means, codebook), axis=1)
 
 
 def _prepare(codebook: Float[Array, "codes d"]) -> _Screen:

@@ -1,5 +1,6 @@
 """Greedy k-means++ (Arthur, Vassilvitskii: "k-means++: The Advantages of Careful Seeding")."""
 
+import dataclasses
 import functools
 import math
 
@@ -22,7 +23,7 @@ def seed_rows(source: Source, n_codes: int, rng: np.random.Generator) -> Int[np.
     the earlier seeds. A row of weight zero is never chosen.
     """
     check_enough_rows(source, n_codes)
-    index, weight = _pool(source, max(_POOL_ROWS, 16 * n_codes), rng)
+    index, weight = _pool(source, n_codes, rng)
     # Padding to a power of two lets nearby row counts share one compilation.
     padding = max(512, 1 << (len(index) - 1).bit_length()) - len(index)
     index, weight = np.pad(index, (0, padding), mode="edge"), np.pad(weight, (0, padding))
@@ -39,12 +40,20 @@ def check_enough_rows(source: Source, n_codes: int) -> None:
         )
 
 
-def _pool(source: Source, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """At most `size` weighted rows that stand for them all.
+def sketch(source: Source, n_codes: int, rng: np.random.Generator) -> Source:
+    """The source itself if it is small, and otherwise the weighted rows that seeding would use."""
+    index, weight = _pool(source, n_codes, rng)
+    if len(index) == len(source) or len(index) < n_codes:
+        return source
+    return dataclasses.replace(source, rows=source.rows[index], weight=weight)
+
+
+def _pool(source: Source, n_codes: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A bounded number of weighted rows that stand for them all.
 
     Half the chance goes by squared distance from the mean, so that small far groups are kept.
     """
-    weight = source.weights(slice(None))
+    size, weight = max(_POOL_ROWS, 16 * n_codes), source.weights(slice(None))
     if len(source) <= size:
         return np.arange(len(source)), weight
     frame = source.frame or source.standard_frame()

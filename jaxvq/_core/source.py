@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from .frame import Frame
 from .precision import AnyArray, float_dtype
-from .validation import as_matrix, check_finite, check_weights
+from .validation import as_matrix, check_features, check_finite, check_weights
 
 _SMALLEST_CHUNK = 512
 _CHUNK_ELEMENTS = 2**23
@@ -53,18 +53,24 @@ class Source:
     width: int = 1
 
     @classmethod
-    def of(
-        cls, x: "ArrayLike | Source", sample_weight: ArrayLike | None = None, dtype: Any = None
-    ) -> "Source":
+    def of(cls, x: "ArrayLike | Source", sample_weight: ArrayLike | None = None) -> "Source":
         if isinstance(x, Source):
             return x
         rows = np.asarray(as_matrix(x))
-        check_finite(rows)
+        size = check_finite(rows)
+        squares_fit = size == 0 or 1e-12 < size < 1e12
         weight = None if sample_weight is None else check_weights(sample_weight, len(rows))
-        return cls(rows, weight, np.dtype(dtype or float_dtype(rows)))
+        return cls(rows, weight, float_dtype(rows) if squares_fit else np.dtype(np.float64))
 
     def framed(self, frame: Frame, dtype: Any, width: int = 1) -> Self:
         return dataclasses.replace(self, frame=frame, dtype=np.dtype(dtype), width=width)
+
+    def holding(self, codebook: AnyArray) -> Self:
+        """The same rows, in a precision that also holds every digit of `codebook`."""
+        check_features(self.rows, codebook.shape[1])
+        with np.errstate(over="ignore"):
+            fits = np.array_equal(np.asarray(codebook, self.dtype), codebook)
+        return self if fits else dataclasses.replace(self, dtype=np.dtype(np.float64))
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -1,4 +1,4 @@
-"""Two loops over rows that bound the memory of traced code."""
+"""Loops over rows that bound the memory of traced code."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,15 +19,8 @@ def map_tiles(function: Callable[..., Any], rows: int, *arrays: Array) -> Any:
     total = len(arrays[0])
     if total <= rows:
         return function(*arrays)
-    count = -(-total // rows)
-    rows = -(-total // count)
-
-    def split(a: Array) -> Array:
-        padding = [(0, count * rows - total)] + [(0, 0)] * (a.ndim - 1)
-        return jnp.pad(a, padding, mode="edge").reshape(count, rows, *a.shape[1:])
-
-    results = jax.lax.map(lambda tile: function(*tile), [split(a) for a in arrays])
-    return jax.tree.map(lambda a: a.reshape(count * rows, *a.shape[2:])[:total], results)
+    results = jax.lax.map(lambda tile: function(*tile), _split(arrays, rows, "edge"))
+    return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:total], results)
 
 
 def revisit(
@@ -48,3 +41,31 @@ def revisit(
 
     start = flagged.astype(jnp.float32), results
     return jax.lax.while_loop(lambda carry: carry[0].max() > 0, step, start)[1]
+
+
+def sum_tiles(function: Callable[..., Any], rows: int, *arrays: Array) -> Any:
+    """`function(*arrays)` for a function that sums over rows, `rows` at a time.
+
+    The padding is zeros, which must add nothing.
+    """
+    if len(arrays[0]) <= rows:
+        return function(*arrays)
+    tiles = _split(arrays, rows, "constant")
+
+    def add(total: Any, tile: list[Array]) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, total, function(*tile)), None
+
+    shapes = jax.eval_shape(function, *(tile[0] for tile in tiles))
+    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), tiles)[0]
+
+
+def _split(arrays: tuple[Array, ...], most: int, padding: str) -> list[Array]:
+    total = len(arrays[0])
+    count = -(-total // most)
+    rows = -(-total // count)
+
+    def split(a: Array) -> Array:
+        widths = [(0, count * rows - total)] + [(0, 0)] * (a.ndim - 1)
+        return jnp.pad(a, widths, mode=padding).reshape(count, rows, *a.shape[1:])
+
+    return [split(a) for a in arrays]

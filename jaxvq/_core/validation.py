@@ -9,7 +9,8 @@ import numpy as np
 
 from .precision import AnyArray
 
-_SCAN_ELEMENTS = 2**22
+_SCAN_ELEMENTS = 2**17  # stays in the cache between its two readings
+_LARGEST = 1e150  # squares must fit in float64
 
 
 def as_matrix(values: Any, name: str = "x") -> AnyArray:
@@ -25,20 +26,23 @@ def as_matrix(values: Any, name: str = "x") -> AnyArray:
     return x
 
 
-def check_finite(x: AnyArray, name: str = "x") -> None:
-    """Refuse NaN and infinity, naming the first place that holds one."""
-    if not jnp.issubdtype(x.dtype, jnp.floating):
-        return
-    step = max(1, _SCAN_ELEMENTS // x.shape[1])
+def check_finite(x: AnyArray, name: str = "x") -> float:
+    """Refuse NaN and infinity, naming the first place that holds one. Returns the largest |x|."""
+    step, largest = max(1, _SCAN_ELEMENTS // x.shape[1]), 0.0
     for start in range(0, len(x), step):
         block = np.asarray(x[start : start + step])
-        if not (finite := np.isfinite(block)).all():
-            row, column = np.argwhere(~finite)[0]
+        size = np.maximum(float(block.max()), -float(block.min()))
+        if not np.isfinite(size):
+            row, column = np.argwhere(~np.isfinite(block))[0]
             what = "NaN" if np.isnan(block[row, column]) else "infinity"
             raise ValueError(
                 f"{name} contains {what} at row {start + row}, column {column} (counting from 0). "
                 "Remove the row or fill in the value."
             )
+        largest = max(largest, float(size))
+    if largest > _LARGEST:
+        raise ValueError(f"{name} holds {largest:.3g}; the limit is {_LARGEST:g}. Rescale it.")
+    return largest
 
 
 def check_features(x: AnyArray, n_features: int) -> None:

@@ -69,3 +69,13 @@ def apply(
     files.check_output(output, data, model)
     layout = {"encoding": encoding, "separator": separator, "decimal": decimal, "header": header}
     applying.run(model, data, output, layout)
+
+
+@app.command()
+def reproduce(
+    output: Annotated[Path, Option("--output", "-o", help="The folder to write.")],
+) -> None:
+    """Recompute the results of both papers: a table of verdicts, and figures."""
+    from . import reproducing
+
+    reproducing.run(output)

@@ -2,16 +2,17 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
-from .._core import Source
+from .. import metrics
+from .._core import Source, as_matrix, check_finite, nearest, squared_distances
 
 Progress = Callable[[int, int, float], None]
 """Called during a fit with the iterations done, the most there will be, and the current error."""
@@ -56,6 +57,69 @@ class AbstractQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Abstr
     @property
     def _n_features_out(self) -> int:
         return len(self.codebook_)
+
+
+class AbstractHardQuantizer(AbstractQuantizer):
+    """A quantiser that gives each row its nearest code.
+
+    Attributes:
+        codebook_: The codes, in the units of X.
+        labels_: The nearest code of each training row.
+        inertia_: The training rows' weighted sum of squared distances to those codes.
+        n_iter_: The iterations or epochs run.
+    """
+
+    def predict(self, X: ArrayLike) -> Int[np.ndarray, " rows"]:
+        """The nearest code of each row; among equals, that of lowest index."""
+        return np.asarray(nearest(self._source(X), self.codebook_)[0])
+
+    def transform(self, X: ArrayLike) -> Float[np.ndarray, "rows codes"]:
+        """The distance from each row to every code."""
+        source = self._source(X).holding(self.codebook_)
+        with jax.enable_x64(True):
+            return source.map(lambda x: _distances(x, self.codebook_.astype(source.dtype)))
+
+    def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+        """Minus the sum of squared distances to the nearest codes, as scikit-learn has it."""
+        return -assign(self._source(X, sample_weight), self.codebook_)[1]
+
+    def quantization_error(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The mean distance from a row to its nearest code."""
+        return metrics.quantization_error(self._source(X, sample_weight), self.codebook_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]  # pyright: ignore
+        return tags
+
+    def _keep(self, source: Source, codebook: ArrayLike, n_iter: int) -> Self:
+        """Finish a fit. The codes take the precision of the rows."""
+        self.codebook_, self.n_iter_ = np.array(codebook, source.dtype), n_iter
+        self.labels_, self.inertia_ = assign(source, self.codebook_)
+        return self
+
+
+def assign(source: Source, codebook: np.ndarray) -> tuple[Int[np.ndarray, " rows"], float]:
+    """Each row's nearest code, and the inertia."""
+    labels, squared = nearest(source, codebook)
+    weighted = squared if source.weight is None else squared * source.weight
+    return np.asarray(labels), float(np.sum(weighted, dtype=np.float64))
+
+
+def given_codes(init: Any, n_codes: int, source: Source) -> Float[np.ndarray, "codes d"]:
+    """The user's own start, checked."""
+    codes = np.asarray(as_matrix(init, "init"))
+    if codes.shape != (n_codes, source.n_features):
+        raise ValueError(
+            f"Expected init of shape {(n_codes, source.n_features)}, got {codes.shape}."
+        )
+    check_finite(codes, "init")
+    return codes
+
+
+@jax.jit
+def _distances(x: Array, codebook: Array) -> Array:
+    return jax.numpy.sqrt(squared_distances(x, codebook))
 
 
 def key_of(random_state: Any) -> PRNGKeyArray:

@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
-from .. import graphs, soft
+from .. import graphs, hard, soft
 from .._core import Constant, Frame
 from ..io import read_archive, write_archive
 
@@ -60,7 +60,7 @@ def _known() -> dict[str, type]:
     """The only classes that a file may name. The names are part of the format."""
     from .. import estimators
 
-    public = [getattr(m, name) for m in (estimators, graphs, soft) for name in m.__all__]
+    public = [getattr(m, name) for m in (estimators, graphs, hard, soft) for name in m.__all__]
     classes = [Constant, Frame, Pipeline, StandardScaler, *public]
     return {kind.__name__: kind for kind in classes if isinstance(kind, type)}
 

@@ -1,15 +1,19 @@
-"""Graphs over the codes: lattices, and edges of your own."""
+"""Graphs over the codes: lattices, proximity graphs, and edges of your own."""
 
 from .graph import Graph, from_edges
 from .lattices import chain, check_shape, grid, hexagonal, rectangular, ring
+from .proximity import gabriel, induced_delaunay, minimum_spanning_tree
 
 __all__ = [
     "Graph",
     "chain",
     "check_shape",
     "from_edges",
+    "gabriel",
     "grid",
     "hexagonal",
+    "induced_delaunay",
+    "minimum_spanning_tree",
     "rectangular",
     "ring",
 ]

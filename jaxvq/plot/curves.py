@@ -16,5 +16,5 @@ def training_curves(history: History, *, ax: Axes | None = None) -> Axes:
     for label, values in [("D1 + D2", history.loss), ("D1", history.d1), ("D2", history.d2)]:
         ax.plot([s.mean() + 1 for s in spans], [values[s].mean() for s in spans], label=label)
     ax.set(xlabel="step", ylabel="distortion")
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, ncols=3)
     return ax

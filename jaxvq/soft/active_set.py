@@ -24,12 +24,8 @@ class _Programme(NamedTuple):
     tolerance: float
 
     def best(self, z: Float[Array, "rows d"], excluded: Array | None = None) -> Int[Array, " rows"]:
-        """The code with the least |z - c|^2 + s. The spread acts as one more coordinate."""
-        codes = self.codes
-        if self.spread is not None:
-            codes = jnp.column_stack([codes, jnp.sqrt(self.spread)])
-            z = jnp.pad(z, ((0, 0), (0, 1)))
-        return search(z, codes, excluded=excluded)[0][:, 0]
+        """The code with the least |z - c|^2 + s."""
+        return search(z, self.codes, excluded=excluded, penalty=self.spread)[0][:, 0]
 
     def cost(self, offset: Float[Array, "*batch d"], index: Int[Array, "*batch"]) -> Array:
         cost = jnp.sum(offset**2, axis=-1)

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._core import (
     as_matrix,
+    blur,
     check_count,
     check_features,
     check_non_negative,
@@ -98,8 +99,7 @@ def _through(
         return codebook, None
     if leak.shape != (len(codebook),) * 2:
         raise ValueError(f"Expected a leak of shape {(len(codebook),) * 2}, got {leak.shape}.")
-    means = matmul(leak, codebook)
-    return means, jnp.sum(leak * squared_distances(means, codebook), axis=1)
+    return blur(leak, codebook)
 
 
 def is_exact(encoder: object) -> bool:

@@ -1,0 +1,124 @@
+"""k-means, with scikit-learn's parameters."""
+
+from typing import Any, Self, final
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Float, PRNGKeyArray
+from sklearn.base import ClusterMixin
+
+from .. import hard
+from .._core import (
+    Source,
+    check_choice,
+    check_count,
+    check_enough_rows,
+    check_non_negative,
+    host_generator,
+    sketch,
+)
+from .base import AbstractHardQuantizer, Progress, assign, given_codes, warn_if_few_distinct
+
+_AUTO_STARTS = {"k-means++": 3, "random": 10}
+
+
+@final
+class KMeans(AbstractHardQuantizer, ClusterMixin):
+    """Lloyd's algorithm, with every row assigned exactly.
+
+    Args:
+        n_clusters: The number of centres.
+        init: "k-means++", "random", or an array of centres.
+        n_init: The number of starts; the lowest inertia is kept. "auto" tries 3 (10 for "random")
+            on a weighted sample of the rows, and refines the best on all of them.
+        max_iter: The most iterations of one run.
+        tol: Stop when the centres' squared moves add up to this share of the features' mean
+            variance.
+        random_state: Seeds the starts.
+
+    Attributes:
+        cluster_centers_: The same array as `codebook_`.
+        counts_: The weight that each centre has won, which `partial_fit` carries on from.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        random_state: Any = None,
+    ):
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+
+    @property
+    def cluster_centers_(self) -> Float[np.ndarray, "codes d"]:
+        return self.codebook_
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Find the centres."""
+        source = self._fit_source(X, sample_weight)
+        n_clusters = check_count(self.n_clusters, "n_clusters")
+        check_enough_rows(source, n_clusters)
+        tol = check_non_negative(self.tol, "tol")
+        if tol:
+            tol *= float(source.standard_frame().scale.value) ** 2 / source.n_features
+
+        def lloyd(start: np.ndarray, rows: Source) -> hard.BatchResult:
+            report = progress and (lambda done, energy: progress(done, self.max_iter, 2 * energy))
+            return hard.train_batch(
+                hard.KMeansRule(), start, rows, max_iter=self.max_iter, tol=tol, progress=report
+            )
+
+        if isinstance(self.init, str):
+            check_choice(self.init, "init", _AUTO_STARTS)
+            key, auto = self._key(), self.n_init == "auto"
+            starts = _AUTO_STARTS[self.init] if auto else check_count(self.n_init, "n_init")
+            rows = sketch(source, n_clusters, host_generator(key)) if auto else source
+            fits = [lloyd(self._start(rows, k), rows) for k in jax.random.split(key, starts)]
+            best = (
+                min(fits, key=lambda fit: assign(rows, fit.prototypes)[1]) if fits[1:] else fits[0]
+            )
+            best = best if rows is source else lloyd(best.prototypes, source)
+        else:
+            best = lloyd(given_codes(self.init, n_clusters, source), source)
+        self._keep(source, best.prototypes, len(best.energies))
+        self.counts_ = np.bincount(self.labels_, source.weight, n_clusters).astype(np.float64)
+        if not self.counts_.all():
+            warn_if_few_distinct(source, n_clusters)
+        return self
+
+    def partial_fit(
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn from one more piece of the data. The first piece is fitted in full.
+
+        Each centre stays the mean of all the rows that it has been given, whatever their piece.
+        """
+        if not hasattr(self, "codebook_"):
+            return self.fit(X, sample_weight=sample_weight)
+        source = self._source(X, sample_weight).holding(self.codebook_)
+        codes, self.counts_ = hard.absorb(hard.KMeansRule(), self.codebook_, self.counts_, source)
+        return self._keep(source, codes, self.n_iter_ + 1)
+
+    def _start(self, source: Source, key: PRNGKeyArray) -> Float[np.ndarray, "codes d"]:
+        if self.init == "k-means++":
+            return hard.kmeans_plus_plus(source, self.n_clusters, key=key)
+        weight = source.weights(slice(None))
+        few = np.count_nonzero(weight) < self.n_clusters
+        rng = host_generator(key)
+        return source.rows[rng.choice(len(source), self.n_clusters, few, weight / weight.sum())]

@@ -1,0 +1,71 @@
+"""Neural Gas."""
+
+from typing import Any, Self, final
+
+from jaxtyping import ArrayLike
+
+from .. import graphs, hard
+from .._core import check_count
+from .annealing import anneal, count_epochs, ends
+from .base import AbstractHardQuantizer, Progress, warn_if_few_distinct
+
+_BATCH_EPOCHS = 50
+
+
+@final
+class NeuralGas(AbstractHardQuantizer):
+    """Codes drawn by their rank in distance, which depends little on where they start.
+
+    After Martinetz, Berkovich and Schulten, "'Neural-Gas' Network for Vector Quantization and its
+    Application to Time-Series Prediction".
+
+    Args:
+        n_codes: The number of codes.
+        n_epochs: Passes over the data: by default 50 in batch, and online 500 steps per code.
+        method: "batch" or "online".
+        width: The (first, last) number of ranks over which the weight falls by a factor e. By
+            default it goes from a tenth of the codes, at most 10, to 0.01.
+        learning_rate: The online method's (first, last) rate.
+        random_state: Seeds the start and the online order.
+
+    Attributes:
+        edges_: The pairs of codes that are some training row's nearest two.
+    """
+
+    def __init__(
+        self,
+        n_codes: int = 32,
+        *,
+        n_epochs: int | None = None,
+        method: str = "batch",
+        width: float | tuple[float, float] | None = None,
+        learning_rate: float | tuple[float, float] = (0.5, 0.005),
+        random_state: Any = None,
+    ):
+        self.n_codes = n_codes
+        self.n_epochs = n_epochs
+        self.method = method
+        self.width = width
+        self.learning_rate = learning_rate
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Train the codes, then join those with data between them."""
+        source, n_codes = self._fit_source(X, sample_weight), check_count(self.n_codes, "n_codes")
+        n_epochs = count_epochs(self.n_epochs, self.method, n_codes, len(source), _BATCH_EPOCHS)
+        widths = ends((min(n_codes / 10, 10), 0.01) if self.width is None else self.width, "width")
+        rates, key = ends(self.learning_rate, "learning_rate"), self._key()
+        start = hard.kmeans_plus_plus(source, n_codes, key=key)
+        warn_if_few_distinct(source, n_codes)
+        rule = hard.NeuralGasRule()
+        codes = anneal(rule, start, source, self.method, n_epochs, widths, rates, key, progress)
+        self._keep(source, codes, n_epochs)
+        self.edges_ = graphs.induced_delaunay(self.codebook_, source).edges
+        return self

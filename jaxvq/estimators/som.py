@@ -1,0 +1,159 @@
+"""Kohonen's self-organising map."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self, final
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+from sklearn.utils.validation import check_is_fitted
+
+from .. import graphs, hard, metrics
+from .._core import Source, check_choice, host_generator
+from .annealing import anneal, count_epochs, ends
+from .base import AbstractHardQuantizer, Progress, given_codes, warn_if_few_distinct
+
+_LATTICES = {"hex": graphs.hexagonal, "rect": graphs.rectangular}
+_LAST_RADIUS = {"gaussian": 0.95, "exponential": 0.5, "bubble": 1.0}
+_BATCH_EPOCHS = 30
+_LARGEST_DEFAULT = 1600
+
+
+@final
+class SOM(AbstractHardQuantizer):
+    """A lattice of codes, trained so that neighbours on it are neighbours in the data.
+
+    Args:
+        shape: (rows, columns). By default about 5 sqrt(N) units for N rows, at most 1,600, in the
+            proportions of the two leading principal axes. There may be more units than rows.
+        lattice: "hex", with odd rows shifted right, or "rect".
+        toroidal: Join opposite borders.
+        n_epochs: Passes over the data: by default 30 in batch, and online 500 steps per unit.
+        method: "batch" or "online".
+        radius: The neighbourhood's (first, last) width, in lattice steps. By default it falls
+            from a quarter of the longer side to about 1.
+        neighbourhood: "gaussian", "exponential" or "bubble".
+        learning_rate: The online method's (first, last) rate.
+        init: "pca", "random" (rows of the data), or an array of codes.
+        random_state: Seeds the online order and the random start.
+
+    Attributes:
+        shape_: (rows, columns). Unit (r, c) is code r * columns + c.
+        graph_: The lattice.
+        positions_: Each unit's (x, y) on the lattice, with neighbours 1 apart.
+        counts_: The weight that each unit has won, which `partial_fit` carries on from.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int] | None = None,
+        *,
+        lattice: str = "hex",
+        toroidal: bool = False,
+        n_epochs: int | None = None,
+        method: str = "batch",
+        radius: float | tuple[float, float] | None = None,
+        neighbourhood: str = "gaussian",
+        learning_rate: float | tuple[float, float] = (0.5, 0.01),
+        init: Any = "pca",
+        random_state: Any = None,
+    ):
+        self.shape = shape
+        self.lattice = lattice
+        self.toroidal = toroidal
+        self.n_epochs = n_epochs
+        self.method = method
+        self.radius = radius
+        self.neighbourhood = neighbourhood
+        self.learning_rate = learning_rate
+        self.init = init
+        self.random_state = random_state
+
+    @property
+    def positions_(self) -> Float[np.ndarray, "codes 2"]:
+        assert self.graph_.positions is not None
+        return self.graph_.positions
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Train the map from its start."""
+        check_choice(self.lattice, "lattice", _LATTICES)
+        source = self._fit_source(X, sample_weight)
+        shape = _default_shape(source, self.toroidal) if self.shape is None else self.shape
+        if len(shape := graphs.check_shape(shape)) != 2:
+            raise ValueError(f"shape must be (rows, columns), got {self.shape!r}.")
+        graph = _LATTICES[self.lattice](*shape, toroidal=self.toroidal)
+        rule, radii = self._rule(graph, shape)
+        n_epochs = count_epochs(self.n_epochs, self.method, len(graph), len(source), _BATCH_EPOCHS)
+        rates, start = ends(self.learning_rate, "learning_rate"), self._start(source, graph)
+        warn_if_few_distinct(source, min(len(graph), len(source) // 2))
+        codes = anneal(
+            rule, start, source, self.method, n_epochs, radii, rates, self._key(), progress
+        )
+        self._keep(source, codes, n_epochs)
+        self.shape_, self.graph_ = shape, graph
+        self.counts_ = np.bincount(self.labels_, source.weight, len(graph)).astype(np.float64)
+        return self
+
+    def partial_fit(
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn from one more piece of the data. The first piece is fitted in full.
+
+        Later pieces join the running means at the last radius, so the first must be typical.
+        """
+        if not hasattr(self, "codebook_"):
+            return self.fit(X, sample_weight=sample_weight)
+        source = self._source(X, sample_weight).holding(self.codebook_)
+        rule, _ = self._rule(self.graph_, self.shape_)
+        codes, self.counts_ = hard.absorb(rule, self.codebook_, self.counts_, source)
+        return self._keep(source, codes, self.n_iter_ + 1)
+
+    def umatrix(self) -> Float[np.ndarray, "rows columns"]:
+        """Each unit's mean distance to its neighbours: high along the borders between clusters."""
+        check_is_fitted(self, "codebook_")
+        return metrics.umatrix(self.codebook_, self.graph_).reshape(self.shape_)
+
+    def hits(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> np.ndarray:
+        """The number of rows that each unit wins, in the map's shape."""
+        return metrics.hits(self._source(X, sample_weight), self.codebook_).reshape(self.shape_)
+
+    def topographic_error(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The share of rows whose two nearest units are not neighbours, 1 apart."""
+        return metrics.topographic_error(
+            self._source(X, sample_weight), self.codebook_, self.graph_
+        )
+
+    def _rule(
+        self, graph: graphs.Graph, shape: Sequence[int]
+    ) -> tuple[hard.KohonenRule, tuple[float, float]]:
+        """The rule at its last radius, and the radius's two ends."""
+        check_choice(self.neighbourhood, "neighbourhood", _LAST_RADIUS)
+        last = _LAST_RADIUS[self.neighbourhood] * min(1, max(shape) / 6)  # tiny maps would collapse
+        last = 1.0 if self.neighbourhood == "bubble" else last
+        default = max(max(shape) / 4, last), last
+        radii = ends(default if self.radius is None else self.radius, "radius")
+        return hard.KohonenRule(graph, radii[1], self.neighbourhood, "geometry"), radii
+
+    def _start(self, source: Source, graph: graphs.Graph) -> Float[np.ndarray, "codes d"]:
+        if not isinstance(self.init, str):
+            return given_codes(self.init, len(graph), source)
+        check_choice(self.init, "init", ("pca", "random"))
+        if self.init == "pca":
+            return hard.principal_plane(source, graph)
+        return source.rows[source.choose(host_generator(self._key()), len(graph))]
+
+
+def _default_shape(source: Source, toroidal: bool) -> tuple[int, int]:
+    units = min(5 * math.sqrt(len(source)), _LARGEST_DEFAULT)
+    first, second = np.linalg.norm(hard.principal_axes(source, 2)[1], axis=1)
+    aspect = first / second if first < 2 * second else 2
+    rows = max(2, round(math.sqrt(units / aspect)))
+    rows += rows % 2 if toroidal else 0
+    return rows, max(2, int(units / rows))

@@ -1,0 +1,45 @@
+"""The non-differentiable path: rules of the form dw_p = alpha psi_p(w, v) (v - w_p).
+
+After Lepetz, Némoz-Gaillard and Aupetit, "Concerning the Differentiability of the Energy Function
+in Vector Quantization Algorithms".
+"""
+
+from .batch import BatchResult, train_batch
+from .heskes import HeskesRule
+from .kmeans import AllWinnersRule, KMeansRule
+from .kohonen import KohonenRule, RecruitingKohonenRule
+from .neighbourhoods import NEIGHBOURHOODS, Topology, neighbourhood
+from .neural_gas import NeuralGasRule, RecruitingNeuralGasRule
+from .observable import GammaObservableRule
+from .online import step, train_online
+from .pieces import absorb
+from .pull import energy
+from .rule import Rule, distances_from
+from .schedules import decay
+from .starts import kmeans_plus_plus, principal_axes, principal_plane
+
+__all__ = [
+    "AllWinnersRule",
+    "BatchResult",
+    "GammaObservableRule",
+    "HeskesRule",
+    "KMeansRule",
+    "KohonenRule",
+    "NEIGHBOURHOODS",
+    "NeuralGasRule",
+    "RecruitingKohonenRule",
+    "RecruitingNeuralGasRule",
+    "Rule",
+    "Topology",
+    "absorb",
+    "decay",
+    "distances_from",
+    "energy",
+    "kmeans_plus_plus",
+    "neighbourhood",
+    "principal_axes",
+    "principal_plane",
+    "step",
+    "train_batch",
+    "train_online",
+]

@@ -1,0 +1,108 @@
+"""The online form of any rule: one datum, one step."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from .._core import Source, as_matrix, cast_floats, check_count, check_features, check_finite
+from .rule import Rule
+from .schedules import Rebuild, Schedule, sample, with_graph, with_settings
+from .stream import RUN_LENGTH, Run, centred, runs
+
+
+def step(
+    rule: Rule, prototypes: Float[Array, "codes d"], v: Float[Array, " d"], rate: ArrayLike
+) -> Float[Array, "codes d"]:
+    r"""$w_p + \alpha \psi_p (v - w_p)$: a pure function, for loops of your own."""
+    return prototypes + (rate * rule.psi(prototypes, v))[:, None] * (v - prototypes)
+
+
+def train_online(
+    rule: Rule,
+    prototypes: Float[ArrayLike, "codes d"],
+    x: Float[ArrayLike, "rows d"] | Source,
+    learning_rate: Schedule | float | None = None,
+    *,
+    steps: int,
+    key: PRNGKeyArray,
+    schedules: Mapping[str, Schedule] | None = None,
+    rebuild: Rebuild | None = None,
+    rebuild_every: int = 500,
+    sample_weight: Float[ArrayLike, " rows"] | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> Float[np.ndarray, "codes d"]:
+    """Take `steps` steps, in runs that are each one `lax.scan`.
+
+    The rule sees the data centred and divided by one overall scale, which changes no comparison
+    of distances.
+
+    Args:
+        rule: Any rule.
+        prototypes: The start.
+        x: The rows, visited in shuffled passes.
+        learning_rate: A number or an optax schedule. With None each prototype is the running mean
+            of what drew it, weighted by psi, as in MacQueen's k-means.
+        steps: The number of steps.
+        key: Seeds the order of the rows.
+        schedules: For fields of the rule, by step: `{"width": hard.decay(3, 0.5, steps)}`.
+        rebuild: Makes the rule's graph afresh from the prototypes.
+        rebuild_every: The steps between those graphs.
+        sample_weight: Rows are drawn in proportion to these.
+        progress: Called after each run with the steps done.
+    """
+    source, prototypes = (
+        Source.of(x, sample_weight),
+        np.asarray(as_matrix(prototypes, "prototypes")),
+    )
+    check_features(source.rows, prototypes.shape[1])
+    check_finite(prototypes, "prototypes")
+    source = centred(source)
+    assert (frame := source.frame) is not None
+    length = RUN_LENGTH if rebuild is None else check_count(rebuild_every, "rebuild_every")
+
+    def placed(tree: Any) -> Any:
+        return jax.tree.map(
+            lambda a: jnp.asarray(a) if eqx.is_array(a) else a, cast_floats(tree, source.dtype)
+        )
+
+    with jax.enable_x64(source.dtype == np.float64):
+        codes, rule = jnp.asarray(frame.enter(prototypes, source.dtype)), placed(rule)
+        mass = np.zeros(len(codes), source.dtype) if learning_rate is None else None
+        for run in runs(source, steps, key, length):
+            if rebuild is not None:
+                rule = placed(with_graph(rule, rebuild(np.asarray(frame.leave(codes)))))
+            rates = sample(1 if learning_rate is None else learning_rate, run.step, "learning_rate")
+            settings = {name: sample(s, run.step, name) for name, s in (schedules or {}).items()}
+            given = cast_floats((rates * run.live, settings), source.dtype)
+            codes, mass = _run(rule, jax.block_until_ready(codes), mass, run, *given)
+            if progress is not None:
+                progress(int(run.step[-1]) + 1)
+        result = np.asarray(frame.leave(codes))
+    if not np.isfinite(result).all():
+        raise FloatingPointError("Training diverged. Keep the learning rate times psi below 2.")
+    return result
+
+
+@eqx.filter_jit
+def _run(
+    rule: Rule,
+    prototypes: Float[Array, "codes d"],
+    mass: Float[Array, " codes"] | None,
+    run: Run,
+    rates: Float[Array, " steps"],
+    settings: dict[str, Array],
+) -> tuple[Array, Array | None]:
+    def one(carry: tuple[Array, Array | None], given: tuple) -> tuple[tuple, None]:
+        (prototypes, mass), (row, rate, values) = carry, given
+        now, v = with_settings(rule, values), run.pool[row]
+        if mass is not None:
+            mass = mass + rate * now.psi(prototypes, v)
+            rate = rate / jnp.where(mass > 0, mass, 1)
+        return (step(now, prototypes, v, rate), mass), None
+
+    return jax.lax.scan(one, (prototypes, mass), (run.order, rates, settings))[0]

@@ -1,0 +1,143 @@
+"""A rule summed over rows: its pull on each prototype, and its energy."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from .._core import (
+    Cells,
+    Chunk,
+    Source,
+    as_matrix,
+    check_features,
+    check_finite,
+    is_traced,
+    matmul,
+    revisit,
+    search,
+    sum_tiles,
+    sweep,
+    tile_rows,
+)
+from .kmeans import KMeansRule
+from .rule import AbstractRankRule, AbstractWinnerRule, Rule
+
+_NEGLIGIBLE = 1e-9  # of the winner's weight
+
+
+class Pull(NamedTuple):
+    """Weighted sums over the rows, of psi_p, of psi_p (v - w_p), and of half psi_p d_p^2."""
+
+    mass: Float[Array, " codes"]
+    drift: Float[Array, "codes d"]
+    energy: Float[Array, ""]
+
+
+def energy(
+    rule: Rule,
+    prototypes: Float[ArrayLike, "codes d"],
+    x: Float[ArrayLike, "rows d"] | Source,
+    sample_weight: Float[ArrayLike, " rows"] | None = None,
+) -> Array | np.floating:
+    r"""$E = \frac12 \langle \sum_p \psi_p \|v - w_p\|^2 \rangle$, as a mean over the rows.
+
+    Under `jit` it is traceable. Its `jax.grad` ignores the moving walls, and so is minus the mean
+    update for every rule: `jaxvq.theory` has the true gradient.
+    """
+    prototypes = as_matrix(prototypes, "prototypes")
+    if is_traced(rule, prototypes, x, sample_weight):
+        rows, codes = jnp.asarray(as_matrix(x), float), jnp.asarray(prototypes, float)
+        check_features(rows, codes.shape[1])
+        weight = jnp.ones(len(rows)) if sample_weight is None else jnp.asarray(sample_weight)
+        sums = summarise(rule, codes, Chunk(rows, weight / weight.sum()))[0]
+        return total_pull(rule, codes, sums).energy
+    check_finite(prototypes, "prototypes")
+    source = Source.of(x, sample_weight).holding(prototypes)
+    codes = np.asarray(prototypes, source.dtype)
+    sums = sweep(lambda chunk: summarise_jitted(rule, codes, chunk)[0], source)
+    with jax.enable_x64(True):
+        return np.float64(_total_pull(rule, codes, sums).energy) / len(source)
+
+
+def summarise(
+    rule: Rule, prototypes: Float[Array, "codes d"], chunk: Chunk, depth: int | None = None
+) -> tuple[Cells | Pull, Float[Array, " rows"] | None]:
+    """One chunk's sums, for `total_pull`; and for a winner rule, each row's squared error."""
+    if isinstance(rule, AbstractWinnerRule):
+        return Cells.of(chunk, prototypes, rule.winners(prototypes, chunk.x))
+    # The matrix form cancels, so it is centred and, where the caller allows, in float64.
+    origin = jax.lax.stop_gradient(prototypes[0].astype(float))
+    codes = prototypes - origin
+
+    def tile(x: Array, weight: Array) -> Pull:
+        psi = jax.lax.stop_gradient(_psi_table(rule, prototypes, x, depth)) * weight[:, None]
+        psi, x = psi.astype(float), x - origin
+        mass, moment = psi.sum(axis=0), matmul(psi.T, x)
+        squares = jnp.sum(psi.sum(axis=1, keepdims=True) * x**2)
+        squares += jnp.sum(codes * (mass[:, None] * codes - 2 * moment))
+        return Pull(mass, moment - mass[:, None] * codes, squares / 2)
+
+    width = len(codes) * (4 if depth else max(codes.shape))
+    return sum_tiles(tile, tile_rows(width), *chunk), None
+
+
+def total_pull(rule: Rule, prototypes: Float[Array, "codes d"], sums: Cells | Pull) -> Pull:
+    """Finish the merged sums: a winner rule's are smoothed over its graph, once for all rows."""
+    if isinstance(sums, Pull):
+        return sums
+    if isinstance(rule, KMeansRule):
+        return Pull(sums.mass, sums.offset, sums.error.sum() / 2)
+    assert isinstance(rule, AbstractWinnerRule)
+    codes = prototypes.astype(sums.mass.dtype)
+    codes = codes - jax.lax.stop_gradient(codes[0])
+    moment = sums.offset + sums.mass[:, None] * codes
+    squares = sums.error + jnp.sum(codes * (sums.offset + moment), axis=1)
+
+    def tile(winners: Array, table: Array) -> Array:
+        return matmul(jax.vmap(lambda winner: rule.reach(winner, len(codes)))(winners).T, table)
+
+    table = jnp.column_stack([sums.mass, squares, moment])
+    table = sum_tiles(tile, tile_rows(len(codes)), jnp.arange(len(codes)), table)
+    mass, squares, moment = table[:, 0], table[:, 1], table[:, 2:]
+    drift = moment - mass[:, None] * codes
+    return Pull(mass, drift, (squares.sum() - jnp.sum(codes * (moment + drift))) / 2)
+
+
+def rank_depth(rule: Rule, n_codes: int) -> int | None:
+    """How many ranks carry weight, rounded up to one of a few sizes; None if most of them do."""
+    if not isinstance(rule, AbstractRankRule):
+        return None
+    counted = int(_count_ranks(rule, n_codes))
+    return next((depth for depth in (8, 48, 288) if counted < depth <= n_codes // 2), None)
+
+
+@eqx.filter_jit
+def _count_ranks(rule: AbstractRankRule, n_codes: int) -> Array:
+    weights = rule.weigh(jnp.arange(n_codes, dtype=float), jnp.array(0))
+    return jnp.sum(weights >= _NEGLIGIBLE * weights[0])
+
+
+def _psi_table(
+    rule: Rule, prototypes: Float[Array, "codes d"], x: Float[Array, "rows d"], depth: int | None
+) -> Float[Array, "rows codes"]:
+    prototypes, x = jax.lax.stop_gradient((prototypes, x))
+    literal = jax.vmap(lambda v: rule.psi(prototypes, v).astype(x.dtype))
+    if depth is None:
+        return literal(x)
+    assert isinstance(rule, AbstractRankRule)
+    index, distances = search(x, prototypes, depth)
+    rises = jnp.diff(distances, axis=1, prepend=-1) > 0
+    listed = jax.lax.cummax(jnp.where(rises, jnp.arange(depth, dtype=x.dtype), 0), axis=1)
+    rank = jnp.full((len(x), len(prototypes)), jnp.inf, x.dtype)
+    rank = jnp.put_along_axis(rank, index, listed, axis=1, inplace=False)
+    psi = jax.vmap(rule.weigh)(rank, index[:, 0]).astype(x.dtype)
+    # A tie can run on past the last listed prototype while its weight still counts.
+    first, last = jnp.take_along_axis(psi, index[:, :: depth - 1], axis=1).T
+    return revisit(last > _NEGLIGIBLE * first, psi, lambda rows: literal(x[rows]), group=8)
+
+
+summarise_jitted, _total_pull = eqx.filter_jit(summarise), eqx.filter_jit(total_pull)

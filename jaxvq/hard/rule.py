@@ -1,0 +1,96 @@
+"""What a rule is, and the two families that have a fast batch form."""
+
+import abc
+from typing import Protocol
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from .._core import AnyArray, is_traced
+
+
+class Rule(Protocol):
+    r"""An Equinox module with this method is a rule: $w_p \mathrel{+}= \alpha \psi_p (v - w_p)$."""
+
+    def psi(
+        self, prototypes: Float[Array, "codes d"], v: Float[Array, " d"], /
+    ) -> Float[Array, " codes"]:
+        """How strongly the datum `v` draws each prototype."""
+        ...
+
+
+class AbstractWinnerRule(eqx.Module):
+    """A rule whose psi depends only on which prototype wins, so batches sum per winner first."""
+
+    @abc.abstractmethod
+    def winner(self, distances: Float[Array, " codes"]) -> Int[Array, ""]:
+        """The winner for one datum, from its squared distances."""
+
+    @abc.abstractmethod
+    def winners(
+        self, prototypes: Float[Array, "codes d"], x: Float[Array, "rows d"]
+    ) -> Int[Array, " rows"]:
+        """The same for a batch, by the search."""
+
+    @abc.abstractmethod
+    def reach(self, winner: Int[Array, ""], n_codes: int) -> Float[Array, " codes"]:
+        """psi, given the winner."""
+
+    def psi(
+        self, prototypes: Float[ArrayLike, "codes d"], v: Float[ArrayLike, " d"]
+    ) -> Float[Array, " codes"]:
+        distances = distances_from(prototypes, v)
+        return self.reach(self.winner(distances), len(distances)).astype(distances.dtype)
+
+
+class AbstractRankRule(eqx.Module):
+    """A rule whose psi falls with rank, so batches look only at the ranks whose weight counts."""
+
+    @abc.abstractmethod
+    def weigh(self, rank: Float[Array, " codes"], winner: Int[Array, ""]) -> Float[Array, " codes"]:
+        """psi, given each prototype's number of strictly nearer ones."""
+
+    def psi(
+        self, prototypes: Float[ArrayLike, "codes d"], v: Float[ArrayLike, " d"]
+    ) -> Float[Array, " codes"]:
+        distances = distances_from(prototypes, v)
+        if len(distances) <= 1024:  # comparing all pairs beats sorting
+            rank = jnp.sum(distances < distances[:, None], axis=1, dtype=distances.dtype)
+        else:
+            rank = jnp.searchsorted(jnp.sort(distances), distances).astype(distances.dtype)
+        return self.weigh(rank, jnp.argmin(distances)).astype(distances.dtype)
+
+
+def distances_from(
+    prototypes: Float[ArrayLike, "codes d"], v: Float[ArrayLike, " d"]
+) -> Float[Array, " codes"]:
+    """Squared distances from one datum. NumPy input is subtracted before JAX narrows it."""
+    xp, dtype = (jnp, None) if is_traced(prototypes, v) else (np, float)
+    prototypes, v = xp.asarray(prototypes, dtype), xp.asarray(v, dtype)
+    if prototypes.ndim != 2 or v.shape != prototypes.shape[1:]:
+        raise ValueError(
+            f"Expected prototypes (codes, d) and one datum (d,), got {prototypes.shape} and "
+            f"{v.shape}. For a batch, use jax.vmap(rule.psi, (None, 0))."
+        )
+    # The barrier gives every comparison the same roundings, so that ties stay ties.
+    return jax.lax.optimization_barrier(jnp.sum(jnp.asarray(1.0 * v - prototypes) ** 2, axis=1))
+
+
+def setting(value: ArrayLike, name: str, most: float = np.inf) -> AnyArray:
+    """A rule's width or factor as an array, so that a new value compiles nothing."""
+    if is_traced(value):
+        return jnp.asarray(value)
+    array = np.asarray(value, np.float64)
+    if not (np.isfinite(array) & (array >= 0) & (array <= most)).all():
+        limit = "finite and at least 0" if most == np.inf else f"between 0 and {most:g}"
+        raise ValueError(f"{name} must be {limit}, got {value}.")
+    return array
+
+
+def per_code(values: AnyArray, name: str, n_codes: int) -> Float[Array, " codes"]:
+    if values.shape != (n_codes,):
+        raise ValueError(f"Expected {n_codes} {name}, one per prototype; got shape {values.shape}.")
+    return jnp.asarray(values)

@@ -1,0 +1,77 @@
+"""How well a codebook, or a map, serves some rows. None builds the table of rows by codes."""
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+from scipy.special import entr
+
+from ._core import Source, as_matrix, nearest
+from .graphs import Graph
+
+__all__ = ["code_usage", "hits", "perplexity", "quantization_error", "topographic_error", "umatrix"]
+
+
+def quantization_error(
+    x: Float[ArrayLike, "rows d"] | Source,
+    codebook: Float[ArrayLike, "codes d"],
+    sample_weight: Float[ArrayLike, " rows"] | None = None,
+) -> float:
+    """The mean distance (not squared) from a row to its nearest code."""
+    source = Source.of(x, sample_weight)
+    _, squared = nearest(source, codebook)
+    return float(np.average(np.sqrt(squared, dtype=np.float64), weights=source.weight))
+
+
+def topographic_error(
+    x: Float[ArrayLike, "rows d"] | Source,
+    codebook: Float[ArrayLike, "codes d"],
+    graph: Graph,
+    sample_weight: Float[ArrayLike, " rows"] | None = None,
+) -> float:
+    """The share of rows whose two nearest codes no edge joins. Diagonals are not edges."""
+    source, codes = Source.of(x, sample_weight), _on_graph(codebook, graph)
+    if len(codes) == 1:
+        return 0.0
+    first, second = nearest(source, codes, k=2)[0].T
+    return float(np.average(graph.adjacency[first, second] == 0, weights=source.weight))
+
+
+def umatrix(codebook: Float[ArrayLike, "codes d"], graph: Graph) -> Float[np.ndarray, " codes"]:
+    """Each code's mean distance to the neighbours that it has; 0 if it has none."""
+    codes, ends = _on_graph(codebook, graph).astype(np.float64), graph.edges.ravel()
+    lengths = np.linalg.norm(codes[graph.edges[:, 0]] - codes[graph.edges[:, 1]], axis=1)
+    total = np.bincount(ends, np.repeat(lengths, 2), len(codes))
+    return total / np.maximum(np.bincount(ends, minlength=len(codes)), 1)
+
+
+def hits(
+    x: Float[ArrayLike, "rows d"] | Source,
+    codebook: Float[ArrayLike, "codes d"],
+    sample_weight: Float[ArrayLike, " rows"] | None = None,
+) -> np.ndarray:
+    """The number of rows that each code wins, or with weights their total weight."""
+    source, codes = Source.of(x, sample_weight), as_matrix(codebook, "codebook")
+    return np.bincount(nearest(source, codes)[0], source.weight, len(codes))
+
+
+def code_usage(counts: Float[ArrayLike, " codes"]) -> float:
+    """The share of codes that are used at all, from their `hits`."""
+    return float(np.mean(_shares(counts) > 0))
+
+
+def perplexity(counts: Float[ArrayLike, " codes"]) -> float:
+    """The number of equally used codes that would have the same entropy as these `hits`."""
+    return float(np.exp(entr(_shares(counts)).sum()))
+
+
+def _shares(counts: ArrayLike) -> np.ndarray:
+    counts = np.asarray(counts, np.float64).ravel()
+    if not (np.isfinite(counts).all() and (counts >= 0).all() and counts.any()):
+        raise ValueError("Expected one count per code: finite, not negative and not all zero.")
+    return counts / counts.sum()
+
+
+def _on_graph(codebook: ArrayLike, graph: Graph) -> np.ndarray:
+    codes = np.asarray(as_matrix(codebook, "codebook"))
+    if len(codes) != len(graph):
+        raise ValueError(f"The graph has {len(graph)} nodes, but there are {len(codes)} codes.")
+    return codes

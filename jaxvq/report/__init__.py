@@ -1,0 +1,1 @@
+"""Self-contained pages: a table's map, and the papers' results."""

@@ -1,0 +1,1 @@
+"""The laboratory: rules and encoders held against their theory."""
