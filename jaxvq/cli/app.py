@@ -25,7 +25,10 @@ Header = Annotated[bool | None, Option(help="Whether the first row holds the col
 @app.command()
 def fit(
     data: Data,
-    method: Annotated[Literal["stochastic"], Option(help="What to fit.")] = "stochastic",
+    method: Annotated[
+        Literal["stochastic", "kmeans", "som", "gas"], Option(help="What to fit.")
+    ] = "stochastic",
+    shape: Annotated[str | None, Option(help="A map's rows x columns, such as 8x12.")] = None,
     codes: Annotated[int | None, Option(min=1, help="The number of codes M [default: 32].")] = None,
     events: Annotated[int | None, Option(min=1, help="Events per row, n [default: 4].")] = None,
     encoder: Annotated[
@@ -44,12 +47,12 @@ def fit(
     header: Header = None,
 ) -> None:
     """Fit a quantiser and print how well it does."""
-    from . import files, fitting
+    from . import files, fitting, methods
 
     files.check_output(output, data)
     layout = {"encoding": encoding, "separator": separator, "decimal": decimal, "header": header}
     options = {"codes": codes, "events": events, "encoder": encoder, "max-iter": max_iter}
-    estimator = fitting.make_estimator(method, options, seed)
+    estimator = methods.make_estimator(method, options | {"shape": shape}, seed)
     fitting.run(estimator, files.read(data, ignore=ignore or (), **layout), scale, output, as_json)
 
 

@@ -24,7 +24,7 @@ class Data(NamedTuple):
 
 
 def read(name: str, ignore: Sequence[str] = (), **layout: Any) -> Data:
-    if name != "digits" and Path(name).suffix.lower() != ".npy":
+    if name != "digits" and Path(name).suffix.lower() not in io.VECTOR_SUFFIXES:
         table = io.read_table(name, ignore=ignore, **layout)
         return Data(name, table.numbers, table)
     if ignore:

@@ -1,13 +1,46 @@
-"""Reading vectors from a NumPy file."""
+"""Vector files as memory maps."""
 
 import os
+from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
 
+_RECORD_VALUES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
+VECTOR_SUFFIXES = (".npy", *_RECORD_VALUES)
+_ROWS_PER_CHECK = 2**20
+
 
 def read_vectors(path: str | os.PathLike[str]) -> np.ndarray:
-    """Map a `.npy` file into memory as a read-only (N, d) array. A 1-D array is one column."""
+    """Map a `.npy`, `.fvecs`, `.ivecs` or `.bvecs` file into memory, as a read-only (N, d) array.
+
+    Nothing is copied, so the file may be larger than memory. A 1-D array is one column.
+    """
+    values = _RECORD_VALUES.get(Path(path).suffix.lower())
+    return _map_npy(path) if values is None else _map_records(path, np.dtype(values))
+
+
+def _map_records(path: str | os.PathLike[str], values: np.dtype) -> np.ndarray:
+    """Every record is an int32 length, then that many values."""
+    cure = "Copy the file again, and check that its suffix names the type of its values."
+    size = os.path.getsize(path)
+    d = int(np.fromfile(path, "<i4", count=1)[0]) if size >= 4 else 0
+    if d <= 0 or size % (4 + d * values.itemsize):
+        raise ValueError(
+            f"{path}: empty or damaged: {size:,} bytes are no whole number of vectors of "
+            f"{d} {values.name} values. {cure}"
+        )
+    records = np.memmap(path, np.dtype([("d", "<i4"), ("values", values, (d,))]), mode="r")
+    for start in range(0, len(records), _ROWS_PER_CHECK):
+        if (odd := np.flatnonzero(records["d"][start : start + _ROWS_PER_CHECK] != d)).size:
+            raise ValueError(
+                f"{path}: damaged: vector {start + odd[0] + 1} does not have the {d} values of "
+                f"the first. {cure}"
+            )
+    return records["values"]
+
+
+def _map_npy(path: str | os.PathLike[str]) -> np.ndarray:
     try:
         vectors = np.lib.format.open_memmap(path, mode="r")
     except (ValueError, SyntaxError, TokenError) as error:

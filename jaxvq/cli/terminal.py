@@ -1,0 +1,50 @@
+"""What the commands print: results to standard output, notes and progress to standard error."""
+
+import contextlib
+import json
+import math
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from rich import progress as rich
+from rich.console import Console
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def show(figures: Iterable[tuple[str, str, Any]], about: dict[str, Any], as_json: bool) -> None:
+    """Print (key, label, value) figures as aligned lines, or with `about` as one JSON object."""
+    if as_json:
+        print(json.dumps(about | {key: _finite(value) for key, _, value in figures}))
+        return
+    for _, label, value in figures:
+        text = " x ".join(map(str, value)) if isinstance(value, list) else f"{value:.6g}"
+        print(f"{label:<24}{text}")
+
+
+@contextlib.contextmanager
+def working(activity: str) -> Iterator[Callable[[int, int, float], None]]:
+    """Show a bar if standard error is a terminal, and afterwards any warnings as notes."""
+    columns = rich.SpinnerColumn(), "{task.description}", rich.BarColumn(), rich.TimeElapsedColumn()
+    bar = rich.Progress(
+        *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+    )
+    with warnings.catch_warnings(record=True) as caught, bar:
+        task = bar.add_task(activity, total=None)
+
+        def advance(done: int, total: int, error: float) -> None:
+            detail = f", error {error:.5g}" if math.isfinite(error) else ""
+            description = f"{activity}: step {done:,}{detail}"
+            bar.update(task, completed=done, total=total, description=description)
+
+        yield advance
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        note(f"Note: {message}")
+
+
+def _finite(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
