@@ -18,7 +18,8 @@ def quantization_error(
     """The mean distance (not squared) from a row to its nearest code."""
     source = Source.of(x, sample_weight)
     _, squared = nearest(source, codebook)
-    return float(np.average(np.sqrt(squared, dtype=np.float64), weights=source.weight))
+    distances = np.sqrt(np.nan_to_num(squared), dtype=np.float64)  # an empty row weighs nothing
+    return float(np.average(distances, weights=source.weight))
 
 
 def topographic_error(
@@ -50,7 +51,7 @@ def hits(
 ) -> np.ndarray:
     """The number of rows that each code wins, or with weights their total weight."""
     source, codes = Source.of(x, sample_weight), as_matrix(codebook, "codebook")
-    return np.bincount(nearest(source, codes)[0], source.weight, len(codes))
+    return source.tally(np.asarray(nearest(source, codes)[0]), len(codes))
 
 
 def code_usage(counts: Float[ArrayLike, " codes"]) -> float:

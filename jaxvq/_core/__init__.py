@@ -1,6 +1,6 @@
 """The search, the seeding and the driver that every learner stands on."""
 
-from .cells import Cells
+from .cells import Cells, Won, cells_of, nearest_cells
 from .driver import AbstractLearner, Farthest, Outcome, Report, drive, merge, sweep
 from .frame import Constant, Frame
 from .nearest import nearest
@@ -30,9 +30,11 @@ __all__ = [
     "Outcome",
     "Report",
     "Source",
+    "Won",
     "as_matrix",
     "blur",
     "cast_floats",
+    "cells_of",
     "check_choice",
     "check_count",
     "check_enough_rows",
@@ -47,6 +49,7 @@ __all__ = [
     "matmul",
     "merge",
     "nearest",
+    "nearest_cells",
     "revisit",
     "search",
     "seed_rows",

@@ -1,27 +1,44 @@
 """Sums over the rows that each code wins."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from .search import search
 from .source import Chunk
 
 
 class Cells(NamedTuple):
-    """Weighted sums of 1, x - c and |x - c|^2 for each code c. Being relative, none cancels."""
+    """Weighted sums of 1, x - c and |x - c|^2 for each code c. Being relative, none cancels.
+
+    Where rows have gaps, `present` is the weight of the rows that have each feature.
+    """
 
     mass: Float[Array, " codes"]
     offset: Float[Array, "codes d"]
     error: Float[Array, " codes"]
+    present: Float[Array, "codes d"] | None = None
 
-    @classmethod
-    def of(
-        cls, chunk: Chunk, codebook: Float[Array, "codes d"], winner: Int[Array, " rows"]
-    ) -> tuple[Self, Float[Array, " rows"]]:
-        """The sums, and each row's squared distance from its winner."""
-        offset = chunk.x - codebook[winner]
-        error = jnp.sum(offset**2, axis=1)
-        terms = chunk.weight, chunk.weight[:, None] * offset, chunk.weight * error
-        return cls(*(jax.ops.segment_sum(term, winner, len(codebook)) for term in terms)), error
+
+class Won(NamedTuple):
+    """A chunk's sums, and each row's squared distance from its winner."""
+
+    cells: Cells
+    errors: Float[Array, " rows"]
+
+
+def nearest_cells(chunk: Chunk, codebook: Float[Array, "codes d"]) -> Won:
+    """The sums when the nearest code wins."""
+    return cells_of(chunk, codebook, search(chunk.x, codebook, gaps=chunk.gaps)[0][:, 0])
+
+
+def cells_of(chunk: Chunk, codebook: Float[Array, "codes d"], winner: Int[Array, " rows"]) -> Won:
+    """The sums for winners chosen in any way."""
+    offset, weight, present = chunk.x - codebook[winner], chunk.weight, None
+    if chunk.gaps:
+        offset, present = jnp.nan_to_num(offset), weight[:, None] * ~jnp.isnan(offset)
+    errors = jnp.sum(offset**2, axis=1)
+    terms = Cells(weight, weight[:, None] * offset, weight * errors, present)
+    return Won(jax.tree.map(lambda a: jax.ops.segment_sum(a, winner, len(codebook)), terms), errors)

@@ -66,7 +66,8 @@ class Farthest(eqx.Module):
         """Move dead codes onto these rows, as far as they go. Also says which codes moved."""
         turn = jnp.cumsum(dead) - 1
         moved = dead & (turn < len(self.error)) & (self.error[turn] > 0)
-        return jnp.where(moved[:, None], self.rows[turn], codebook), moved
+        rows = self.rows[turn]
+        return jnp.where(moved[:, None] & ~jnp.isnan(rows), rows, codebook), moved
 
     def _worst(self) -> Self:
         count = min(_FARTHEST_ROWS, len(self.error))

@@ -9,7 +9,7 @@ from .search import search
 from .source import Source
 from .validation import as_matrix, check_count, check_features, check_finite
 
-_search = jax.jit(search, static_argnames="k")
+_search = jax.jit(search, static_argnames=("k", "gaps"))
 
 
 def nearest(x: ArrayLike | Source, codebook: ArrayLike, k: int = 1) -> tuple[AnyArray, AnyArray]:
@@ -40,7 +40,9 @@ def nearest(x: ArrayLike | Source, codebook: ArrayLike, k: int = 1) -> tuple[Any
         source = Source.of(x).holding(codebook)
         with jax.enable_x64(True):
             codes = jnp.asarray(codebook, source.dtype)
-            index, distance = source.map(lambda x: _search(x, codes, k))
+            index, distance = source.map(lambda x: _search(x, codes, k, gaps=bool(source.gaps)))
+        if source.gaps is not None:
+            index[source.gaps.empty] = -1
         if isinstance(x, jax.Array):
             index, distance = jnp.asarray(index), jnp.asarray(distance)
     return (index[:, 0], distance[:, 0]) if k == 1 else (index, distance)

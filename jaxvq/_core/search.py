@@ -31,12 +31,14 @@ def search(
     k: int = 1,
     excluded: Int[Array, "rows slots"] | None = None,
     penalty: Float[Array, " codes"] | None = None,
+    gaps: bool = False,
 ) -> tuple[Int[Array, "rows k"], Float[Array, "rows k"]]:
     """The `k` nearest codes to each row and their squared distances, nearest first.
 
     Ties go to the lowest index. `excluded` lists codes that a row may not take; entries past the
     last code exclude nothing. `penalty`, never negative, adds to each code's squared distance.
-    Gradients flow through the distances.
+    With `gaps`, NaN marks a missing value: see `squared_distances`. Gradients flow through the
+    distances.
     """
     if len(codebook) > MAX_CODES:
         raise ValueError(f"A codebook holds at most {MAX_CODES:,} codes, got {len(codebook):,}.")
@@ -45,19 +47,28 @@ def search(
     screen = _prepare(jax.lax.stop_gradient(codebook))
 
     def tile(x: Array, excluded: Array | None = None) -> tuple[Array, Array]:
-        index = _rank(*jax.lax.stop_gradient((x, codebook)), screen, k, excluded)
-        return index, jnp.sum((x[:, None] - codebook[index]) ** 2, axis=-1)
+        index = _rank(*jax.lax.stop_gradient((x, codebook)), screen, k, excluded, gaps)
+        return index, _squared_length(x[:, None] - codebook[index], gaps)
 
     rows = tile_rows(max(len(codebook), k * x.shape[1]))
     return map_tiles(tile, rows, x, *(() if excluded is None else (excluded,)))
 
 
 def squared_distances(
-    x: Float[Array, "rows d"], codebook: Float[Array, "codes d"]
+    x: Float[Array, "rows d"], codebook: Float[Array, "codes d"], gaps: bool = False
 ) -> Float[Array, "rows codes"]:
-    """Every squared distance by direct subtraction, so that nothing cancels."""
+    """Every squared distance by direct subtraction, so that nothing cancels.
+
+    With `gaps`, over the values that are present, scaled up to the full number of features.
+    """
     return map_tiles(
-        lambda x: jnp.sum((x[:, None] - codebook) ** 2, axis=-1), tile_rows(codebook.size), x
+        lambda x: _squared_length(x[:, None] - codebook, gaps), tile_rows(codebook.size), x
+    )
+
+
+def _squared_length(offset: Float[Array, "*batch d"], gaps: bool) -> Float[Array, "*batch"]:
+    return (
+        jnp.nanmean(offset**2, axis=-1) * offset.shape[-1] if gaps else jnp.sum(offset**2, axis=-1)
     )
 
 
@@ -83,6 +94,7 @@ def _rank(
     screen: _Screen,
     k: int,
     excluded: Int[Array, "rows slots"] | None,
+    gaps: bool,
 ) -> Int[Array, "rows k"]:
     def hide(table: Array, rows: Array) -> Array:
         if excluded is None:
@@ -100,8 +112,9 @@ def _rank(
     def settle(rows: Array) -> Array:
         wide = jnp.result_type(float)  # float64 wherever the caller allows it
         scaled = x[rows].astype(wide) * screen.gain, codebook.astype(wide) * screen.gain
-        return _argsmallest(hide(squared_distances(*scaled), rows), k)
+        return _argsmallest(hide(squared_distances(*scaled, gaps), rows), k)
 
+    # A row with a gap has a margin of NaN, so it is never sure.
     return revisit(~sure, index, settle, group=max(8, tile_rows(codebook.size) // 4))
 
 

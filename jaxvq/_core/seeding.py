@@ -45,7 +45,8 @@ def sketch(source: Source, n_codes: int, rng: np.random.Generator) -> Source:
     index, weight = _pool(source, n_codes, rng)
     if len(index) == len(source) or len(index) < n_codes:
         return source
-    return dataclasses.replace(source, rows=source.rows[index], weight=weight)
+    gaps = source.gaps and source.gaps._replace(empty=source.gaps.empty[index])
+    return dataclasses.replace(source, rows=source.rows[index], weight=weight, gaps=gaps)
 
 
 def _pool(source: Source, n_codes: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

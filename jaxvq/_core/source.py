@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .frame import Frame
+from .gaps import Gaps
 from .precision import AnyArray, float_dtype
 from .validation import as_matrix, check_features, check_finite, check_weights
 
@@ -21,10 +22,14 @@ _LARGEST_VALUE = 1e30  # a frame is stored in float32 terms
 
 
 class Chunk(NamedTuple):
-    """Rows in working units. Padding repeats a real row and has weight 0."""
+    """Rows in working units. Padding repeats a real row and has weight 0.
+
+    `gaps` says whether `x` may hold NaN for values that are missing.
+    """
 
     x: Float[Array, "rows d"]
     weight: Float[Array, " rows"]
+    gaps: bool = False
 
 
 class Batches(NamedTuple):
@@ -44,6 +49,7 @@ class Source:
         dtype: The working precision.
         frame: The change to working units, or None to serve rows as they are.
         width: The widest table per row that a reader will build, which limits a chunk's rows.
+        gaps: Set if some values are missing. Chunks and batches keep them as NaN.
     """
 
     rows: np.ndarray
@@ -51,16 +57,27 @@ class Source:
     dtype: np.dtype
     frame: Frame | None = None
     width: int = 1
+    gaps: Gaps | None = None
 
     @classmethod
-    def of(cls, x: "ArrayLike | Source", sample_weight: ArrayLike | None = None) -> "Source":
+    def of(
+        cls,
+        x: "ArrayLike | Source",
+        sample_weight: ArrayLike | None = None,
+        allow_nan: bool = False,
+    ) -> "Source":
         if isinstance(x, Source):
             return x
         rows = np.asarray(as_matrix(x))
-        size = check_finite(rows)
+        size = check_finite(rows, allow_nan=allow_nan)
         squares_fit = size == 0 or 1e-12 < size < 1e12
         weight = None if sample_weight is None else check_weights(sample_weight, len(rows))
-        return cls(rows, weight, float_dtype(rows) if squares_fit else np.dtype(np.float64))
+        source = cls(rows, weight, float_dtype(rows) if squares_fit else np.dtype(np.float64))
+        if allow_nan and (gaps := Gaps.of((rows[s], source.weights(s)) for s in source.slices())):
+            if gaps.empty.any():
+                weight = ~gaps.empty * (1.0 if weight is None else weight)
+            return dataclasses.replace(source, weight=weight, gaps=gaps)
+        return source
 
     def framed(self, frame: Frame, dtype: Any, width: int = 1) -> Self:
         return dataclasses.replace(self, frame=frame, dtype=np.dtype(dtype), width=width)
@@ -82,18 +99,27 @@ class Source:
     @functools.cached_property
     def mean_weight(self) -> float:
         """Chunks carry weights divided by this, so that their size cannot overflow."""
-        return 1.0 if self.weight is None else float(self.weight.mean())
+        return 1.0 if self.weight is None else float(self.weight.mean()) or 1.0
 
     def weights(self, index: slice | np.ndarray) -> Float[np.ndarray, " rows"]:
         if self.weight is None:
             return np.broadcast_to(1.0, len(self))[index]
         return self.weight[index] / self.mean_weight
 
+    def tally(self, labels: Int[np.ndarray, " rows"], n_codes: int) -> np.ndarray:
+        """The number of rows with each label, or their weight. An empty row's -1 weighs nothing."""
+        return np.bincount(np.maximum(labels, 0), self.weight, n_codes)
+
+    def filled(self, index: Any) -> np.ndarray:
+        """Rows in the user's units, with the column's mean in any gap: for starts and scales."""
+        rows = self.rows[index]
+        return rows if self.gaps is None else np.where(np.isnan(rows), self.gaps.means, rows)
+
     def standard_frame(self) -> Frame:
         """The frame in which the rows have mean 0 and total variance 1."""
         # Averaging differences from a real row keeps the mean of equal rows exact.
-        anchor = self.rows[0 if self.weight is None else self.weight.argmax()].astype(np.float64)
-        total = sum(self.weights(s) @ (self.rows[s] - anchor) for s in self.slices())
+        anchor = self.filled(0 if self.weight is None else self.weight.argmax()).astype(np.float64)
+        total = sum(self.weights(s) @ (self.filled(s) - anchor) for s in self.slices())
         mean = anchor + total / len(self)
         with np.errstate(over="ignore"):
             spread = np.sqrt(self.squared_radii(mean) @ self.weights(slice(None)) / len(self))
@@ -107,14 +133,14 @@ class Source:
 
     def squared_radii(self, centre: Float[np.ndarray, " d"]) -> Float[np.ndarray, " rows"]:
         """Each row's squared distance from `centre`, in the user's units."""
-        offsets = (self.rows[s] - centre for s in self.slices())
+        offsets = (self.filled(s) - centre for s in self.slices())
         return np.concatenate([np.einsum("ij,ij->i", u, u) for u in offsets])
 
     def count_distinct(self, enough: int) -> int:
         """The number of distinct rows that have weight, counted no further than `enough`."""
         seen = self.rows[:0]
         for where in self.slices():
-            rows = self.rows[where][self.weights(where) > 0]
+            rows = self.filled(where)[self.weights(where) > 0]
             for piece in (rows[: 2 * enough], rows[2 * enough :]):
                 seen = np.unique(np.concatenate([seen, piece]), axis=0)
                 if len(seen) >= enough:
@@ -139,8 +165,8 @@ class Source:
         return iter(self._resident) if self._fits_device else self._read()
 
     def take(self, index: Int[np.ndarray, "*batch"]) -> Float[Array, "*batch d"]:
-        """The given rows, in any order."""
-        return jnp.asarray(self._convert(self.rows[index]))
+        """The given rows, in any order, with gaps filled."""
+        return jnp.asarray(self._convert(self.filled(index)))
 
     def whole(self) -> Chunk:
         return Chunk(
@@ -161,7 +187,7 @@ class Source:
         if self._fits_device:
             return Batches(self._pool, index.astype(np.int32))
         places = np.arange(index.size, dtype=np.int32).reshape(index.shape)
-        return Batches(self.take(index.ravel()), places)
+        return Batches(jnp.asarray(self._convert(self.rows[index.ravel()])), places)
 
     def longest_run(self, batch_size: int) -> int:
         """The most steps whose `batches` fit in the memory of one chunk."""
@@ -215,7 +241,7 @@ class Source:
             if missing := self.chunk_rows - len(x):
                 x = np.pad(x, ((0, missing), (0, 0)), mode="edge")
                 weight = np.pad(weight, (0, missing))
-            yield Chunk(jax.device_put(x), jax.device_put(weight))
+            yield Chunk(jax.device_put(x), jax.device_put(weight), self.gaps is not None)
 
 
 def host_generator(key: Array) -> np.random.Generator:

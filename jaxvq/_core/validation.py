@@ -26,11 +26,12 @@ def as_matrix(values: Any, name: str = "x") -> AnyArray:
     return x
 
 
-def check_finite(x: AnyArray, name: str = "x") -> float:
+def check_finite(x: AnyArray, name: str = "x", allow_nan: bool = False) -> float:
     """Refuse NaN and infinity, naming the first place that holds one. Returns the largest |x|."""
     step, largest = max(1, _SCAN_ELEMENTS // x.shape[1]), 0.0
     for start in range(0, len(x), step):
         block = np.asarray(x[start : start + step])
+        block = np.where(np.isnan(block), 0, block) if allow_nan else block
         size = np.maximum(float(block.max()), -float(block.min()))
         if not np.isfinite(size):
             row, column = np.argwhere(~np.isfinite(block))[0]

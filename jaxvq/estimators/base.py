@@ -1,5 +1,7 @@
 """What every estimator shares: scikit-learn's conventions, and jaxvq's input checks."""
 
+import abc
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
@@ -9,10 +11,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
-from .. import metrics
+from .. import hard, metrics
 from .._core import Source, as_matrix, check_finite, nearest, squared_distances
+from ..hard.rule import AbstractWinnerRule
 
 Progress = Callable[[int, int, float], None]
 """Called during a fit with the iterations done, the most there will be, and the current error."""
@@ -24,11 +28,21 @@ class AbstractEstimator(BaseEstimator):
     random_state: Any
 
     def _fit_source(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Source:
-        return Source.of(self._validate(X, reset=True), sample_weight)
+        source = Source.of(self._validate(X, reset=True), sample_weight, self._allows_nan)
+        if (
+            source.gaps is not None
+            and (unknown := np.flatnonzero(np.isnan(source.gaps.means))).size
+        ):
+            raise ValueError(f"Column {unknown[0]} of x has no value to learn from. Leave it out.")
+        return source
 
     def _source(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Source:
         check_is_fitted(self, "codebook_")
-        return Source.of(self._validate(X, reset=False), sample_weight)
+        return Source.of(self._validate(X, reset=False), sample_weight, self._allows_nan)
+
+    @property
+    def _allows_nan(self) -> bool:
+        return get_tags(self).input_tags.allow_nan
 
     def _validate(self, X: Any, reset: bool) -> np.ndarray:
         try:
@@ -77,7 +91,8 @@ class AbstractHardQuantizer(AbstractQuantizer):
         """The distance from each row to every code."""
         source = self._source(X).holding(self.codebook_)
         with jax.enable_x64(True):
-            return source.map(lambda x: _distances(x, self.codebook_.astype(source.dtype)))
+            codes = jax.numpy.asarray(self.codebook_, source.dtype)
+            return source.map(lambda x: _distances(x, codes, bool(source.gaps)))
 
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the sum of squared distances to the nearest codes, as scikit-learn has it."""
@@ -99,10 +114,58 @@ class AbstractHardQuantizer(AbstractQuantizer):
         return self
 
 
+class AbstractRunningQuantizer(AbstractHardQuantizer):
+    """A quantiser whose codes are weighted means, and so can learn from pieces and round gaps.
+
+    With `allow_missing`, a row with NaN takes part through the values that it has, and its
+    distances are scaled up to the full number of features. A row with none gets the code -1.
+
+    Attributes:
+        counts_: The weight that each code has won, which `partial_fit` carries on from.
+    """
+
+    allow_missing: bool
+    counts_: Float[np.ndarray, " codes"]
+
+    @abc.abstractmethod
+    def _last_rule(self) -> AbstractWinnerRule:
+        """The rule as it stands at the end of a fit."""
+
+    def partial_fit(
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn from one more piece of the data, so that each code stays a mean over all pieces.
+
+        The first piece is fitted in full and settles the layout, so it should be typical.
+        """
+        if not hasattr(self, "codebook_"):
+            return self.fit(X, sample_weight=sample_weight)
+        source = self._source(X, sample_weight).holding(self.codebook_)
+        codes, self.counts_ = hard.absorb(self._last_rule(), self.codebook_, self.counts_, source)
+        return self._keep(source, codes, self.n_iter_ + 1)
+
+    def fill(self, X: ArrayLike) -> Float[np.ndarray, "rows d"]:
+        """A copy with each gap filled from the row's code. A row with no value stays NaN."""
+        source = self._source(X)
+        labels = np.asarray(nearest(source, self.codebook_)[0])
+        gaps = np.isnan(source.rows) & (labels >= 0)[:, None]
+        return np.where(gaps, self.codebook_[labels], source.rows)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = bool(self.allow_missing)
+        return tags
+
+    def _keep_counted(self, source: Source, codebook: ArrayLike, n_iter: int) -> Self:
+        self._keep(source, codebook, n_iter)
+        self.counts_ = source.tally(self.labels_, len(self.codebook_)).astype(np.float64)
+        return self
+
+
 def assign(source: Source, codebook: np.ndarray) -> tuple[Int[np.ndarray, " rows"], float]:
     """Each row's nearest code, and the inertia."""
     labels, squared = nearest(source, codebook)
-    weighted = squared if source.weight is None else squared * source.weight
+    weighted = squared if source.weight is None else np.nan_to_num(squared) * source.weight
     return np.asarray(labels), float(np.sum(weighted, dtype=np.float64))
 
 
@@ -117,9 +180,9 @@ def given_codes(init: Any, n_codes: int, source: Source) -> Float[np.ndarray, "c
     return codes
 
 
-@jax.jit
-def _distances(x: Array, codebook: Array) -> Array:
-    return jax.numpy.sqrt(squared_distances(x, codebook))
+@functools.partial(jax.jit, static_argnames="gaps")
+def _distances(x: Array, codebook: Array, gaps: bool) -> Array:
+    return jax.numpy.sqrt(squared_distances(x, codebook, gaps))
 
 
 def key_of(random_state: Any) -> PRNGKeyArray:

@@ -17,13 +17,13 @@ from .._core import (
     host_generator,
     sketch,
 )
-from .base import AbstractHardQuantizer, Progress, assign, given_codes, warn_if_few_distinct
+from .base import AbstractRunningQuantizer, Progress, assign, given_codes, warn_if_few_distinct
 
 _AUTO_STARTS = {"k-means++": 3, "random": 10}
 
 
 @final
-class KMeans(AbstractHardQuantizer, ClusterMixin):
+class KMeans(AbstractRunningQuantizer, ClusterMixin):
     """Lloyd's algorithm, with every row assigned exactly.
 
     Args:
@@ -34,11 +34,11 @@ class KMeans(AbstractHardQuantizer, ClusterMixin):
         max_iter: The most iterations of one run.
         tol: Stop when the centres' squared moves add up to this share of the features' mean
             variance.
+        allow_missing: Take NaN for a missing value, rather than refuse it.
         random_state: Seeds the starts.
 
     Attributes:
         cluster_centers_: The same array as `codebook_`.
-        counts_: The weight that each centre has won, which `partial_fit` carries on from.
     """
 
     def __init__(
@@ -49,6 +49,7 @@ class KMeans(AbstractHardQuantizer, ClusterMixin):
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
+        allow_missing: bool = False,
         random_state: Any = None,
     ):
         self.n_clusters = n_clusters
@@ -56,6 +57,7 @@ class KMeans(AbstractHardQuantizer, ClusterMixin):
         self.n_init = n_init
         self.max_iter = max_iter
         self.tol = tol
+        self.allow_missing = allow_missing
         self.random_state = random_state
 
     @property
@@ -96,24 +98,13 @@ class KMeans(AbstractHardQuantizer, ClusterMixin):
             best = best if rows is source else lloyd(best.prototypes, source)
         else:
             best = lloyd(given_codes(self.init, n_clusters, source), source)
-        self._keep(source, best.prototypes, len(best.energies))
-        self.counts_ = np.bincount(self.labels_, source.weight, n_clusters).astype(np.float64)
+        self._keep_counted(source, best.prototypes, len(best.energies))
         if not self.counts_.all():
             warn_if_few_distinct(source, n_clusters)
         return self
 
-    def partial_fit(
-        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
-    ) -> Self:
-        """Learn from one more piece of the data. The first piece is fitted in full.
-
-        Each centre stays the mean of all the rows that it has been given, whatever their piece.
-        """
-        if not hasattr(self, "codebook_"):
-            return self.fit(X, sample_weight=sample_weight)
-        source = self._source(X, sample_weight).holding(self.codebook_)
-        codes, self.counts_ = hard.absorb(hard.KMeansRule(), self.codebook_, self.counts_, source)
-        return self._keep(source, codes, self.n_iter_ + 1)
+    def _last_rule(self) -> hard.KMeansRule:
+        return hard.KMeansRule()
 
     def _start(self, source: Source, key: PRNGKeyArray) -> Float[np.ndarray, "codes d"]:
         if self.init == "k-means++":
@@ -121,4 +112,4 @@ class KMeans(AbstractHardQuantizer, ClusterMixin):
         weight = source.weights(slice(None))
         few = np.count_nonzero(weight) < self.n_clusters
         rng = host_generator(key)
-        return source.rows[rng.choice(len(source), self.n_clusters, few, weight / weight.sum())]
+        return source.filled(rng.choice(len(source), self.n_clusters, few, weight / weight.sum()))

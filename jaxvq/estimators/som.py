@@ -11,16 +11,17 @@ from sklearn.utils.validation import check_is_fitted
 from .. import graphs, hard, metrics
 from .._core import Source, check_choice, host_generator
 from .annealing import anneal, count_epochs, ends
-from .base import AbstractHardQuantizer, Progress, given_codes, warn_if_few_distinct
+from .base import AbstractRunningQuantizer, Progress, given_codes, warn_if_few_distinct
 
 _LATTICES = {"hex": graphs.hexagonal, "rect": graphs.rectangular}
 _LAST_RADIUS = {"gaussian": 0.95, "exponential": 0.5, "bubble": 1.0}
 _BATCH_EPOCHS = 30
 _LARGEST_DEFAULT = 1600
+_LARGEST = 2**16  # smoothing an epoch costs the square of this
 
 
 @final
-class SOM(AbstractHardQuantizer):
+class SOM(AbstractRunningQuantizer):
     """A lattice of codes, trained so that neighbours on it are neighbours in the data.
 
     Args:
@@ -35,13 +36,13 @@ class SOM(AbstractHardQuantizer):
         neighbourhood: "gaussian", "exponential" or "bubble".
         learning_rate: The online method's (first, last) rate.
         init: "pca", "random" (rows of the data), or an array of codes.
+        allow_missing: Take NaN for a missing value, rather than refuse it.
         random_state: Seeds the online order and the random start.
 
     Attributes:
         shape_: (rows, columns). Unit (r, c) is code r * columns + c.
         graph_: The lattice.
         positions_: Each unit's (x, y) on the lattice, with neighbours 1 apart.
-        counts_: The weight that each unit has won, which `partial_fit` carries on from.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class SOM(AbstractHardQuantizer):
         neighbourhood: str = "gaussian",
         learning_rate: float | tuple[float, float] = (0.5, 0.01),
         init: Any = "pca",
+        allow_missing: bool = False,
         random_state: Any = None,
     ):
         self.shape = shape
@@ -67,7 +69,28 @@ class SOM(AbstractHardQuantizer):
         self.neighbourhood = neighbourhood
         self.learning_rate = learning_rate
         self.init = init
+        self.allow_missing = allow_missing
         self.random_state = random_state
+
+    @classmethod
+    def from_codebook(
+        cls,
+        codebook: Float[ArrayLike, "codes d"],
+        shape: Sequence[int],
+        lattice: str = "hex",
+        toroidal: bool = False,
+        feature_names: Sequence[str] | None = None,
+    ) -> Self:
+        """A fitted map with these codes, in row-major order. Each counts as having won one row."""
+        som = cls(shape, lattice=lattice, toroidal=toroidal)
+        source = som._fit_source(codebook, None)
+        som.shape_, som.graph_ = som._lay_out(source)
+        som.codebook_ = given_codes(codebook, len(som.graph_), source).astype(source.dtype)
+        som.labels_, som.inertia_, som.n_iter_ = np.empty(0, np.int32), 0.0, 0
+        som.counts_ = np.ones(len(som.graph_))
+        if feature_names is not None:
+            som.feature_names_in_ = np.array(feature_names, object)
+        return som
 
     @property
     def positions_(self) -> Float[np.ndarray, "codes 2"]:
@@ -83,12 +106,8 @@ class SOM(AbstractHardQuantizer):
         progress: Progress | None = None,
     ) -> Self:
         """Train the map from its start."""
-        check_choice(self.lattice, "lattice", _LATTICES)
         source = self._fit_source(X, sample_weight)
-        shape = _default_shape(source, self.toroidal) if self.shape is None else self.shape
-        if len(shape := graphs.check_shape(shape)) != 2:
-            raise ValueError(f"shape must be (rows, columns), got {self.shape!r}.")
-        graph = _LATTICES[self.lattice](*shape, toroidal=self.toroidal)
+        shape, graph = self._lay_out(source)
         rule, radii = self._rule(graph, shape)
         n_epochs = count_epochs(self.n_epochs, self.method, len(graph), len(source), _BATCH_EPOCHS)
         rates, start = ends(self.learning_rate, "learning_rate"), self._start(source, graph)
@@ -96,24 +115,9 @@ class SOM(AbstractHardQuantizer):
         codes = anneal(
             rule, start, source, self.method, n_epochs, radii, rates, self._key(), progress
         )
-        self._keep(source, codes, n_epochs)
+        self._keep_counted(source, codes, n_epochs)
         self.shape_, self.graph_ = shape, graph
-        self.counts_ = np.bincount(self.labels_, source.weight, len(graph)).astype(np.float64)
         return self
-
-    def partial_fit(
-        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
-    ) -> Self:
-        """Learn from one more piece of the data. The first piece is fitted in full.
-
-        Later pieces join the running means at the last radius, so the first must be typical.
-        """
-        if not hasattr(self, "codebook_"):
-            return self.fit(X, sample_weight=sample_weight)
-        source = self._source(X, sample_weight).holding(self.codebook_)
-        rule, _ = self._rule(self.graph_, self.shape_)
-        codes, self.counts_ = hard.absorb(rule, self.codebook_, self.counts_, source)
-        return self._keep(source, codes, self.n_iter_ + 1)
 
     def umatrix(self) -> Float[np.ndarray, "rows columns"]:
         """Each unit's mean distance to its neighbours: high along the borders between clusters."""
@@ -130,6 +134,15 @@ class SOM(AbstractHardQuantizer):
             self._source(X, sample_weight), self.codebook_, self.graph_
         )
 
+    def _lay_out(self, source: Source) -> tuple[tuple[int, ...], graphs.Graph]:
+        check_choice(self.lattice, "lattice", _LATTICES)
+        shape = _default_shape(source, self.toroidal) if self.shape is None else self.shape
+        if len(shape := graphs.check_shape(shape)) != 2 or math.prod(shape) > _LARGEST:
+            raise ValueError(
+                f"shape must be (rows, columns), with at most {_LARGEST:,} units; got {shape}."
+            )
+        return shape, _LATTICES[self.lattice](*shape, toroidal=self.toroidal)
+
     def _rule(
         self, graph: graphs.Graph, shape: Sequence[int]
     ) -> tuple[hard.KohonenRule, tuple[float, float]]:
@@ -141,13 +154,16 @@ class SOM(AbstractHardQuantizer):
         radii = ends(default if self.radius is None else self.radius, "radius")
         return hard.KohonenRule(graph, radii[1], self.neighbourhood, "geometry"), radii
 
+    def _last_rule(self) -> hard.KohonenRule:
+        return self._rule(self.graph_, self.shape_)[0]
+
     def _start(self, source: Source, graph: graphs.Graph) -> Float[np.ndarray, "codes d"]:
         if not isinstance(self.init, str):
             return given_codes(self.init, len(graph), source)
         check_choice(self.init, "init", ("pca", "random"))
         if self.init == "pca":
             return hard.principal_plane(source, graph)
-        return source.rows[source.choose(host_generator(self._key()), len(graph))]
+        return source.filled(source.choose(host_generator(self._key()), len(graph)))
 
 
 def _default_shape(source: Source, toroidal: bool) -> tuple[int, int]:

@@ -110,16 +110,16 @@ class _BatchRule(AbstractLearner[Array, _Statistics]):
     def update(self, state: Array, statistics: _Statistics) -> tuple[Array, Report]:
         sums, farthest = statistics
         mass, drift, energy = total_pull(self.rule, state, sums)
-        new = state + drift / jnp.where(mass > 0, mass, 1)[:, None]
+        new = state + drift / jnp.where(mass > 0, mass, 1)
         repaired = jnp.array(False)
         if farthest is not None:
-            new, moved = farthest.repair(new, mass == 0)
+            new, moved = farthest.repair(new, ~mass.any(axis=1))
             repaired = moved.any()
         move = new.astype(state.dtype) - state
         # Rounding makes a prototype tremble, by its own last digit and by that of the sums.
         eps = jnp.finfo(state.dtype).eps
         at_rest = jnp.abs(move) <= eps * (
-            jnp.abs(state) + 4 * jnp.sqrt(jnp.abs(energy) / mass.sum())
+            jnp.abs(state) + 4 * jnp.sqrt(jnp.abs(energy) / mass.sum(axis=0).max())
         )
         settled = at_rest.all() | (jnp.sum(move**2) <= self.tol)
         return new, Report(settled & ~repaired & self.may_stop, energy)

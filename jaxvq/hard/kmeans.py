@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._core import search
+from .._core import Chunk, Won, nearest_cells
 from .rule import AbstractWinnerRule, distances_from
 
 
@@ -16,10 +16,8 @@ class AbstractNearestRule(AbstractWinnerRule):
     def winner(self, distances: Float[Array, " codes"]) -> Int[Array, ""]:
         return jnp.argmin(distances)
 
-    def winners(
-        self, prototypes: Float[Array, "codes d"], x: Float[Array, "rows d"]
-    ) -> Int[Array, " rows"]:
-        return search(x, prototypes)[0][:, 0]
+    def cells(self, prototypes: Float[Array, "codes d"], chunk: Chunk) -> Won:
+        return nearest_cells(chunk, prototypes)
 
 
 @final

@@ -79,7 +79,9 @@ def train_online(
             rates = sample(1 if learning_rate is None else learning_rate, run.step, "learning_rate")
             settings = {name: sample(s, run.step, name) for name, s in (schedules or {}).items()}
             given = cast_floats((rates * run.live, settings), source.dtype)
-            codes, mass = _run(rule, jax.block_until_ready(codes), mass, run, *given)
+            codes, mass = _run(
+                rule, jax.block_until_ready(codes), mass, run, *given, bool(source.gaps)
+            )
             if progress is not None:
                 progress(int(run.step[-1]) + 1)
         result = np.asarray(frame.leave(codes))
@@ -96,6 +98,7 @@ def _run(
     run: Run,
     rates: Float[Array, " steps"],
     settings: dict[str, Array],
+    gaps: bool,
 ) -> tuple[Array, Array | None]:
     def one(carry: tuple[Array, Array | None], given: tuple) -> tuple[tuple, None]:
         (prototypes, mass), (row, rate, values) = carry, given
@@ -103,6 +106,10 @@ def _run(
         if mass is not None:
             mass = mass + rate * now.psi(prototypes, v)
             rate = rate / jnp.where(mass > 0, mass, 1)
+        if gaps:  # with the missing features zeroed on both sides, any rule ignores them
+            present = ~jnp.isnan(v)
+            moved = step(now, prototypes * present, jnp.where(present, v, 0), rate)
+            return (jnp.where(present, moved, prototypes), mass), None
         return (step(now, prototypes, v, rate), mass), None
 
     return jax.lax.scan(one, (prototypes, mass), (run.order, rates, settings))[0]

@@ -25,7 +25,7 @@ def absorb(
     source = Source.of(x, sample_weight).holding(prototypes := np.asarray(prototypes))
     codes = prototypes.astype(source.dtype)
     cells = sweep(lambda chunk: summarise_jitted(rule, codes, chunk)[0], source)
-    cells = Cells(*(source.mean_weight * total.astype(np.float64) for total in cells))
+    cells = jax.tree.map(lambda total: source.mean_weight * total.astype(np.float64), cells)
     with jax.enable_x64(True):
         return to_host(_absorb(rule, codes, np.asarray(counts, np.float64), cells))
 
@@ -35,6 +35,6 @@ def _absorb(
     rule: AbstractWinnerRule, codes: Array, counts: Array, cells: Cells
 ) -> tuple[Array, Array]:
     counts = counts + cells.mass
-    mass = total_pull(rule, codes, cells._replace(mass=counts)).mass
+    mass = total_pull(rule, codes, cells._replace(mass=counts, present=None)).mass
     drift = total_pull(rule, codes, cells).drift
-    return codes + drift / jnp.where(mass > 0, mass, 1)[:, None], counts
+    return codes + drift / jnp.where(mass > 0, mass, 1), counts

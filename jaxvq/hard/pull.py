@@ -30,9 +30,12 @@ _NEGLIGIBLE = 1e-9  # of the winner's weight
 
 
 class Pull(NamedTuple):
-    """Weighted sums over the rows, of psi_p, of psi_p (v - w_p), and of half psi_p d_p^2."""
+    """Weighted sums over the rows, of psi_p, of psi_p (v - w_p), and of half psi_p d_p^2.
 
-    mass: Float[Array, " codes"]
+    `mass` has one column, or one for each feature if rows have gaps.
+    """
+
+    mass: Float[Array, "codes _"]
     drift: Float[Array, "codes d"]
     energy: Float[Array, ""]
 
@@ -68,7 +71,7 @@ def summarise(
 ) -> tuple[Cells | Pull, Float[Array, " rows"] | None]:
     """One chunk's sums, for `total_pull`; and for a winner rule, each row's squared error."""
     if isinstance(rule, AbstractWinnerRule):
-        return Cells.of(chunk, prototypes, rule.winners(prototypes, chunk.x))
+        return rule.cells(prototypes, chunk)
     # The matrix form cancels, so it is centred and, where the caller allows, in float64.
     origin = jax.lax.stop_gradient(prototypes[0].astype(float))
     codes = prototypes - origin
@@ -76,34 +79,35 @@ def summarise(
     def tile(x: Array, weight: Array) -> Pull:
         psi = jax.lax.stop_gradient(_psi_table(rule, prototypes, x, depth)) * weight[:, None]
         psi, x = psi.astype(float), x - origin
-        mass, moment = psi.sum(axis=0), matmul(psi.T, x)
+        mass, moment = psi.sum(axis=0)[:, None], matmul(psi.T, x)
         squares = jnp.sum(psi.sum(axis=1, keepdims=True) * x**2)
-        squares += jnp.sum(codes * (mass[:, None] * codes - 2 * moment))
-        return Pull(mass, moment - mass[:, None] * codes, squares / 2)
+        squares += jnp.sum(codes * (mass * codes - 2 * moment))
+        return Pull(mass, moment - mass * codes, squares / 2)
 
     width = len(codes) * (4 if depth else max(codes.shape))
-    return sum_tiles(tile, tile_rows(width), *chunk), None
+    return sum_tiles(tile, tile_rows(width), chunk.x, chunk.weight), None
 
 
 def total_pull(rule: Rule, prototypes: Float[Array, "codes d"], sums: Cells | Pull) -> Pull:
     """Finish the merged sums: a winner rule's are smoothed over its graph, once for all rows."""
     if isinstance(sums, Pull):
         return sums
+    mass = sums.mass[:, None] if sums.present is None else sums.present
     if isinstance(rule, KMeansRule):
-        return Pull(sums.mass, sums.offset, sums.error.sum() / 2)
+        return Pull(mass, sums.offset, sums.error.sum() / 2)
     assert isinstance(rule, AbstractWinnerRule)
     codes = prototypes.astype(sums.mass.dtype)
     codes = codes - jax.lax.stop_gradient(codes[0])
-    moment = sums.offset + sums.mass[:, None] * codes
+    moment = sums.offset + mass * codes
     squares = sums.error + jnp.sum(codes * (sums.offset + moment), axis=1)
 
     def tile(winners: Array, table: Array) -> Array:
         return matmul(jax.vmap(lambda winner: rule.reach(winner, len(codes)))(winners).T, table)
 
-    table = jnp.column_stack([sums.mass, squares, moment])
+    table = jnp.column_stack([squares, mass, moment])
     table = sum_tiles(tile, tile_rows(len(codes)), jnp.arange(len(codes)), table)
-    mass, squares, moment = table[:, 0], table[:, 1], table[:, 2:]
-    drift = moment - mass[:, None] * codes
+    squares, mass, moment = jnp.split(table, [1, 1 + mass.shape[1]], axis=1)
+    drift = moment - mass * codes
     return Pull(mass, drift, (squares.sum() - jnp.sum(codes * (moment + drift))) / 2)
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._core import AnyArray, is_traced
+from .._core import AnyArray, Chunk, Won, is_traced
 
 
 class Rule(Protocol):
@@ -30,10 +30,8 @@ class AbstractWinnerRule(eqx.Module):
         """The winner for one datum, from its squared distances."""
 
     @abc.abstractmethod
-    def winners(
-        self, prototypes: Float[Array, "codes d"], x: Float[Array, "rows d"]
-    ) -> Int[Array, " rows"]:
-        """The same for a batch, by the search."""
+    def cells(self, prototypes: Float[Array, "codes d"], chunk: Chunk) -> Won:
+        """The same for a batch, by the search, with the sums over what each prototype wins."""
 
     @abc.abstractmethod
     def reach(self, winner: Int[Array, ""], n_codes: int) -> Float[Array, " codes"]:

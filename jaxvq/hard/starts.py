@@ -17,7 +17,7 @@ def kmeans_plus_plus(
     """Rows spread over the data by greedy k-means++: distinct, as far as the data's rows are."""
     source = Source.of(x, sample_weight)
     index = seed_rows(source, check_count(n_codes, "n_codes"), host_generator(key))
-    return source.rows[index].astype(source.dtype)
+    return source.filled(index).astype(source.dtype)
 
 
 def principal_plane(
@@ -49,7 +49,7 @@ def principal_axes(
     if len(source) > (enough := max(2048, 2**20 // source.n_features)):
         index = source.choose(np.random.default_rng(0), enough)
     weight = source.weights(index) if len(index) == len(source) else np.ones(len(index))
-    rows = (source.rows[index] - mean) * np.sqrt(weight / weight.sum())[:, None]
+    rows = (source.filled(index) - mean) * np.sqrt(weight / weight.sum())[:, None]
     if len(rows) >= source.n_features:
         variances, vectors = np.linalg.eigh(rows.T @ rows)
         axes = (vectors * np.sqrt(np.maximum(variances, 0))).T[::-1][:count]

@@ -42,7 +42,7 @@ def centred(source: Source) -> Source:
     Work on the result inside `jax.enable_x64(result.dtype == np.float64)`.
     """
     frame = source.frame or source.standard_frame()
-    probe = np.unique(source.rows[source.choose(np.random.default_rng(0), _PROBE_ROWS)], axis=0)
+    probe = np.unique(source.filled(source.choose(np.random.default_rng(0), _PROBE_ROWS)), axis=0)
     few = probe[:: max(2, len(probe) // 32)].astype(np.float64)
     squared = nearest(probe, few)[1]
     cell = np.sqrt(np.median(squared[squared > 0])) if squared.any() else np.inf
