@@ -10,12 +10,29 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import graphs, hard, io, metrics, plot, soft, theory
     from ._core import nearest
-    from .estimators import SOM, KMeans, NeuralGas, StochasticVQ, load, save
+    from .estimators import (
+        SOM,
+        GrowingCellStructures,
+        GrowingGrid,
+        GrowingNeuralGas,
+        GrowingSOM,
+        KMeans,
+        NeuralGas,
+        RecruitingRegressor,
+        StochasticVQ,
+        load,
+        save,
+    )
 
 __all__ = [
-    "SOM",
+    "GrowingCellStructures",
+    "GrowingGrid",
+    "GrowingNeuralGas",
+    "GrowingSOM",
     "KMeans",
     "NeuralGas",
+    "RecruitingRegressor",
+    "SOM",
     "StochasticVQ",
     "graphs",
     "hard",

@@ -1,9 +1,23 @@
 """The scikit-learn face of jaxvq."""
 
+from .growing import GrowingCellStructures, GrowingGrid, GrowingNeuralGas, GrowingSOM
 from .kmeans import KMeans
 from .neural_gas import NeuralGas
 from .persistence import load, save
+from .recruiting import RecruitingRegressor
 from .som import SOM
 from .stochastic import StochasticVQ
 
-__all__ = ["KMeans", "NeuralGas", "SOM", "StochasticVQ", "load", "save"]
+__all__ = [
+    "GrowingCellStructures",
+    "GrowingGrid",
+    "GrowingNeuralGas",
+    "GrowingSOM",
+    "KMeans",
+    "NeuralGas",
+    "RecruitingRegressor",
+    "SOM",
+    "StochasticVQ",
+    "load",
+    "save",
+]

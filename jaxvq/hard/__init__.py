@@ -5,9 +5,19 @@ in Vector Quantization Algorithms".
 """
 
 from .batch import BatchResult, train_batch
+from .growing import (
+    AbstractGrowth,
+    CellGrowth,
+    GasGrowth,
+    GridGrowth,
+    HypercubeGrowth,
+    Network,
+    grow,
+)
 from .heskes import HeskesRule
 from .kmeans import AllWinnersRule, KMeansRule
 from .kohonen import KohonenRule, RecruitingKohonenRule
+from .local_maps import LocalMaps, train_local_maps
 from .neighbourhoods import NEIGHBOURHOODS, Topology, neighbourhood
 from .neural_gas import NeuralGasRule, RecruitingNeuralGasRule
 from .observable import GammaObservableRule
@@ -19,13 +29,20 @@ from .schedules import decay
 from .starts import kmeans_plus_plus, principal_axes, principal_plane
 
 __all__ = [
+    "AbstractGrowth",
     "AllWinnersRule",
     "BatchResult",
+    "CellGrowth",
     "GammaObservableRule",
+    "GasGrowth",
+    "GridGrowth",
     "HeskesRule",
+    "HypercubeGrowth",
     "KMeansRule",
     "KohonenRule",
+    "LocalMaps",
     "NEIGHBOURHOODS",
+    "Network",
     "NeuralGasRule",
     "RecruitingKohonenRule",
     "RecruitingNeuralGasRule",
@@ -35,11 +52,13 @@ __all__ = [
     "decay",
     "distances_from",
     "energy",
+    "grow",
     "kmeans_plus_plus",
     "neighbourhood",
     "principal_axes",
     "principal_plane",
     "step",
     "train_batch",
+    "train_local_maps",
     "train_online",
 ]

@@ -1,0 +1,118 @@
+"""Regression by local linear maps."""
+
+import math
+from typing import Any, Self, final
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_array
+
+from .. import graphs, hard
+from .._core import Source, check_choice, check_count
+from .annealing import count_epochs
+from .base import AbstractEstimator, Progress, warn_if_few_distinct
+
+_RATES = 0.5, 0.005
+_MAP_RATES = 0.5, 0.01
+_LAST_WIDTH = {"gas": 0.1, "som": 0.2}
+
+
+@final
+class RecruitingRegressor(MultiOutputMixin, RegressorMixin, AbstractEstimator):
+    """A piecewise-linear function whose pieces gather where it is hardest to fit.
+
+    Args:
+        n_codes: The number of pieces.
+        rule: "gas" moves the codes by their rank in distance; "som" keeps them on a lattice.
+        recruit: Let a code with a large error draw the others to it. With False the codes follow
+            the density of X alone.
+        n_epochs: Passes over the data: by default enough for 500 steps per code.
+        random_state: Seeds the start and the order of the rows.
+
+    Attributes:
+        codebook_: The centre of each piece, in the units of X.
+        offsets_: The prediction at each centre: (codes,), or (codes, outputs) for a 2-D y.
+        slopes_: Its gradient there: (codes, d), or (codes, outputs, d).
+        n_iter_: The epochs run.
+    """
+
+    def __init__(
+        self,
+        n_codes: int = 32,
+        rule: str = "gas",
+        recruit: bool = True,
+        *,
+        n_epochs: int | None = None,
+        random_state: Any = None,
+    ):
+        self.n_codes = n_codes
+        self.rule = rule
+        self.recruit = recruit
+        self.n_epochs = n_epochs
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Place the codes and learn their maps."""
+        check_choice(self.rule, "rule", _LAST_WIDTH)
+        check_choice(self.recruit, "recruit", (True, False))
+        source, n_codes = self._fit_source(X, sample_weight), check_count(self.n_codes, "n_codes")
+        targets, key = _targets(y), self._key()
+        n_epochs = count_epochs(self.n_epochs, "online", n_codes, len(source), 0)
+        steps = n_epochs * len(source)
+        rule, start, width = self._begin(source, n_codes, key)
+        warn_if_few_distinct(source, n_codes)
+        maps = hard.train_local_maps(
+            rule,
+            start,
+            source,
+            targets.reshape(len(targets), -1),
+            learning_rate=hard.decay(*_RATES, steps),
+            map_rate=hard.decay(*_MAP_RATES, steps),
+            width=hard.decay(width, _LAST_WIDTH[self.rule], steps),
+            steps=steps,
+            key=key,
+            recruit=bool(self.recruit),
+            progress=progress and (lambda done: progress(done, steps, np.nan)),
+        )
+        self.codebook_, self.n_iter_ = np.asarray(maps.prototypes), n_epochs
+        self.offsets_ = np.reshape(maps.offsets, (n_codes, *targets.shape[1:]))
+        self.slopes_ = np.reshape(maps.slopes, (*self.offsets_.shape, -1))
+        return self
+
+    def predict(self, X: ArrayLike) -> Float[np.ndarray, "rows ..."]:
+        """The value of each row under its nearest code's map, shaped as y was."""
+        source = self._source(X)
+        offsets = self.offsets_.reshape(len(self.codebook_), -1)
+        maps = hard.LocalMaps(self.codebook_, offsets, self.slopes_.reshape(*offsets.shape, -1))
+        return maps.predict(source).reshape(len(source), *self.offsets_.shape[1:])
+
+    def _begin(
+        self, source: Source, n_codes: int, key: Any
+    ) -> tuple[Any, Float[np.ndarray, "codes d"], float]:
+        """The rule, the start, and the first width."""
+        equal = np.ones(n_codes)
+        if self.rule == "gas":
+            start = hard.kmeans_plus_plus(source, n_codes, key=key)
+            return hard.RecruitingNeuralGasRule(equal), start, max(n_codes / 4, _LAST_WIDTH["gas"])
+        # The squarest lattice of exactly this size; a chain for one feature.
+        most = math.isqrt(n_codes) if source.n_features > 1 else 1
+        rows = max(side for side in range(1, most + 1) if n_codes % side == 0)
+        lattice = graphs.rectangular(rows, n_codes // rows)
+        rule = hard.RecruitingKohonenRule(lattice, equal, metric="geometry")
+        return rule, hard.principal_plane(source, lattice), n_codes / rows / 4
+
+
+def _targets(y: Any) -> Float[np.ndarray, "rows ..."]:
+    if y is None:
+        raise ValueError("RecruitingRegressor requires y to be passed, but the target y is None.")
+    return check_array(
+        y, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, input_name="y"
+    )  # pyright: ignore

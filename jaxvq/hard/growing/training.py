@@ -1,0 +1,127 @@
+"""The one loop that drives every growing algorithm."""
+
+from collections.abc import Callable
+from typing import Generic, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from ..._core import Source, as_matrix, cast_floats, check_count, check_finite
+from ..rule import setting
+from ..schedules import Schedule, sample
+from ..stream import Run, centred, runs
+from .growth import AbstractGrowth, Network, State, count
+
+MOST_CODES = 4096  # the edges take a table of codes x codes
+RUN_LENGTH = 8192
+
+
+def grow(
+    growth: AbstractGrowth,
+    x: Float[ArrayLike, "rows d"] | Source,
+    max_codes: int,
+    *,
+    steps: int,
+    key: PRNGKeyArray,
+    start: Float[ArrayLike, "first d"] | None = None,
+    cooling: Schedule | float = 1.0,
+    steps_per_code: int | None = None,
+    sample_weight: Float[ArrayLike, " rows"] | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> Network:
+    """Take `steps` steps of one datum each, adding codes as long as there is room.
+
+    Every array has room for `max_codes` from the first step, so one compiled loop serves all sizes.
+
+    Args:
+        growth: The algorithm, such as `GasGrowth()`.
+        x: The rows, visited in shuffled passes.
+        max_codes: The capacity: from the algorithm's `first_size` to 4,096.
+        steps: The number of steps.
+        key: Seeds the start and the order of the rows.
+        start: The first codes, in place of the algorithm's choice.
+        cooling: A factor between 0 and 1 on the algorithm's rates: a number or an optax schedule.
+        steps_per_code: Replaces the algorithm's interval by this many steps for each code that the
+            last insertion added. Any shape is then full after `steps_per_code * max_codes` steps.
+        sample_weight: Rows are drawn in proportion to these.
+        progress: Called after each run of steps with the steps done.
+    """
+    capacity, steps = check_capacity(growth, max_codes), int(count(steps, "steps"))
+    pace = None if steps_per_code is None else count(steps_per_code, "steps_per_code")
+    source = Source.of(x, sample_weight)
+    start = np.asarray(growth.start(source, key) if start is None else as_matrix(start, "start"))
+    if start.shape != (expected := (growth.first_size, source.n_features)):
+        raise ValueError(f"Expected start of shape {expected}, got {start.shape}.")
+    check_finite(start, "start")
+    source = centred(source)
+    assert (frame := source.frame) is not None
+    with jax.enable_x64(source.dtype == np.float64):
+        state = growth.init(np.asarray(frame.enter(start, source.dtype)), capacity)
+        growth = jax.device_put(cast_floats(growth, source.dtype))
+        growing = _begin(growth, state, pace)
+        for run in runs(source, steps, key, RUN_LENGTH):
+            factors = setting(sample(cooling, run.step, "cooling"), "cooling", most=1)
+            growing = jax.block_until_ready(growing)
+            growing = _run(growth, growing, run, factors.astype(source.dtype), pace)
+            if progress is not None:
+                progress(int(run.step[-1]) + 1)
+        network = growth.network(growing.state)
+    return network._replace(prototypes=np.asarray(frame.leave(network.prototypes)))
+
+
+def check_capacity(growth: AbstractGrowth, max_codes: int) -> int:
+    """`max_codes` as an int, if the algorithm can start within it and its tables stay small."""
+    if check_count(max_codes, "max_codes", growth.first_size) > MOST_CODES:
+        raise ValueError(
+            f"max_codes must be at most {MOST_CODES}, got {max_codes}. For more codes, use "
+            "k-means or a map of fixed size."
+        )
+    return int(max_codes)
+
+
+class _Growing(NamedTuple, Generic[State]):
+    state: State
+    wait: Int[Array, ""]  # the steps left before the next insertion
+
+
+def _waiting(
+    growth: AbstractGrowth[State], state: State, added: ArrayLike, pace: ArrayLike | None
+) -> _Growing[State]:
+    wait = growth.wait(state) if pace is None else pace * jnp.maximum(added, 1)
+    return _Growing(state, jnp.asarray(wait, np.int32))
+
+
+@eqx.filter_jit
+def _begin(growth: AbstractGrowth[State], state: State, pace: ArrayLike | None) -> _Growing[State]:
+    return _waiting(growth, state, growth.size(state), pace)
+
+
+@eqx.filter_jit
+def _run(
+    growth: AbstractGrowth[State],
+    growing: _Growing[State],
+    run: Run,
+    cooling: Float[Array, " steps"],
+    pace: ArrayLike | None,
+) -> _Growing[State]:
+    """Stretches of steps with an insertion between them, so that no step tests for growth."""
+    rows, length = run.pool[run.order], run.live.sum(dtype=np.int32)
+
+    def adapt(t: Array, state: State) -> State:
+        return growth.adapt(state, rows[t], cooling[t])
+
+    def stretch(carry: tuple[Array, _Growing]) -> tuple[Array, _Growing]:
+        done, (state, wait) = carry
+        steps = jnp.clip(wait, 1, length - done)
+        state = jax.lax.fori_loop(done, done + steps, adapt, state)
+        due, size = wait <= steps, growth.size(state)
+        # A loop of no trip or one updates in place, where `cond` would copy the edges.
+        trips = (due & growth.has_room(state)).astype(np.int32)
+        state = jax.lax.fori_loop(0, trips, lambda _, state: growth.insert(state, rows), state)
+        renewed = _waiting(growth, state, growth.size(state) - size, pace).wait
+        return done + steps, _Growing(state, jnp.where(due, renewed, wait - steps))
+
+    return jax.lax.while_loop(lambda carry: carry[0] < length, stretch, (0 * length, growing))[1]

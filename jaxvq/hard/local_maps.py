@@ -1,0 +1,155 @@
+"""Function approximation by local linear maps, with prototypes that go where the error is."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from .._core import (
+    AnyArray,
+    Source,
+    as_matrix,
+    cast_floats,
+    check_features,
+    check_finite,
+    nearest,
+)
+from .kohonen import RecruitingKohonenRule
+from .neural_gas import RecruitingNeuralGasRule
+from .online import step
+from .rule import distances_from, setting
+from .schedules import Schedule, sample, with_settings
+from .stream import Run, centred, runs
+
+RecruitingRule = RecruitingNeuralGasRule | RecruitingKohonenRule
+
+_ERROR_RATE = 0.05
+
+
+class LocalMaps(NamedTuple):
+    """Prototype p predicts `offsets[p] + slopes[p] @ (v - prototypes[p])` for the rows it wins."""
+
+    prototypes: Float[AnyArray, "codes d"]
+    offsets: Float[AnyArray, "codes outputs"]
+    slopes: Float[AnyArray, "codes outputs d"]
+
+    def predict(self, x: Float[ArrayLike, "rows d"] | Source) -> Float[np.ndarray, "rows outputs"]:
+        """Each row's value under the map of its nearest prototype, in float64."""
+        source = Source.of(x)
+        winners = np.asarray(nearest(source, self.prototypes)[0])
+        prototypes, offsets, slopes = (np.asarray(a, np.float64) for a in self)
+        values = offsets[winners]
+        for where in source.slices():
+            own = winners[where]
+            apart = source.rows[where] - prototypes[own]
+            for output in range(values.shape[1]):
+                values[where, output] += np.einsum("ij,ij->i", slopes[own, output], apart)
+        return values
+
+
+def train_local_maps(
+    rule: RecruitingRule,
+    prototypes: Float[ArrayLike, "codes d"],
+    x: Float[ArrayLike, "rows d"] | Source,
+    y: Float[ArrayLike, "rows outputs"],
+    *,
+    learning_rate: Schedule | float,
+    map_rate: Schedule | float,
+    width: Schedule | float,
+    steps: int,
+    key: PRNGKeyArray,
+    recruit: bool = True,
+    sample_weight: Float[ArrayLike, " rows"] | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> LocalMaps:
+    r"""Learn prototypes and their maps together, one pair (v, target) per step.
+
+    With $r_p$ the residual of map p and $h_p$ the plain rule's weight, $o_p \mathrel{+}= \beta h_p
+    r_p$ and $A_p \mathrel{+}= \beta h_p r_p (v - w_p)^T$, shortened where that would overshoot the
+    target. Each prototype keeps a running mean of $|r|^2$ over its wins. That mean, as a share of
+    the largest, is its factor in the gas, and scales its width in the map. Both x and y are
+    centred and scaled to a total variance of 1 for this.
+
+    Args:
+        rule: A `RecruitingNeuralGasRule` or `RecruitingKohonenRule`. Training sets its factors and
+            widths.
+        prototypes: The start.
+        x: The inputs, visited in shuffled passes.
+        y: Their targets.
+        learning_rate: The prototypes' rate: like the next two, a number or an optax schedule.
+        map_rate: $\beta$.
+        width: The width of the plain rule.
+        steps: The number of steps.
+        key: Seeds the order of the rows.
+        recruit: With False all errors count as equal, which gives the plain rule.
+        sample_weight: Rows are drawn in proportion to these.
+        progress: Called after each run with the steps done.
+    """
+    if not isinstance(rule, RecruitingRule):
+        raise ValueError(f"Expected one of the two recruiting rules, got {type(rule).__name__}.")
+    source = centred(Source.of(x, sample_weight))
+    prototypes, y = np.asarray(as_matrix(prototypes, "prototypes")), np.asarray(as_matrix(y, "y"))
+    check_features(source.rows, prototypes.shape[1])
+    check_finite(prototypes, "prototypes")
+    check_finite(y, "y")
+    if len(y) != len(source):
+        raise ValueError(f"x has {len(source)} rows, but y has {len(y)}.")
+    assert (inputs := source.frame) is not None
+    outputs, dtype = Source.of(y, source.weight).standard_frame(), source.dtype
+    joined = np.hstack([inputs.enter(source.rows, dtype), outputs.enter(y, dtype)])
+    pairs = dataclasses.replace(source, rows=joined, frame=None)
+    schedules = {"learning_rate": learning_rate, "map_rate": map_rate, "width": width}
+
+    with jax.enable_x64(dtype == np.float64):
+        slopes = np.zeros((len(prototypes), y.shape[1], source.n_features), dtype)
+        maps = LocalMaps(inputs.enter(prototypes, dtype), slopes[..., 0], slopes)
+        state = jax.device_put((maps, np.ones(len(prototypes), dtype)))
+        rule = jax.device_put(cast_floats(rule, dtype))
+        for run in runs(pairs, steps, key):
+            now = {name: sample(s, run.step, name) for name, s in schedules.items()}
+            now["learning_rate"] = setting(now["learning_rate"] * run.live, "learning_rate", 1)
+            now["map_rate"] = now["map_rate"] * run.live
+            now["error_rate"] = np.full(len(run.step), _ERROR_RATE * recruit)
+            state = _run(rule, jax.block_until_ready(state), run, cast_floats(now, dtype))
+            if progress is not None:
+                progress(int(run.step[-1]) + 1)
+    maps, gain = state[0], outputs.scale.value / inputs.scale.value
+    slopes = np.asarray(maps.slopes, np.float64) * gain
+    return LocalMaps(inputs.leave(maps.prototypes), outputs.leave(maps.offsets), slopes)
+
+
+_State = tuple[LocalMaps, Float[Array, " codes"]]
+
+
+@eqx.filter_jit
+def _run(rule: RecruitingRule, state: _State, run: Run, settings: Mapping[str, Array]) -> _State:
+    def one(state: _State, given: tuple[Array, Mapping[str, Array]]) -> tuple[_State, None]:
+        ((prototypes, offsets, slopes), errors), (row, now) = state, given
+        prototypes = jnp.asarray(prototypes)
+        v, target = jnp.split(run.pool[row], [prototypes.shape[1]])
+        distances, apart = distances_from(prototypes, v), (v - prototypes)[:, None]
+        residuals = target - offsets - jnp.sum(slopes * apart, axis=2)
+        plain = _with_need(rule, jnp.ones_like(errors), now["width"]).psi(prototypes, v)
+        # A gain of 1 / (1 + distance) would fit this pair exactly; beyond it far rows diverge.
+        change = jnp.minimum(now["map_rate"] * plain, 1 / (1 + distances))[:, None] * residuals
+        wins = jnp.arange(len(errors)) == jnp.argmin(distances)
+        errors += wins * now["error_rate"] * (jnp.sum(residuals**2, axis=1) - errors)
+        need = jnp.where(errors.max() > 0, errors / errors.max(), 1)
+        moved = step(_with_need(rule, need, now["width"]), prototypes, v, now["learning_rate"])
+        maps = LocalMaps(moved, offsets + change, slopes + change[..., None] * apart)
+        return (maps, errors), None
+
+    return jax.lax.scan(one, state, (run.order, settings))[0]
+
+
+def _with_need(
+    rule: RecruitingRule, need: Float[Array, " codes"], width: Float[Array, ""]
+) -> RecruitingRule:
+    if isinstance(rule, RecruitingKohonenRule):
+        return with_settings(rule, {"widths": width * need})
+    return with_settings(rule, {"factors": need, "width": width})
