@@ -1,1 +1,48 @@
-"""The laboratory: rules and encoders held against their theory."""
+"""The laboratory: rules and encoders held against their theory.
+
+Everything here runs on the host in float64, returns NumPy values, and changes no JAX setting.
+"""
+
+from .derivatives import energy_gradient, update_jacobian
+from .diagnosis import Answer, Diagnosis, diagnose
+from .distributions import Box, PiecewiseConstant, Sample
+from .energies import cellular_energy, energy, mean_update, tube_energy
+from .estimate import Estimate
+from .manifolds import circle, line, torus
+from .solved_line import line_distortion, line_overlap, line_probability
+from .solved_torus import arc_radius, plane_mixing, torus_code, torus_distortion
+from .tabulation import psi_table
+from .tube import in_tube, tube_measure
+from .two_paths import Bridge, bridge, softmax_energy
+
+__all__ = [
+    "Answer",
+    "Box",
+    "Bridge",
+    "Diagnosis",
+    "Estimate",
+    "PiecewiseConstant",
+    "Sample",
+    "arc_radius",
+    "bridge",
+    "cellular_energy",
+    "circle",
+    "diagnose",
+    "energy",
+    "energy_gradient",
+    "in_tube",
+    "line",
+    "line_distortion",
+    "line_overlap",
+    "line_probability",
+    "mean_update",
+    "plane_mixing",
+    "psi_table",
+    "softmax_energy",
+    "torus",
+    "torus_code",
+    "torus_distortion",
+    "tube_energy",
+    "tube_measure",
+    "update_jacobian",
+]
