@@ -6,79 +6,213 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+
+def _examples(*lines: str) -> str:
+    """Click leaves a paragraph unwrapped after a backspace."""
+    return "\b\nExamples:\n" + "\n".join(f"  jaxvq {line}" for line in lines)
+
+
 app = typer.Typer(
-    help="Vector quantisation: replace many rows by a few codes.",
-    epilog="Try:  jaxvq fit digits -o digits.npz  then  jaxvq apply digits.npz digits -o codes.csv",
+    help="Vector quantisation: replace many rows by a few codes, and see them as a map.",
+    epilog=_examples(
+        "map penguins.csv --label species --ignore year -o out",
+        "fit digits --method kmeans --codes 10 -o digits.npz",
+        "apply digits.npz digits -o codes.csv",
+        "export out/model.npz -o penguins.cod",
+    ),
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
-Data = Annotated[str, Argument(help="A table (CSV and the like), a .npy file, or 'digits'.")]
+Method = Literal["stochastic", "kmeans", "som", "gas", "gng", "gcs", "grid", "gsom", "recruiting"]
+Data = Annotated[
+    str,
+    Argument(
+        help="A table (CSV, text, Excel, Parquet, .dat, .lrn), vectors (.npy, .fvecs, .bvecs), "
+        "or 'digits'."
+    ),
+]
+Model = Annotated[Path, Argument(help="A model from 'fit' or 'map', or a .cod or .wts map.")]
+
+Shape = Annotated[str | None, Option(metavar="RxC", help="A map's rows and columns: 8x12.")]
+Lattice = Annotated[Literal["hex", "rect"] | None, Option(help="A map's units [default: hex].")]
+Toroidal = Annotated[bool | None, Option("--toroidal", help="Join a map's opposite borders.")]
+MaxIter = Annotated[int | None, Option(min=1, help="The most steps, rounds or epochs.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed, the same model.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Fill = Annotated[bool, Option("--fill", help="Add columns with gaps filled from the row's code.")]
+
+Scale = Annotated[bool, Option(help="Standardise a table's columns.")]
+Ignore = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="Leave out this column; repeatable.")
+]
+Use = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="Use only such columns; repeatable.")
+]
 Encoding = Annotated[str | None, Option(help="The table's text encoding, such as cp1250.")]
 Separator = Annotated[str | None, Option(help="A character, 'tab' or 'whitespace'.")]
 Decimal = Annotated[str | None, Option(help="The decimal mark: '.' or ','.")]
 Header = Annotated[bool | None, Option(help="Whether the first row holds the column names.")]
+Sheet = Annotated[str | None, Option(help="The name of a workbook's sheet.")]
 
 
-@app.command()
+@app.command(
+    "map",
+    epilog=_examples(
+        "map penguins.csv --label species --ignore year --clusters 3 -o out",
+        "map sales.xlsx --sheet 2024 --shape 12x16 --fill -o out",
+    ),
+)
+def map_table(
+    table: Data,
+    output: Annotated[Path, Option("--output", "-o", help="The folder to write.")],
+    label: Annotated[
+        str | None, Option(metavar="COLUMN", help="Show this column, but do not train on it.")
+    ] = None,
+    ignore: Ignore = None,
+    use: Use = None,
+    clusters: Annotated[
+        int | None, Option(min=1, help="The number of clusters [default: the clearest, 2 to 10].")
+    ] = None,
+    shape: Shape = None,
+    lattice: Lattice = None,
+    toroidal: Toroidal = None,
+    scale: Scale = True,
+    fill: Fill = False,
+    sample: Annotated[int, Option(min=2, help="Train on at most this many rows.")] = 100_000,
+    max_iter: MaxIter = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+    encoding: Encoding = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
+    sheet: Sheet = None,
+) -> None:
+    """Map and cluster a table, and write a report.
+
+    The folder gets report.html, model.npz and rows.csv, which is the table with each row's code,
+    cluster and distance.
+    """
+    from . import files, mapping, methods
+
+    mapping.check_folder(output, table)
+    options = {"shape": shape, "lattice": lattice, "toroidal": toroidal, "max-iter": max_iter}
+    som = methods.make_estimator("som", options, seed)
+    layout = _layout(encoding, separator, decimal, header, sheet)
+    data = files.read(table, label=label, ignore=ignore, columns=use, **layout)
+    mapping.run(
+        som,
+        data,
+        output,
+        n_clusters=clusters,
+        scale=scale,
+        sample=sample,
+        fill=fill,
+        as_json=as_json,
+    )
+
+
+@app.command(
+    epilog=_examples(
+        "fit digits --codes 32 --events 4 -o digits.npz",
+        "fit sift.fvecs --method kmeans --codes 1024 -o sift.npz",
+        "fit wine.csv --method som --shape 8x12 --ignore quality --json",
+        "fit wine.csv --method recruiting --target quality -o wine.npz",
+    )
+)
 def fit(
     data: Data,
+    output: Annotated[Path | None, Option("--output", "-o", help="Save the model here.")] = None,
     method: Annotated[
-        Literal["stochastic", "kmeans", "som", "gas"], Option(help="What to fit.")
+        Method,
+        Option(
+            metavar="METHOD",
+            help="stochastic, kmeans, som, gas (Neural Gas), gng (Growing Neural Gas), gcs "
+            "(Growing Cell Structures), grid (Growing Grid), gsom (growing SOM) or recruiting.",
+        ),
     ] = "stochastic",
-    shape: Annotated[str | None, Option(help="A map's rows x columns, such as 8x12.")] = None,
-    codes: Annotated[int | None, Option(min=1, help="The number of codes M [default: 32].")] = None,
+    codes: Annotated[
+        int | None, Option(min=1, help="The number of codes, or the most for a growing method.")
+    ] = None,
     events: Annotated[int | None, Option(min=1, help="Events per row, n [default: 4].")] = None,
     encoder: Annotated[
         Literal["piecewise-linear", "softmax", "sigmoid", "exact"] | None,
         Option(help="The form of Pr(y|x) [default: piecewise-linear]."),
     ] = None,
-    max_iter: Annotated[int | None, Option(min=1, help="The most steps or rounds.")] = None,
-    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed, the same model.")] = 0,
-    output: Annotated[Path | None, Option("--output", "-o", help="Save the model here.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
-    scale: Annotated[bool, Option(help="Standardise a table's columns.")] = True,
-    ignore: Annotated[list[str] | None, Option(help="Leave out this column; repeatable.")] = None,
+    shape: Shape = None,
+    lattice: Lattice = None,
+    toroidal: Toroidal = None,
+    target: Annotated[
+        str | None, Option(metavar="COLUMN", help="What 'recruiting' is to predict.")
+    ] = None,
+    ignore: Ignore = None,
+    use: Use = None,
+    scale: Scale = True,
+    max_iter: MaxIter = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
     encoding: Encoding = None,
     separator: Separator = None,
     decimal: Decimal = None,
     header: Header = None,
+    sheet: Sheet = None,
 ) -> None:
     """Fit a quantiser and print how well it does."""
     from . import files, fitting, methods
 
     files.check_output(output, data)
-    layout = {"encoding": encoding, "separator": separator, "decimal": decimal, "header": header}
     options = {"codes": codes, "events": events, "encoder": encoder, "max-iter": max_iter}
-    estimator = methods.make_estimator(method, options | {"shape": shape}, seed)
-    fitting.run(estimator, files.read(data, ignore=ignore or (), **layout), scale, output, as_json)
+    options |= {"shape": shape, "lattice": lattice, "toroidal": toroidal}
+    estimator = methods.make_estimator(method, options, seed)
+    fitting.check_target(estimator, target)
+    layout = _layout(encoding, separator, decimal, header, sheet)
+    rows = files.read(data, label=target, ignore=ignore, columns=use, **layout)
+    fitting.run(estimator, rows, scale, output, as_json)
 
 
-@app.command()
+@app.command(epilog=_examples("apply out/model.npz new.csv --fill -o coded.csv"))
 def apply(
-    model: Annotated[Path, Argument(help="A model written by 'jaxvq fit -o'.")],
+    model: Model,
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="The CSV file to write.")],
+    fill: Fill = False,
     encoding: Encoding = None,
     separator: Separator = None,
     decimal: Decimal = None,
     header: Header = None,
+    sheet: Sheet = None,
 ) -> None:
-    """Write the rows back, each with its code and its distance from that code."""
+    """Write the rows back, each with its code and distance."""
     from . import applying, files
 
     files.check_output(output, data, model)
-    layout = {"encoding": encoding, "separator": separator, "decimal": decimal, "header": header}
-    applying.run(model, data, output, layout)
+    applying.run(model, data, output, fill, _layout(encoding, separator, decimal, header, sheet))
 
 
-@app.command()
+@app.command(epilog=_examples("export out/model.npz -o map.cod", "export map.wts -o codes.csv"))
+def export(
+    model: Model,
+    output: Annotated[Path, Option("--output", "-o", help="A .cod, .wts, .csv or .npy file.")],
+) -> None:
+    """Write a model's codes for other tools, in your own units."""
+    from . import exporting, files
+
+    files.check_output(output, model)
+    exporting.run(model, output)
+
+
+@app.command(epilog=_examples("reproduce -o papers"))
 def reproduce(
     output: Annotated[Path, Option("--output", "-o", help="The folder to write.")],
 ) -> None:
-    """Recompute the results of both papers: a table of verdicts, and figures."""
+    """Recompute the results of both papers, with figures."""
     from . import reproducing
 
     reproducing.run(output)
+
+
+def _layout(*values: str | bool | None) -> dict[str, str | bool | None]:
+    return dict(zip(("encoding", "separator", "decimal", "header", "sheet"), values, strict=True))

@@ -4,36 +4,60 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.pipeline import Pipeline
+from sklearn.base import is_regressor
 
-from ..estimators import load
+from ..estimators import load, pipelines
 from ..io import write_rows
-from .files import Data, blaming, note, read
+from .files import Data, admit_gaps, blaming, describe, is_table, read
+from .terminal import note, working
 
-_BLOCK_ROWS = 2**14
 
-
-def run(path: Path, name: str, output: Path, layout: dict[str, Any]) -> None:
-    model = load(path)
-    estimator: Any = model[-1] if isinstance(model, Pipeline) else model
-    if getattr(estimator, "labels_", None) is None:
-        raise ValueError(f"{path} holds no fitted quantiser. Write one with 'jaxvq fit -o'.")
-    names = getattr(model, "feature_names_in_", None)
-    data = read(name, columns=None if names is None else list(names), **layout)
-    if names is None and data.table is not None:
+def run(path: Path, name: str, output: Path, fill: bool, layout: dict[str, Any]) -> None:
+    model = load_fitted(path)
+    columns = pipelines.feature_names(model) if is_table(name) else None
+    data = read(name, columns=columns, **layout)
+    if columns is None and data.table is not None:
         data = _by_position(data, model.n_features_in_, layout)
     if (found := data.x.shape[1]) != model.n_features_in_:
-        raise ValueError(f"{name} has {found} features, but {path} takes {model.n_features_in_}.")
-    with blaming(data):
-        x = np.asarray(data.x) if names is None else pd.DataFrame(data.x, columns=names)
-        x = model[:-1].transform(x) if isinstance(model, Pipeline) else x
-        code = estimator.predict(x)
-    blocks = (slice(start, start + _BLOCK_ROWS) for start in range(0, len(x), _BLOCK_ROWS))
-    x, codebook = np.asarray(x), estimator.codebook_
-    distance = np.concatenate([np.linalg.norm(x[b] - codebook[code[b]], axis=1) for b in blocks])
-    write_rows(output, data.table or data.x, {"code": code, "distance": distance})
-    note(f"Wrote {len(x):,} rows to {output}")
+        raise ValueError(
+            f"{name} has {found} features, but {path} takes {model.n_features_in_}. "
+            "Give data with the columns that the model was fitted to."
+        )
+    describe(data, pipelines.is_standardised(model))
+    admit_gaps(pipelines.estimator_of(model), data)
+    with blaming(data), working("Applying"):
+        results = result_columns(model, data, pipelines.assign_rows(model, data.x), fill)
+    with working("Writing"):
+        write_rows(output, data.table or data.x, results)
+    note(f"Wrote {len(data.x):,} rows to {output}")
+
+
+def load_fitted(path: Path) -> Any:
+    model = load(path)
+    if not hasattr(estimator := pipelines.estimator_of(model), "codebook_"):
+        raise ValueError(
+            f"{path} holds a {type(estimator).__name__}, not a fitted estimator. "
+            "Write one with 'jaxvq fit -o'."
+        )
+    return model
+
+
+def result_columns(
+    model: Any, data: Data, assignment: pipelines.Assignment, fill: bool
+) -> dict[str, np.ndarray]:
+    """The columns that go beside the input's. A row without a code leaves them empty."""
+    estimator, (code, distance) = pipelines.estimator_of(model), assignment
+    columns: dict[str, np.ndarray] = {"code": np.ma.masked_less(code, 0)}
+    if hasattr(estimator, "clusters_"):
+        columns["cluster"] = np.ma.masked_where(code < 0, estimator.clusters_[code])
+    columns["distance"] = distance
+    if is_regressor(estimator):
+        columns["prediction"] = pipelines.predict_rows(model, data.x)
+    if fill and data.table is not None:
+        for name in data.table.gaps:
+            column = data.features.index(name)
+            columns[f"{name}_filled"] = pipelines.filled_column(model, data.x, code, column)
+    return columns
 
 
 def _by_position(data: Data, n_features: int, layout: dict[str, Any]) -> Data:
@@ -41,4 +65,5 @@ def _by_position(data: Data, n_features: int, layout: dict[str, Any]) -> Data:
     assert data.table is not None
     names = data.table.names
     columns = [name for name in names if data.table.left_out.get(name, "constant") == "constant"]
-    return read(data.name, columns=names if len(names) == n_features else columns, **layout)
+    columns = names if len(names) == n_features else columns
+    return data if columns == data.features else read(data.name, columns=columns, **layout)

@@ -1,39 +1,90 @@
 """What the commands read, and where they may write."""
 
 import contextlib
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import io
+from .terminal import note, working
+
+_MOST_NAMES = 40
 
 
 class Data(NamedTuple):
     """Rows to work on, and the table that they came from if they did."""
 
     name: str
-    x: Any
+    x: np.ndarray
     table: io.Table | None = None
 
     @property
     def features(self) -> list[str]:
-        return [f"x{i}" for i in range(self.x.shape[1])] if self.table is None else list(self.x)
+        if self.table is None:
+            return [f"x{i}" for i in range(self.x.shape[1])]
+        return list(self.table.numbers)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What --json says was read."""
+        left_out = {} if self.table is None else self.table.left_out
+        return {"rows": len(self.x), "features": self.features, "left_out": left_out}
 
 
-def read(name: str, ignore: Sequence[str] = (), **layout: Any) -> Data:
-    if name != "digits" and Path(name).suffix.lower() not in io.VECTOR_SUFFIXES:
-        table = io.read_table(name, ignore=ignore, **layout)
-        return Data(name, table.numbers, table)
-    if ignore:
-        raise ValueError(f"{name} has no column names, so --ignore does not apply to it.")
+def is_table(name: str) -> bool:
+    return name != "digits" and Path(name).suffix.lower() not in io.VECTOR_SUFFIXES
+
+
+def read(name: str, **options: Any) -> Data:
+    """A table, read with the `read_table` options that are not None, or vectors."""
+    given = {option: value for option, value in options.items() if value is not None}
+    if is_table(name):
+        with working("Reading"):
+            table = io.read_table(name, **given)
+        return Data(name, table.numbers.to_numpy(), table)
+    if given.keys() & {"ignore", "label", "columns"}:
+        raise ValueError(f"{name} has no column names, so no column can be named. Give a table.")
     if name != "digits":
         return Data(name, io.read_vectors(name))
     from sklearn.datasets import load_digits
 
     return Data(name, np.asarray(load_digits(return_X_y=True)[0]))
+
+
+def describe(data: Data, scaled: bool) -> None:
+    """Say what was read."""
+    sheet = data.table and data.table.source.sheet
+    where = f"{data.name}, sheet {sheet!r}" if sheet else data.name
+    note(f"{where}: {len(data.x):,} rows, {data.x.shape[1]:,} features")
+    if data.table is None:
+        return
+    note(f"Using{', standardised' if scaled else ''}: {_listed(data.features)}")
+    if left_out := data.table.left_out:
+        note(f"Left out: {', '.join(f'{name} ({why})' for name, why in left_out.items())}")
+    if gaps := data.table.gaps:
+        note(f"Missing values: {_listed([f'{name} ({n:,})' for name, n in gaps.items()])}")
+        if n_empty := np.count_nonzero(np.isnan(data.x).all(axis=1)):
+            note(f"Rows without any value, which get no code: {n_empty:,}")
+
+
+def _listed(items: list[str]) -> str:
+    more = f" and {len(items) - _MOST_NAMES:,} more" if len(items) > _MOST_NAMES else ""
+    return ", ".join(items[:_MOST_NAMES]) + more
+
+
+def admit_gaps(estimator: Any, data: Data) -> None:
+    """Let the estimator work round a table's gaps, or say where the first is if it cannot."""
+    if data.table is None:
+        return
+    if "allow_missing" in estimator.get_params():
+        estimator.set_params(allow_missing=True)
+    elif gap := data.table.first_gap(data.features):
+        raise ValueError(
+            f"{data.name}: {gap}: the value is missing, and {type(estimator).__name__} takes no "
+            "gaps. Fill it in, or fit with --method som or --method kmeans, which do."
+        )
 
 
 def check_output(output: Path | None, *inputs: str | Path) -> None:
@@ -54,7 +105,3 @@ def blaming(data: Data) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"{data.name}: {error}") from error
-
-
-def note(message: str) -> None:
-    print(message, file=sys.stderr)

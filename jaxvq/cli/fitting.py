@@ -3,32 +3,41 @@
 from pathlib import Path
 from typing import Any
 
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
+import numpy as np
+from sklearn.base import is_regressor
 
 from ..estimators import save
-from .files import Data, blaming
+from ..estimators.pipelines import behind_scaler, prepared
+from .files import Data, admit_gaps, blaming, describe
 from .methods import figures
 from .terminal import note, show, working
 
 
+def check_target(estimator: Any, target: str | None) -> None:
+    if is_regressor(estimator) and target is None:
+        raise ValueError("--method recruiting predicts a column. Name it with --target COLUMN.")
+    if target is not None and not is_regressor(estimator):
+        raise ValueError("--target goes with --method recruiting. Use --ignore to leave one out.")
+
+
 def run(estimator: Any, data: Data, scale: bool, output: Path | None, as_json: bool) -> None:
-    _describe(data, scale)
-    model, x = estimator, data.x
+    describe(data, scale)
+    admit_gaps(estimator, data)
+    model, x, y = estimator, data.x, None
     if data.table is not None:
-        scaler = StandardScaler(with_mean=scale, with_std=scale)
-        model, x = Pipeline([("scaler", scaler), ("quantizer", estimator)]), scaler.fit_transform(x)
+        model = behind_scaler(estimator, data.table.numbers, scale)
+        x = prepared(model, x)
+        y = _target(data) if is_regressor(estimator) else None
     with blaming(data), working("Fitting") as progress:
-        estimator.fit(x, progress=progress)
+        estimator.fit(x, y, progress=progress)
+        found = figures(estimator, x, y)
     if output is not None:
         save(model, output)
         note(f"Saved the model to {output}")
-    show(figures(estimator, x, None), {"rows": len(x), "features": data.features}, as_json)
+    show(found, data.summary, as_json)
 
 
-def _describe(data: Data, scale: bool) -> None:
-    note(f"{data.name}: {len(data.x):,} rows, {data.x.shape[1]:,} features")
-    if data.table is not None:
-        note(f"Using{', standardised' if scale else ''}: {', '.join(data.features)}")
-        for column, reason in data.table.left_out.items():
-            note(f"Left out: {column} ({reason})")
+def _target(data: Data) -> np.ndarray:
+    assert data.table is not None
+    with blaming(data):
+        return data.table.numeric_labels()

@@ -4,6 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.metrics import mean_squared_error, r2_score
 
 from .. import estimators, metrics
 
@@ -11,16 +12,19 @@ _EPOCHS = {"max-iter": "n_epochs"}
 _GROWING = {"codes": "max_codes"} | _EPOCHS
 _STOCHASTIC = {"codes": "n_codes", "events": "n_events", "encoder": "encoder", "shape": "shape"}
 # Each method's estimator, and the parameter that each option sets.
-_METHODS = {
-    "stochastic": ("StochasticVQ", _STOCHASTIC | {"max-iter": "max_iter"}),
-    "kmeans": ("KMeans", {"codes": "n_clusters", "max-iter": "max_iter"}),
-    "som": ("SOM", {"shape": "shape", "lattice": "lattice", "toroidal": "toroidal"} | _EPOCHS),
-    "gas": ("NeuralGas", {"codes": "n_codes"} | _EPOCHS),
-    "gng": ("GrowingNeuralGas", _GROWING),
-    "gcs": ("GrowingCellStructures", _GROWING),
-    "grid": ("GrowingGrid", _GROWING),
-    "gsom": ("GrowingSOM", _GROWING),
-    "recruiting": ("RecruitingRegressor", {"codes": "n_codes"} | _EPOCHS),
+_METHODS: dict[str, tuple[type, dict[str, str]]] = {
+    "stochastic": (estimators.StochasticVQ, _STOCHASTIC | {"max-iter": "max_iter"}),
+    "kmeans": (estimators.KMeans, {"codes": "n_clusters", "max-iter": "max_iter"}),
+    "som": (
+        estimators.SOM,
+        {"shape": "shape", "lattice": "lattice", "toroidal": "toroidal"} | _EPOCHS,
+    ),
+    "gas": (estimators.NeuralGas, {"codes": "n_codes"} | _EPOCHS),
+    "gng": (estimators.GrowingNeuralGas, _GROWING),
+    "gcs": (estimators.GrowingCellStructures, _GROWING),
+    "grid": (estimators.GrowingGrid, _GROWING),
+    "gsom": (estimators.GrowingSOM, _GROWING),
+    "recruiting": (estimators.RecruitingRegressor, {"codes": "n_codes"} | _EPOCHS),
 }
 
 
@@ -32,7 +36,7 @@ class Figure(NamedTuple):
 
 def make_estimator(method: str, options: dict[str, Any], seed: int) -> Any:
     """The estimator with the options that were given, all of which must apply to it."""
-    name, parameters = _METHODS[method]
+    kind, parameters = _METHODS[method]
     given = {option: value for option, value in options.items() if value is not None}
     if "shape" in given:
         given["shape"] = _parse_shape(given["shape"])
@@ -42,7 +46,7 @@ def make_estimator(method: str, options: dict[str, Any], seed: int) -> Any:
         flags = ", ".join(f"--{option}" for option in parameters)
         raise ValueError(f"--{min(unused)} does not apply here. --method {method} takes {flags}.")
     settings = {parameters[option]: value for option, value in given.items()}
-    return getattr(estimators, name)(random_state=seed, **settings)
+    return kind(random_state=seed, **settings)
 
 
 def figures(estimator: Any, x: np.ndarray, y: np.ndarray | None) -> list[Figure]:
@@ -72,8 +76,6 @@ def _stochastic_figures(estimator: estimators.StochasticVQ) -> list[Figure]:
 
 
 def _regression_figures(estimator: Any, x: np.ndarray, y: np.ndarray) -> list[Figure]:
-    from sklearn.metrics import mean_squared_error, r2_score
-
     predicted = estimator.predict(x)
     return [
         Figure("error", "mean squared error", float(mean_squared_error(y, predicted))),

@@ -15,7 +15,8 @@ from sklearn.preprocessing import StandardScaler
 
 from .. import graphs, hard, soft
 from .._core import Constant, Frame
-from ..io import read_archive, write_archive
+from ..io import is_map_file, read_archive, write_archive
+from .exchange import load_map
 
 
 def save(model: Any, path: str | os.PathLike) -> None:
@@ -34,13 +35,17 @@ def save(model: Any, path: str | os.PathLike) -> None:
 
 
 def load(path: str | os.PathLike, like: Any = None) -> Any:
-    """Read what `save` wrote. Nothing in the file is run.
+    """Read what `save` wrote, or a SOM_PAK `.cod` or ESOM `.wts` map as a fitted `SOM`.
+
+    Nothing in the file is run.
 
     Args:
         path: The file.
         like: A model built the same way, needed if the saved one holds modules of your own. Its
             structure, settings and shapes must match the file's; its values are not used.
     """
+    if is_map_file(path):
+        return load_map(path)
     content, arrays = read_archive(path)
     template = _Description()
     if like is not None:

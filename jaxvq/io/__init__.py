@@ -1,18 +1,27 @@
-"""Files in and out: delimited tables, `.npy` vectors, model archives and atomic writing."""
+"""Files in and out: tables, vector files, other tools' maps, archives and atomic writing."""
 
 from ._archive import read_archive, write_archive
+from ._columns import match_names
+from ._maps import MAP_SUFFIXES, MapFile, is_map_file, read_map, write_map
 from ._rows import write_rows
 from ._table import Table, read_table
 from ._vectors import VECTOR_SUFFIXES, read_vectors
-from .atomic import atomic_write
+from .atomic import atomic_folder, atomic_write
 
 __all__ = [
+    "MAP_SUFFIXES",
     "VECTOR_SUFFIXES",
+    "MapFile",
     "Table",
+    "atomic_folder",
     "atomic_write",
+    "is_map_file",
+    "match_names",
     "read_archive",
+    "read_map",
     "read_table",
     "read_vectors",
     "write_archive",
+    "write_map",
     "write_rows",
 ]

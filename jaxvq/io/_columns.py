@@ -7,9 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 _INDEX_NAME = re.compile(
-    r"unnamed: \d+(\.\d+)?|index|idx|level_0|id|key|no\.?|nr\.?|#|row[ _.]?(id|no|number|names?)?",
+    r"unnamed: \d+(\.\d+)?|index|idx|level_0|__index_level_\d+__|key|no\.?|nr\.?|#"
+    r"|row[ _.]?(id|no|number|names?)?",
     re.IGNORECASE,
 )
+_ID_NAME = re.compile(r"(?i:(.*[ _.-])?id)|.*[a-z](Id|ID)")
+_COUNTER_NAME = re.compile(r"(.*[ _.-])?(number|num|no\.?|nr\.?|index|#)", re.IGNORECASE)
+_LONG_COUNT = 20
 
 
 @dataclass(frozen=True)
@@ -39,12 +43,11 @@ def distinct_names(header: Sequence[str]) -> list[str]:
 
 
 def match_names(wanted: Iterable[str], names: list[str]) -> list[str]:
-    """Find each wanted column, forgiving letter case and outer spaces where only one fits."""
+    """Find each wanted column, forgiving letter case and spacing where only one fits."""
     wanted = list(wanted)
     found, absent = [], []
     for name in wanted:
-        key = name.strip().casefold()
-        fits = [name] if name in names else [n for n in names if n.casefold() == key]
+        fits = [name] if name in names else [n for n in names if _loosely(n) == _loosely(name)]
         if len(fits) == 1 and (fits[0] == name or fits[0] not in wanted):
             found += fits
         else:
@@ -57,23 +60,27 @@ def match_names(wanted: Iterable[str], names: list[str]) -> list[str]:
     return found
 
 
+def _loosely(name: str) -> list[str]:
+    return name.casefold().replace("_", " ").split()
+
+
 def listed(names: Sequence[str], limit: int = 20) -> str:
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(map(repr, names[:limit])) + more
 
 
 def reasons_to_leave_out(
-    columns: dict[str, Column], asked: Sequence[str], has_header: bool
+    columns: dict[str, Column], settled: dict[str, str], has_header: bool
 ) -> dict[str, str]:
-    reasons = {name: "asked" if name in asked else _flaw(c) for name, c in columns.items()}
+    """Why each column that is no feature is none. The user or the file has `settled` some."""
+    reasons = {name: settled.get(name) or _flaw(column) for name, column in columns.items()}
     features = [name for name, reason in reasons.items() if not reason]
-    if has_header:
-        indices = [n for n in features if _INDEX_NAME.fullmatch(n) and _is_key(columns[n].values)]
-    else:
-        # With no name to go by, only a long, exact count beside other features is convincing.
-        is_index = len(features) > 2 and features[0] == "x0" and _is_count(columns["x0"].values)
-        indices = ["x0"] if is_index else []
-    if len(indices) < len(features):
+    indices = [n for n in features if has_header and _is_named_index(n, columns[n].values)]
+    # With no name to go by, only a long, exact count in front of other features is convincing.
+    first = next(iter(columns))
+    if len(features) > 2 and features[0] == first and _is_count(columns[first].values):
+        indices.append(first)
+    if len(set(indices)) < len(features):
         reasons |= dict.fromkeys(indices, "row number")
     return {name: reason for name, reason in reasons.items() if reason}
 
@@ -84,14 +91,22 @@ def _flaw(column: Column) -> str | None:
         return "empty"
     if 2 * column.n_words > len(present):
         return "text"
-    if np.isfinite(present[0]) and (column.values == present[0]).all():
+    if np.isfinite(present[0]) and (present == present[0]).all():
         return "constant"
     return None
 
 
-def _is_key(values: np.ndarray) -> bool:
-    return bool((values == np.round(values)).all()) and len(np.unique(values)) == len(values)
+def _is_named_index(name: str, values: np.ndarray) -> bool:
+    present = values[~np.isnan(values)]
+    if len(present) < 2 or not (present == np.round(present)).all():
+        return False
+    if _ID_NAME.fullmatch(name):
+        return True
+    if _INDEX_NAME.fullmatch(name) and len(np.unique(present)) == len(present):
+        return True
+    # A count may restart for each group, or skip, but "mass number" does not count at all.
+    return bool(_COUNTER_NAME.fullmatch(name) and np.mean(np.diff(present) == 1) > 0.75)
 
 
 def _is_count(values: np.ndarray) -> bool:
-    return len(values) >= 20 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+    return len(values) >= _LONG_COUNT and values[0] in (0, 1) and bool((np.diff(values) == 1).all())

@@ -2,17 +2,17 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from itertools import islice
 from statistics import median_high
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 
 from ._dialect import find_decimal, find_separator, named_separator, sample
 from ._header import split_header
+from ._numbers import MISSING
 from ._records import WHITESPACE, Record, records
 
 CELLS_PER_CHUNK = 500_000
@@ -20,15 +20,22 @@ CELLS_PER_CHUNK = 500_000
 
 @dataclass(frozen=True)
 class DelimitedText:
-    """A table kept as UTF-8 text, which is several times smaller than its cells as strings."""
+    """A table kept as UTF-8 text, which is several times smaller than its cells as strings.
+
+    Every format is brought to this form, so that all are understood and written back alike.
+    """
 
     body: bytes = field(repr=False)
-    first_line: int
+    first_line: int | None  # None if the file has no lines.
     header: list[str] | None
     width: int
     padded_width: int  # With the empty cells that spreadsheets leave on the right.
     separator: str
     decimal: str
+    keeps_empty_rows: bool = False
+    gap_marks: Set[str] = frozenset(MISSING)
+    declared: dict[int, str] = field(default_factory=dict)  # Columns that the file rules out.
+    sheet: str | None = None
 
     def chunks(self) -> Iterator[pd.DataFrame]:
         """Yield the data rows as strings, in columns numbered from 0."""
@@ -41,23 +48,32 @@ class DelimitedText:
                 names=range(self.padded_width + 1),
                 dtype=object,
                 na_filter=False,
+                skip_blank_lines=not self.keeps_empty_rows,
                 skipinitialspace=has_spaced_quotes,
                 chunksize=max(1000, CELLS_PER_CHUNK // self.width),
             ):
                 if not _are_blank(chunk.iloc[:, self.width :]).all():
                     raise ValueError(self._describe_broken_row())
-                yield chunk.iloc[~_are_blank(chunk), : self.width]
+                if not self.keeps_empty_rows and (blank := _are_blank(chunk)).any():
+                    chunk = chunk.loc[~blank]
+                yield chunk.iloc[:, : self.width]
         except pd.errors.ParserError as error:
             raise ValueError(self._describe_broken_row()) from error
 
     def place(self, row: int) -> tuple[str, list[str]]:
         """Say where data row `row` (from 0) stands, and give its cells."""
         record = next(islice(self._records(), row, None))
-        return f"row {row + 1} (line {record.line})", record.cells
+        line = "" if self.first_line is None else f" (line {record.line})"
+        return f"row {row + 1}{line}", record.cells
+
+    def first_short_row(self, width: int) -> int | None:
+        """The first data row with fewer cells, which pandas pads as if it ended in gaps."""
+        lengths = (len(record.cells) for record in self._records())
+        return next((row for row, length in enumerate(lengths) if 0 < length < width), None)
 
     def _records(self) -> Iterator[Record]:
-        for line, cells in records(self.body, self.separator):
-            yield Record(line + self.first_line - 1, cells)
+        for line, cells in records(self.body, self.separator, self.keeps_empty_rows):
+            yield Record(line + (self.first_line or 1) - 1, cells)
 
     def _describe_broken_row(self) -> str:
         line = self.first_line
@@ -86,9 +102,6 @@ def open_delimited(
         raise ValueError("there is a header but no data. Add one row per vector below it.")
 
     width = _count_columns(names, rows)
-    if width == 1 and (gap := text.find(b'\n""\n')) >= 0:  # It would pass for an empty row.
-        line = text.count(b"\n", 0, gap) + 2
-        raise ValueError(f"line {line}: the value is missing. Fill it in or remove the row.")
     lines = re.finditer(rb"^", text, re.MULTILINE)
     return DelimitedText(
         body=text[next(islice(lines, rows[0].line - 1, None)).start() :],
@@ -98,6 +111,7 @@ def open_delimited(
         padded_width=max(width, *(len(row.cells) for row in rows)),
         separator=separator,
         decimal=decimal or find_decimal(rows, separator),
+        keeps_empty_rows=width == 1 and b'\n""\n' in text,  # How pandas writes a lone gap.
     )
 
 
@@ -114,27 +128,10 @@ def _count_columns(names: list[str] | None, rows: list[Record]) -> int:
     return min(len(names), max(n_names, filled))
 
 
-def decode(data: bytes, encoding: str | None) -> bytes:
-    """Return `data` as UTF-8 with plain line ends and no byte order mark."""
-    cure = "Save it as CSV, or name its encoding with --encoding."
-    try:
-        text = (
-            data.decode(encoding)
-            if encoding
-            else charset_normalizer.from_bytes(
-                data, cp_isolation=["utf_8", "utf_16", "cp1252"]
-            ).best()
-        )
-    except (LookupError, UnicodeError) as error:
-        raise ValueError(f"cannot be read as {encoding} ({error}). {cure}") from error
-    if text is None or "\0" in str(text):
-        raise ValueError(f"this is not a text table in a known encoding. {cure}")
-    return str(text).lstrip("\ufeff").encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-
-
 def _are_blank(cells: pd.DataFrame) -> np.ndarray:
     blank = np.ones(len(cells), dtype=bool)
     for _, column in cells.items():
-        doubtful = column.to_numpy()[blank].astype(np.dtypes.StringDType())
-        blank[blank] = np.strings.strip(doubtful) == ""
+        doubtful = column.to_numpy()[blank]
+        if "".join(doubtful.tolist()).strip():
+            blank[blank] = [not cell.strip() for cell in doubtful]
     return blank

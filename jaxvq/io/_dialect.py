@@ -73,7 +73,7 @@ def _mixes_tabs_and_spaces(splits: dict[str, list[Record]]) -> bool:
 def _tabs_only_align(by_tab: list[Record], by_space: list[Record]) -> bool:
     """Whether some tabs are doubled, and the rows are even once the empty cells are gone."""
     width = usual_width(by_space)
-    pairs = [(a, b) for a, b in zip(by_tab, by_space, strict=False) if len(a.cells) > 1]
+    pairs = [(a, b) for a, b in zip(by_tab, by_space, strict=False) if a.filled > 1]
     is_even = all(len(b.cells) == width == sum(map(bool, a.cells)) for a, b in pairs)
     return is_even and any(a.filled > width for a, _ in pairs)
 

@@ -1,12 +1,13 @@
 """Telling numbers from gaps and words, as people spell them."""
 
 import re
+from collections.abc import Set
 
 import numpy as np
 import pandas as pd
 
 MISSING = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "missing"}
-MISSING |= {"?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
+MISSING |= {"?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "\\n", "n.a", "nil"}
 
 _MINUS = "\N{MINUS SIGN}"
 _SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
@@ -30,30 +31,37 @@ def is_word(cell: str) -> bool:
     return not is_number(cell) and cell.lower() not in MISSING
 
 
-def parse_numbers(cells: pd.Series, decimal: str) -> tuple[np.ndarray, np.ndarray, int]:
+def parse_numbers(
+    cells: pd.Series, decimal: str, gap_marks: Set[str] = MISSING
+) -> tuple[np.ndarray, np.ndarray, int]:
     """Return the values (NaN where unread), which cells are gaps, and how many are words."""
-    plain = _parse_plain(cells, decimal)
-    if plain is not None:
+    if (plain := _parse_plain(cells.to_numpy(), decimal)) is not None:
         return plain, np.zeros(len(cells), dtype=bool), 0
 
-    # Labels repeat, so each distinct spelling is examined once.
-    index, distinct = pd.factorize(cells)
-    spellings = pd.Series(distinct, dtype=object).str.strip()
-    missing = spellings.str.lower().isin(MISSING).to_numpy()
-    words = ~missing & ~spellings.str.fullmatch(NUMBER_LIKE).to_numpy(dtype=bool)
-    readable = spellings.str.fullmatch(NUMBER[decimal]).to_numpy(dtype=bool)
-    to_python = str.maketrans(decimal + _MINUS, ".-", _THOUSANDS[decimal])
-    values = np.full(len(spellings), np.nan)
-    values[readable] = spellings.loc[readable].str.translate(to_python).to_numpy(dtype=np.float64)
+    # Labels and gaps repeat, so each distinct spelling is examined once.
+    index, distinct = pd.factorize(cells.to_numpy())
+    spellings = np.array([cell.strip() for cell in distinct], dtype=object)
+    missing = np.array([cell.lower() in gap_marks for cell in spellings], dtype=bool)
+    values, words = np.full(len(spellings), np.nan), np.zeros(len(spellings), dtype=bool)
+    present = spellings[~missing]
+    if (plain := _parse_plain(present, decimal)) is not None:
+        values[~missing] = plain
+    else:
+        readable = NUMBER[decimal].fullmatch
+        to_python = str.maketrans(decimal + _MINUS, ".-", _THOUSANDS[decimal])
+        values[~missing] = [
+            float(c.translate(to_python)) if readable(c) else np.nan for c in present
+        ]
+        words[~missing] = [not is_number(cell) for cell in present]
     return values[index], missing[index], int(words[index].sum())
 
 
-def _parse_plain(cells: pd.Series, decimal: str) -> np.ndarray | None:
+def _parse_plain(cells: np.ndarray, decimal: str) -> np.ndarray | None:
     """Convert a column of nothing but plain numbers at once, correctly rounded."""
     joined = "\0".join(cells.tolist()).encode()
-    if joined.translate(None, b"\0 0123456789+-eE" + decimal.encode()):
+    if not joined or joined.translate(None, b"\0 0123456789+-eE" + decimal.encode()):
         return None
-    spelled = cells.to_numpy() if decimal == "." else joined.replace(b",", b".").split(b"\0")
+    spelled = cells if decimal == "." else joined.replace(b",", b".").split(b"\0")
     try:
         return np.array(spelled, dtype=np.float64)
     except ValueError:

@@ -16,11 +16,11 @@ class Record(NamedTuple):
     @property
     def filled(self) -> int:
         """The number of cells up to the last one that holds something."""
-        return max(i for i, cell in enumerate(self.cells, 1) if cell)
+        return max((i for i, cell in enumerate(self.cells, 1) if cell), default=0)
 
 
-def records(text: bytes, separator: str) -> Iterator[Record]:
-    """Yield the rows of UTF-8 `text` that hold something, with their cells stripped."""
+def records(text: bytes, separator: str, keep_empty: bool = False) -> Iterator[Record]:
+    """Yield the rows of UTF-8 `text`, with their cells stripped."""
     lines = io.TextIOWrapper(io.BytesIO(text), encoding="utf-8")
     if separator == WHITESPACE:
         lines, separator = (line.replace("\t", " ").strip() + "\n" for line in lines), " "
@@ -29,7 +29,7 @@ def records(text: bytes, separator: str) -> Iterator[Record]:
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if any(cells):
+            if keep_empty or any(cells):
                 yield Record(line, cells)
             line = reader.line_num + 1
     except csv.Error:  # One endless cell: this is not the separator, or a quote is left open.

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 
 from ._columns import default_names
 from ._delimited import CELLS_PER_CHUNK
@@ -21,12 +22,17 @@ _FORMULA_START = re.compile(
 
 
 def write_rows(
-    path: str | os.PathLike[str], table_or_array: Table | np.ndarray, extra: dict[str, np.ndarray]
+    path: str | os.PathLike[str],
+    table_or_array: Table | np.ndarray,
+    extra: dict[str, np.ndarray],
+    names: Sequence[str] | None = None,
 ) -> None:
     """Write a CSV of the input's rows and columns followed by the `extra` columns, atomically.
 
+    NaN and masked values in `extra` become empty cells.
     Cells stay as written, except that an apostrophe disarms any that a spreadsheet would run.
     An input column that shares its name with an extra one gains the suffix `_input`.
+    An array's columns are called `names`, by default x0, x1, ...
     """
     if isinstance(table_or_array, Table):
         source = table_or_array.source
@@ -37,7 +43,7 @@ def write_rows(
             separator = ";" if decimal == "," else ","
         chunks = ([_disarm(c.tolist()) for _, c in chunk.items()] for chunk in source.chunks())
     else:
-        n_rows, names = len(table_or_array), default_names(table_or_array.shape[1])
+        n_rows, names = len(table_or_array), names or default_names(table_or_array.shape[1])
         separator, decimal = ",", "."
         chunks = _array_chunks(table_or_array)
     for name, values in extra.items():
@@ -65,15 +71,17 @@ def _array_chunks(array: np.ndarray) -> Iterator[list[list[str]]]:
 
 
 def _spell(values: np.ndarray, decimal: str) -> list[str]:
-    values = np.asarray(values)
-    cells = values.astype(np.dtypes.StringDType())
-    if values.dtype.kind == "f":
+    plain = np.asarray(values)
+    cells = plain.astype(np.dtypes.StringDType())
+    cells[np.ma.getmaskarray(values) | pd.isna(plain)] = ""
+    if plain.dtype.kind == "f":
         return np.strings.replace(cells, ".", decimal).tolist()
     return _disarm(cells.tolist())
 
 
 def _disarm(cells: list[str]) -> list[str]:
-    return _FORMULA_START.sub("\0'", "\0".join(["", *cells, ""])).split("\0")[1:-1]
+    disarmed, n_formulas = _FORMULA_START.subn("\0'", "\0".join(["", *cells, ""]))
+    return disarmed.split("\0")[1:-1] if n_formulas else cells
 
 
 def _make_way(name: str, names: Sequence[str], extra: dict[str, np.ndarray]) -> str:

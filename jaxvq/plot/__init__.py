@@ -1,6 +1,28 @@
-"""Pictures of fitted models. Each function draws on `ax`, or on a new figure, and returns it."""
+"""Pictures of fitted models. Each function draws on `ax`, or on a new figure, and returns it.
 
+A model may be a pipeline that `jaxvq map` or `jaxvq fit` saved; pictures are in its input's units.
+"""
+
+from ._style import Classes, classes_of, cluster_colours
 from .codebook import codebook_images
 from .curves import training_curves
+from .firing import firing_probabilities
+from .maps import cluster_borders, clusters, component_planes, hits, labels, umatrix, unit_values
+from .space import prototypes
 
-__all__ = ["codebook_images", "training_curves"]
+__all__ = [
+    "Classes",
+    "classes_of",
+    "cluster_borders",
+    "cluster_colours",
+    "clusters",
+    "codebook_images",
+    "component_planes",
+    "firing_probabilities",
+    "hits",
+    "labels",
+    "prototypes",
+    "training_curves",
+    "umatrix",
+    "unit_values",
+]

@@ -2,10 +2,11 @@
 
 import math
 
-import matplotlib.pyplot as plt
 import numpy as np
 from jaxtyping import ArrayLike, Float
 from matplotlib.axes import Axes
+
+from ._style import add_scale, axes
 
 
 def codebook_images(
@@ -14,9 +15,13 @@ def codebook_images(
     *,
     columns: int | None = None,
     limits: tuple[float, float] | None = None,
+    label: str | None = "value",
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw each row as a grey image, darker for larger values, all on one scale (`limits`)."""
+    """Draw each row as a grey image, darker for larger values, all on one scale (`limits`).
+
+    `label` names the scale; None leaves it out.
+    """
     images = np.asarray(codebook, float)
     if images.ndim != 2 or images.shape[1] != math.prod(image_shape):
         raise ValueError(f"Cannot draw rows of shape {images.shape} as {image_shape} images.")
@@ -24,8 +29,10 @@ def codebook_images(
     padding = (0, -len(images) % columns), (0, 1), (0, 1)
     tiles = np.pad(images.reshape(-1, *image_shape), padding, constant_values=np.nan)
     sheet = np.vstack([np.hstack(list(row)) for row in np.split(tiles, len(tiles) // columns)])
-    ax = ax or plt.subplots()[1]
+    ax = axes(ax)
     low, high = limits or (None, None)
-    ax.imshow(sheet[:-1, :-1], cmap="gray_r", vmin=low, vmax=high)
+    image = ax.imshow(sheet[:-1, :-1], cmap="gray_r", vmin=low, vmax=high)
+    if label is not None:
+        add_scale(ax, image, label)
     ax.set_axis_off()
     return ax

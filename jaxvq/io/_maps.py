@@ -1,0 +1,122 @@
+"""Maps in the formats of other tools: SOM_PAK .cod and ESOM .wts."""
+
+import os
+import re
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ._columns import default_names
+from ._delimited import DelimitedText
+from ._esom import open_esom, split_esom
+from ._som_pak import find_header, open_som_pak
+from ._table import naming, take_features
+from ._text import read_text
+from .atomic import atomic_write
+
+MAP_SUFFIXES = (".cod", ".wts")
+_TOPOLOGIES = {"hex": "hexa", "rect": "rect"}
+
+
+class MapFile(NamedTuple):
+    """A map as other tools store it. Unit (r, c) is row r * columns + c of the codebook."""
+
+    codebook: np.ndarray
+    shape: tuple[int, int]
+    lattice: str = "hex"
+    toroidal: bool = False
+    feature_names: list[str] | None = None
+    neighbourhood: str = "gaussian"
+
+
+def is_map_file(path: str | os.PathLike[str]) -> bool:
+    """Whether the suffix or, since SOM_PAK has no fixed one, the header says so."""
+    with open(path, "rb") as file:
+        start = file.read(2**16)
+    has_header = re.match(rb"(\s*#.*\n)*\s*\d+[ \t]+(hexa|rect)\s", start) is not None
+    return has_header or (Path(path).suffix.lower() in MAP_SUFFIXES and not start.startswith(b"PK"))
+
+
+def read_map(path: str | os.PathLike[str]) -> MapFile:
+    """Read an ESOM `.wts` map, which is taken to be rectangular, or any other as SOM_PAK's."""
+    with naming(path):
+        text = read_text(path)
+        found = _read_wts(text) if Path(path).suffix.lower() == ".wts" else _read_cod(text)
+        rows, columns = found.shape
+        if len(found.codebook) != rows * columns:
+            raise ValueError(
+                f"the header promises {rows} x {columns} units, but there are "
+                f"{len(found.codebook)} vectors. Give a whole map, not data or part of one."
+            )
+        return found
+
+
+def write_map(path: str | os.PathLike[str], som: MapFile) -> None:
+    """Write `.cod` or `.wts`, by the suffix, with a warning for what the format cannot hold."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in MAP_SUFFIXES:
+        raise ValueError(f"{path}: a map is written as .cod or .wts. Use one of those suffixes.")
+    header = _cod_header(som) if suffix == ".cod" else _wts_header(som)
+    lines = (" ".join(map(repr, code)) for code in np.asarray(som.codebook, float).tolist())
+    with atomic_write(path) as file:
+        file.write("\n".join([*header, *lines, ""]).encode())
+
+
+def _read_cod(text: bytes) -> MapFile:
+    header = find_header(text, ".cod")
+    if header is None or header.shape is None:
+        raise ValueError(
+            "a SOM_PAK map starts with a line such as '5 hexa 12 8 bubble'. Correct the header."
+        )
+    source = open_som_pak(text, header)
+    names = (source.header or default_names(header.dim))[: header.dim]
+    return MapFile(
+        _codes(source, names),
+        header.shape,
+        "hex" if header.topology == "hexa" else "rect",
+        feature_names=None if names == default_names(header.dim) else names,
+        neighbourhood="bubble" if header.neighbourhood == "bubble" else "gaussian",
+    )
+
+
+def _read_wts(text: bytes) -> MapFile:
+    sizes = re.fullmatch(r"(\d+)\s+(\d+)(?:\s+([01]))?\n(\d+)", "\n".join(split_esom(text)[0][:2]))
+    if sizes is None:
+        raise ValueError("a .wts map starts with '%rows columns' and '%dim'. Correct the header.")
+    rows, columns, toroidal, dim = (int(size or 0) for size in sizes.groups())
+    source = open_esom(text, ".wts")
+    if source.width != dim:
+        raise ValueError(
+            f"line {source.first_line} has {source.width} values, but the header promises {dim}. "
+            "Correct one or the other."
+        )
+    return MapFile(_codes(source, default_names(dim)), (rows, columns), "rect", bool(toroidal))
+
+
+def _codes(source: DelimitedText, names: list[str]) -> np.ndarray:
+    table = take_features(source, wanted=names)
+    if gap := table.first_gap(names):
+        raise ValueError(f"{gap}: a unit's value is missing. Fill it in.")
+    return table.numbers.to_numpy(copy=True)
+
+
+def _cod_header(som: MapFile) -> list[str]:
+    if som.toroidal:
+        warnings.warn("A .cod file has no toroidal flag, so the map loads as planar.", stacklevel=3)
+    (rows, columns), dim = som.shape, som.codebook.shape[1]
+    neighbourhood = "bubble" if som.neighbourhood == "bubble" else "gaussian"
+    names = ["_".join(name.split()) for name in som.feature_names or ()]
+    comments = [" ".join(["#n", *names])] if names else []
+    return [f"{dim} {_TOPOLOGIES[som.lattice]} {columns} {rows} {neighbourhood}", *comments]
+
+
+def _wts_header(som: MapFile) -> list[str]:
+    if som.lattice == "hex":
+        warnings.warn(
+            "A .wts file records no lattice, so this hexagonal map loads as rectangular.",
+            stacklevel=3,
+        )
+    rows, columns = som.shape
+    return [f"%{rows} {columns}{' 1' * som.toroidal}", f"%{som.codebook.shape[1]}"]

@@ -1,0 +1,53 @@
+"""The outlines of a map's units."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+
+from ..estimators.pipelines import estimator_of
+
+_SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
+_ANGLES = np.pi / 6 + np.pi / 3 * np.arange(6)
+_HEXAGON = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]) / np.sqrt(3)
+
+
+def positions(model: Any) -> Float[np.ndarray, "codes 2"]:
+    """Each unit's (x, y), with neighbours 1 apart."""
+    estimator = estimator_of(model)
+    centres = getattr(getattr(estimator, "graph_", None), "positions", ())
+    if np.shape(centres)[1:] != (2,):
+        raise ValueError(
+            f"Expected a fitted two-dimensional map, got {estimator!r}. "
+            "Fit a jaxvq.SOM, or draw other quantisers with plot.prototypes."
+        )
+    return np.asarray(centres, float)
+
+
+def outline(model: Any) -> Float[np.ndarray, "corners 2"]:
+    """The corners of a unit at the origin."""
+    return _HEXAGON if getattr(estimator_of(model), "lattice", None) == "hex" else _SQUARE
+
+
+def draw_cells(ax: Axes, model: Any, sizes: Any = 1.0, **style: Any) -> PolyCollection:
+    """Draw every unit, shrunk by `sizes`, with row 0 at the top as in the map's arrays."""
+    centres, corners = positions(model), outline(model)
+    polygons = centres[:, None] + np.reshape(sizes, (-1, 1, 1)) * corners
+    cells = PolyCollection(list(polygons), **({"edgecolors": "face", "linewidths": 0.3} | style))
+    ax.add_collection(cells)
+    (left, top), (right, bottom) = centres.min(0) - 0.6, centres.max(0) + 0.6
+    ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
+    ax.set_axis_off()
+    return cells
+
+
+def borders(model: Any, groups: np.ndarray) -> Float[np.ndarray, "sides 2 2"]:
+    """The ends of every side that lies between units of different groups."""
+    centres, corners = positions(model), outline(model)
+    edges = estimator_of(model).graph_.edges
+    a, b = centres[edges[groups[edges[:, 0]] != groups[edges[:, 1]]].T]
+    touch = np.linalg.norm(b - a, axis=1) < 1.01  # Across a torus's seam they do not.
+    half_side = (b - a)[:, ::-1] * (1, -1) * np.linalg.norm(corners[1] - corners[0]) / 2
+    return np.stack([(a + b) / 2 - half_side, (a + b) / 2 + half_side], axis=1)[touch]
