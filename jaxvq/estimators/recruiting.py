@@ -4,12 +4,13 @@ import math
 from typing import Any, Self, final
 
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array
 
 from .. import graphs, hard
 from .._core import Source, check_choice, check_count
+from ..hard.local_maps import RecruitingRule
 from .annealing import count_epochs
 from .base import AbstractEstimator, Progress, warn_if_few_distinct
 
@@ -67,13 +68,14 @@ class RecruitingRegressor(MultiOutputMixin, RegressorMixin, AbstractEstimator):
         targets, key = _targets(y), self._key()
         n_epochs = count_epochs(self.n_epochs, "online", n_codes, len(source), 0)
         steps = n_epochs * len(source)
+        columns = targets.reshape(len(targets), -1)
         rule, start, width = self._begin(source, n_codes, key)
         warn_if_few_distinct(source, n_codes)
         maps = hard.train_local_maps(
             rule,
             start,
             source,
-            targets.reshape(len(targets), -1),
+            columns,
             learning_rate=hard.decay(*_RATES, steps),
             map_rate=hard.decay(*_MAP_RATES, steps),
             width=hard.decay(width, _LAST_WIDTH[self.rule], steps),
@@ -81,7 +83,7 @@ class RecruitingRegressor(MultiOutputMixin, RegressorMixin, AbstractEstimator):
             key=key,
             recruit=bool(self.recruit),
             progress=progress and (lambda done: progress(done, steps, np.nan)),
-        )
+        ).refined(source, columns)
         self.codebook_, self.n_iter_ = np.asarray(maps.prototypes), n_epochs
         self.offsets_ = np.reshape(maps.offsets, (n_codes, *targets.shape[1:]))
         self.slopes_ = np.reshape(maps.slopes, (*self.offsets_.shape, -1))
@@ -95,8 +97,8 @@ class RecruitingRegressor(MultiOutputMixin, RegressorMixin, AbstractEstimator):
         return maps.predict(source).reshape(len(source), *self.offsets_.shape[1:])
 
     def _begin(
-        self, source: Source, n_codes: int, key: Any
-    ) -> tuple[Any, Float[np.ndarray, "codes d"], float]:
+        self, source: Source, n_codes: int, key: PRNGKeyArray
+    ) -> tuple[RecruitingRule, Float[np.ndarray, "codes d"], float]:
         """The rule, the start, and the first width."""
         equal = np.ones(n_codes)
         if self.rule == "gas":
@@ -113,6 +115,5 @@ class RecruitingRegressor(MultiOutputMixin, RegressorMixin, AbstractEstimator):
 def _targets(y: Any) -> Float[np.ndarray, "rows ..."]:
     if y is None:
         raise ValueError("RecruitingRegressor requires y to be passed, but the target y is None.")
-    return check_array(
-        y, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, input_name="y"
-    )  # pyright: ignore
+    targets = check_array(y, ensure_2d=False, ensure_all_finite=False, input_name="y")
+    return np.asarray(targets, np.float64)

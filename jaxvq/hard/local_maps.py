@@ -29,6 +29,7 @@ from .stream import Run, centred, runs
 RecruitingRule = RecruitingNeuralGasRule | RecruitingKohonenRule
 
 _ERROR_RATE = 0.05
+_PENALTIES = np.array([np.inf, 100, 10, 1, 0.1])  # in rows of the cell
 
 
 class LocalMaps(NamedTuple):
@@ -50,6 +51,32 @@ class LocalMaps(NamedTuple):
             for output in range(values.shape[1]):
                 values[where, output] += np.einsum("ij,ij->i", slopes[own, output], apart)
         return values
+
+    def refined(
+        self,
+        x: Float[ArrayLike, "rows d"] | Source,
+        y: Float[ArrayLike, "rows outputs"],
+        sample_weight: Float[ArrayLike, " rows"] | None = None,
+    ) -> "LocalMaps":
+        """Each map corrected by least squares on the rows of its cell, as far as they support it.
+
+        Single steps learn a slope the more slowly the smaller its cell is, and recruiting makes
+        the cells small just where slopes matter.
+        """
+        source = Source.of(x, sample_weight)
+        residuals = _targets(y, source) - self.predict(source)
+        winners = np.asarray(nearest(source, self.prototypes)[0])
+        weight = source.weights(slice(None))
+        prototypes, offsets, slopes = (np.array(a, np.float64) for a in self)
+        for code in np.unique(winners[weight > 0]):
+            own = np.flatnonzero((winners == code) & (weight > 0))
+            apart, root = source.rows[own] - prototypes[code], np.sqrt(weight[own])[:, None]
+            radius = np.sqrt(np.average(np.sum(apart**2, axis=1), weights=weight[own])) or 1
+            design = np.column_stack([np.ones(len(own)), apart / radius])
+            change = _ridge(root * design, root * residuals[own])
+            offsets[code] += change[0]
+            slopes[code] += change[1:].T / radius
+        return LocalMaps(prototypes, offsets, slopes)
 
 
 def train_local_maps(
@@ -93,12 +120,9 @@ def train_local_maps(
     if not isinstance(rule, RecruitingRule):
         raise ValueError(f"Expected one of the two recruiting rules, got {type(rule).__name__}.")
     source = centred(Source.of(x, sample_weight))
-    prototypes, y = np.asarray(as_matrix(prototypes, "prototypes")), np.asarray(as_matrix(y, "y"))
+    prototypes, y = np.asarray(as_matrix(prototypes, "prototypes")), _targets(y, source)
     check_features(source.rows, prototypes.shape[1])
     check_finite(prototypes, "prototypes")
-    check_finite(y, "y")
-    if len(y) != len(source):
-        raise ValueError(f"x has {len(source)} rows, but y has {len(y)}.")
     assert (inputs := source.frame) is not None
     outputs, dtype = Source.of(y, source.weight).standard_frame(), source.dtype
     joined = np.hstack([inputs.enter(source.rows, dtype), outputs.enter(y, dtype)])
@@ -112,7 +136,8 @@ def train_local_maps(
         rule = jax.device_put(cast_floats(rule, dtype))
         for run in runs(pairs, steps, key):
             now = {name: sample(s, run.step, name) for name, s in schedules.items()}
-            now["learning_rate"] = setting(now["learning_rate"] * run.live, "learning_rate", 1)
+            setting(now["learning_rate"], "learning_rate", most=1)
+            now["learning_rate"] = now["learning_rate"] * run.live
             now["map_rate"] = now["map_rate"] * run.live
             now["error_rate"] = np.full(len(run.step), _ERROR_RATE * recruit)
             state = _run(rule, jax.block_until_ready(state), run, cast_floats(now, dtype))
@@ -123,12 +148,35 @@ def train_local_maps(
     return LocalMaps(inputs.leave(maps.prototypes), outputs.leave(maps.offsets), slopes)
 
 
+def _targets(y: ArrayLike, source: Source) -> Float[np.ndarray, "rows outputs"]:
+    check_finite(y := np.asarray(as_matrix(y, "y")), "y")
+    if len(y) != len(source):
+        raise ValueError(f"x has {len(source)} rows, but y has {len(y)}.")
+    return y
+
+
+def _ridge(
+    design: Float[np.ndarray, "rows terms"], targets: Float[np.ndarray, "rows outputs"]
+) -> Float[np.ndarray, "terms outputs"]:
+    """Ridge regression, with the penalty that best predicts each row from the others."""
+    left, singular, right = np.linalg.svd(design, full_matrices=False)
+    projected = left.T @ targets
+
+    def left_out_error(penalty: float) -> float:
+        kept = singular**2 / (singular**2 + penalty)
+        misses = targets - (left * kept) @ projected
+        return np.sum((misses / (1 - left**2 @ kept)[:, None]) ** 2)
+
+    penalty = min(_PENALTIES, key=left_out_error)
+    return (right.T * (singular / (singular**2 + penalty))) @ projected
+
+
 _State = tuple[LocalMaps, Float[Array, " codes"]]
 
 
 @eqx.filter_jit
 def _run(rule: RecruitingRule, state: _State, run: Run, settings: Mapping[str, Array]) -> _State:
-    def one(state: _State, given: tuple[Array, Mapping[str, Array]]) -> tuple[_State, None]:
+    def one(state: _State, given: tuple) -> tuple[_State, None]:
         ((prototypes, offsets, slopes), errors), (row, now) = state, given
         prototypes = jnp.asarray(prototypes)
         v, target = jnp.split(run.pool[row], [prototypes.shape[1]])

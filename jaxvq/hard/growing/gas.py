@@ -16,7 +16,9 @@ from .growth import AbstractGrowth, Network, count, distances_in_use, drawn, lar
 class Gas(NamedTuple):
     """An edge ages when either end wins, so (a, b) lives while wins[a] + wins[b] < expiry[a, b].
 
-    Ageing then writes one number, not a row and a column. A slot without edges is free.
+    Ageing then writes one number, not a row and a column. A slot without edges is free. The
+    `newest` edge enters the table only at the next step, since XLA would copy a table that a step
+    first reads and then writes.
     """
 
     prototypes: Float[Array, "capacity d"]
@@ -24,6 +26,7 @@ class Gas(NamedTuple):
     wins: Int[Array, " capacity"]
     degrees: Int[Array, " capacity"]
     expiry: Int[Array, "capacity capacity"]
+    newest: Int[Array, " 2"]
 
 
 @final
@@ -69,14 +72,15 @@ class GasGrowth(AbstractGrowth[Gas]):
         return kmeans_plus_plus(source, self.first_size, key=key)
 
     def init(self, start: Float[np.ndarray, "first d"], capacity: int) -> Gas:
-        expiry = np.zeros((capacity, capacity), np.int32)
-        expiry[[0, 1], [1, 0]] = self.max_age + 1
         errors, wins = np.zeros(capacity, start.dtype), np.zeros(capacity, np.int32)
-        degrees = np.sum(expiry > 0, axis=1, dtype=np.int32)
-        return Gas(*map(jnp.asarray, (padded(start, capacity), errors, wins, degrees, expiry)))
+        degrees = (np.arange(capacity) < 2).astype(np.int32)
+        expiry, newest = np.zeros((capacity, capacity), np.int32), np.array([0, 1], np.int32)
+        return Gas(
+            *map(jnp.asarray, (padded(start, capacity), errors, wins, degrees, expiry, newest))
+        )
 
     def adapt(self, state: Gas, v: Float[Array, " d"], cooling: Float[Array, ""]) -> Gas:
-        slots = jnp.arange(len(state.wins))
+        state, slots = self._entered(state), jnp.arange(len(state.wins))
         distances = distances_in_use(state.prototypes, state.degrees > 0, v)
         wins = slots == (winner := jnp.argmin(distances))
         second = jnp.argmin(jnp.where(wins, jnp.inf, distances))
@@ -84,14 +88,14 @@ class GasGrowth(AbstractGrowth[Gas]):
         linked, still_linked = life > 0, (life > 1) | (slots == second)
         rates = jnp.where(wins, self.winner_rate, linked * self.neighbour_rate)
         degrees = state.degrees + still_linked - linked
-        state = Gas(
+        return Gas(
             drawn(state.prototypes, v, cooling * rates),
             (state.errors + jnp.where(wins, distances, 0)) * self.error_decay,
             state.wins + wins,
             jnp.where(wins, still_linked.sum(dtype=degrees.dtype), degrees),
             state.expiry,
+            jnp.array([winner, second], np.int32),
         )
-        return _with_life(state, winner, second, self.max_age + 1)
 
     def size(self, state: Gas) -> Int[Array, ""]:
         return jnp.sum(state.degrees > 0)
@@ -103,6 +107,7 @@ class GasGrowth(AbstractGrowth[Gas]):
         return jnp.any(state.degrees == 0)
 
     def insert(self, state: Gas, sample: Float[Array, "rows d"]) -> Gas:
+        state = self._entered(state)
         worst, new = largest(state.errors, state.degrees > 0), jnp.argmin(state.degrees)
         other = largest(state.errors, _life(state, worst) > 0)
         midpoint = (state.prototypes[worst] + state.prototypes[other]) / 2
@@ -111,16 +116,20 @@ class GasGrowth(AbstractGrowth[Gas]):
             prototypes=state.prototypes.at[new].set(midpoint),
             errors=errors.at[new].set(errors[worst]),
             degrees=state.degrees.at[new].set(2),
+            newest=jnp.array([other, new], np.int32),
         )
         state = _with_life(state, worst, other, 0)
-        state = _with_life(state, worst, new, self.max_age + 1)
-        return _with_life(state, other, new, self.max_age + 1)
+        return _with_life(state, worst, new, self.max_age + 1)
 
     def network(self, state: Gas) -> Network:
         used = np.flatnonzero(np.asarray(state.degrees))
         wins = np.asarray(state.wins)[used]
         linked = np.asarray(state.expiry)[np.ix_(used, used)] > wins[:, None] + wins
-        return Network(np.asarray(state.prototypes)[used], from_edges(np.argwhere(linked)))
+        edges = np.vstack([np.argwhere(linked), np.searchsorted(used, np.asarray(state.newest))])
+        return Network(np.asarray(state.prototypes)[used], from_edges(edges))
+
+    def _entered(self, state: Gas) -> Gas:
+        return _with_life(state, state.newest[0], state.newest[1], self.max_age + 1)
 
 
 def _life(state: Gas, node: Int[Array, ""]) -> Int[Array, " capacity"]:

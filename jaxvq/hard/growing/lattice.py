@@ -48,7 +48,7 @@ class Lattice(NamedTuple):
         """Kohonen's step with a Gaussian of the hops, and its winner."""
         winner = jnp.argmin(distances_in_use(self.prototypes, self.used, v))
         psi = neighbourhood("gaussian", self.hops(winner).astype(v.dtype), width)
-        return self._replace(prototypes=drawn(self.prototypes, v, rate * psi)), winner
+        return self._replace(prototypes=drawn(self.prototypes, v, psi * rate)), winner
 
     def lengthened(self, axis: Int[Array, ""], after: Int[Array, ""]) -> Self:
         """With a slice of midpoints after slice `after` of the axis; after the last, a copy."""

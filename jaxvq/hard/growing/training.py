@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from ..._core import Source, as_matrix, cast_floats, check_count, check_finite
+from ..._core import AnyArray, Source, as_matrix, cast_floats, check_count, check_finite
 from ..rule import setting
 from ..schedules import Schedule, sample
 from ..stream import Run, centred, runs
@@ -104,14 +104,14 @@ def _run(
     growth: AbstractGrowth[State],
     growing: _Growing[State],
     run: Run,
-    cooling: Float[Array, " steps"],
+    cooling: Float[AnyArray, " steps"],
     pace: ArrayLike | None,
 ) -> _Growing[State]:
     """Stretches of steps with an insertion between them, so that no step tests for growth."""
     rows, length = run.pool[run.order], run.live.sum(dtype=np.int32)
 
     def adapt(t: Array, state: State) -> State:
-        return growth.adapt(state, rows[t], cooling[t])
+        return growth.adapt(state, rows[t], jnp.asarray(cooling)[t])
 
     def stretch(carry: tuple[Array, _Growing]) -> tuple[Array, _Growing]:
         done, (state, wait) = carry
