@@ -11,6 +11,7 @@ from .derivatives import differentiate, extrapolated, rounding, spacing
 from .distributions import AbstractDistribution, Distribution, PiecewiseConstant, prepared
 from .energies import integrate
 from .estimate import Estimate
+from .tube import tube_measure
 
 _SIGNIFICANT = 3.0  # errors, for a no
 _DECISIVE = 0.1  # of the scale, for a yes
@@ -109,11 +110,16 @@ def diagnose(
         raise ValueError(
             f"Expected at least 3 prototypes, got {len(w)}: with 2, SOM is Neural Gas."
         )
+    exact = isinstance(distribution, PiecewiseConstant)
+    etas = spacing(w) * np.geomspace(0.2, 2e-4 if exact else 0.025, 4)
+    if tube_measure(w, distribution, etas[0]).value == 0:
+        raise ValueError(
+            "No data lies near a wall between these prototypes, so every rule would pass. Put the "
+            "prototypes among the data, or give the distribution that they belong to."
+        )
     floor = np.sqrt(rounding(w))  # far above what rounding does to a difference, relatively
-    here, (gradients, jacobians) = (
-        integrate(rule, w, distribution),
-        differentiate(rule, w, distribution, step),
-    )
+    here = integrate(rule, w, distribution)
+    gradients, jacobians = differentiate(rule, w, distribution, step)
     energy, jacobian = abs(here.energy.mean()), extrapolated(jacobians)
     pull = np.sqrt(2 * energy * abs(here.total_psi.mean()))  # unlike G, not 0 at a fixed point
 
@@ -122,8 +128,6 @@ def diagnose(
     before, at, after = np.moveaxis(meetings, -1, 0)
     height = np.linalg.norm(at.mean(axis=0))
 
-    exact = isinstance(distribution, PiecewiseConstant)
-    etas = spacing(w) * np.geomspace(0.2, 2e-4 if exact else 0.025, 4)
     tubes = np.stack([integrate(rule, w, distribution, eta).tube_energy for eta in etas], axis=1)
 
     def answer(residual: Estimate, scale: float | np.floating, slack: float = 1) -> Answer:

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core import as_matrix, cast_floats, check_features, check_finite
+from .._core import AnyArray, as_matrix, cast_floats, check_features, check_finite
 from ..hard import Rule
 
 
@@ -42,6 +42,6 @@ def as_points(values: ArrayLike, name: str) -> Float[np.ndarray, "rows d"]:
 
 @eqx.filter_jit
 def _psi(
-    rule: Rule, prototypes: Float[Array, "codes d"], x: Float[Array, "rows d"]
+    rule: Rule, prototypes: Float[AnyArray, "codes d"], x: Float[AnyArray, "rows d"]
 ) -> Float[Array, "rows codes"]:
     return jax.vmap(cast_floats(rule, np.float64).psi, (None, 0))(prototypes, x)

@@ -1,0 +1,7 @@
+"""The results of both papers, recomputed: `jaxvq reproduce`."""
+
+from .findings import Finding, Study
+from .folder import PAGE, TABLE, reproduce
+from .page import tally
+
+__all__ = ["PAGE", "TABLE", "Finding", "Study", "reproduce", "tally"]
