@@ -4,11 +4,12 @@ import abc
 from typing import Any, Self, final
 
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Int
 
-from .. import hard, metrics
+from .. import graphs, hard, metrics
 from .._core import Source, check_count
 from ..hard.growing import check_capacity
+from ..hard.schedules import Schedule
 from .annealing import count_epochs
 from .base import AbstractHardQuantizer, Progress, warn_if_few_distinct
 
@@ -34,11 +35,11 @@ class AbstractGrowingQuantizer(AbstractHardQuantizer):
         """The algorithm."""
 
     @abc.abstractmethod
-    def _settle(self, network: hard.Network, source: Source) -> Float[np.ndarray, "codes d"]:
-        """The codes without the noise of single steps."""
+    def _settle(self, network: hard.Network, source: Source) -> hard.Network:
+        """The network without the noise of single steps."""
 
     @property
-    def edges_(self) -> np.ndarray:
+    def edges_(self) -> Int[np.ndarray, "edges 2"]:
         return self.graph_.edges
 
     def fit(
@@ -68,18 +69,8 @@ class AbstractGrowingQuantizer(AbstractHardQuantizer):
             progress=progress and (lambda done: progress(done, steps, np.nan)),
         )
         warn_if_few_distinct(source, min(max_codes, len(source)))
-        self._keep(source, self._settle(network, source), n_epochs)
-        self.graph_ = network.graph
-        return self
-
-
-class AbstractGrowingGraph(AbstractGrowingQuantizer):
-    """Ends with each code at the mean of its rows."""
-
-    def _settle(self, network: hard.Network, source: Source) -> Float[np.ndarray, "codes d"]:
-        # This is k-means, except that an unused code stays where its edges are.
-        rule = hard.KohonenRule(network.graph, width=0)
-        return hard.train_batch(rule, network.prototypes, source, max_iter=_SETTLING_PASSES)[0]
+        codes, self.graph_, _ = self._settle(network, source)
+        return self._keep(source, codes, n_epochs)
 
 
 class AbstractGrowingMap(AbstractGrowingQuantizer):
@@ -94,22 +85,18 @@ class AbstractGrowingMap(AbstractGrowingQuantizer):
         source = self._source(X, sample_weight)
         return metrics.topographic_error(source, self.codebook_, self.graph_)
 
-    def _settle(self, network: hard.Network, source: Source) -> Float[np.ndarray, "codes d"]:
+    def _settle(self, network: hard.Network, source: Source) -> hard.Network:
         assert network.shape is not None
         self.shape_ = network.shape
         narrowing = min(1, (max(network.shape) - 1) / 5)  # short sides would collapse
         first, last = (narrowing * width for width in _SETTLING_WIDTHS)
-        return hard.train_batch(
-            hard.KohonenRule(network.graph, last, "gaussian", "geometry"),
-            network.prototypes,
-            source,
-            max_iter=_SETTLING_PASSES,
-            schedules={"width": hard.decay(first, last, _SETTLING_PASSES // 2)},
-        ).prototypes
+        rule = hard.KohonenRule(network.graph, last, "gaussian", "geometry")
+        width = hard.decay(first, last, _SETTLING_PASSES // 2)
+        return _after_passes(rule, network, source, width=width)
 
 
 @final
-class GrowingNeuralGas(AbstractGrowingGraph):
+class GrowingNeuralGas(AbstractGrowingQuantizer):
     """Codes and edges that follow the data's topology: separate groups end up unconnected.
 
     Args:
@@ -138,9 +125,17 @@ class GrowingNeuralGas(AbstractGrowingGraph):
         memory = 20 * check_count(self.max_codes, "max_codes", 2)
         return hard.GasGrowth(max_age=self.max_age, error_decay=1 - 1 / max(memory, 200))
 
+    def _settle(self, network: hard.Network, source: Source) -> hard.Network:
+        network = _at_means(network, source)
+        if metrics.hits(source, network.prototypes).all():
+            return network
+        # Codes can be stranded between distant groups. k-means moves them, which voids their edges.
+        codes = _after_passes(hard.KMeansRule(), network, source).prototypes
+        return hard.Network(codes, graphs.induced_delaunay(codes, source))
+
 
 @final
-class GrowingCellStructures(AbstractGrowingGraph):
+class GrowingCellStructures(AbstractGrowingQuantizer):
     """One connected mesh of triangles, or of other simplices, refined where the error is largest.
 
     Args:
@@ -165,6 +160,9 @@ class GrowingCellStructures(AbstractGrowingGraph):
 
     def _growth(self) -> hard.CellGrowth:
         return hard.CellGrowth(self.dimension)
+
+    def _settle(self, network: hard.Network, source: Source) -> hard.Network:
+        return _at_means(network, source)
 
 
 @final
@@ -214,3 +212,17 @@ class GrowingSOM(AbstractGrowingMap):
 
     def _growth(self) -> hard.HypercubeGrowth:
         return hard.HypercubeGrowth(self.max_axes)
+
+
+def _at_means(network: hard.Network, source: Source) -> hard.Network:
+    """After k-means passes in which an unused code stays where its edges are."""
+    return _after_passes(hard.KohonenRule(network.graph, width=0), network, source)
+
+
+def _after_passes(
+    rule: hard.Rule, network: hard.Network, source: Source, **schedules: Schedule
+) -> hard.Network:
+    result = hard.train_batch(
+        rule, network.prototypes, source, max_iter=_SETTLING_PASSES, schedules=schedules
+    )
+    return network._replace(prototypes=result.prototypes)

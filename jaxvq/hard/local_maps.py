@@ -71,10 +71,13 @@ class LocalMaps(NamedTuple):
         for code in np.unique(winners[weight > 0]):
             own = np.flatnonzero((winners == code) & (weight > 0))
             apart, root = source.rows[own] - prototypes[code], np.sqrt(weight[own])[:, None]
-            radius = np.sqrt(np.average(np.sum(apart**2, axis=1), weights=weight[own])) or 1
+            apart -= (centre := np.average(apart, axis=0, weights=weight[own]))
+            radius = np.sqrt(np.average(np.sum(apart**2, axis=1), weights=weight[own]))
+            # Equal rows differ from their mean by rounding alone, and tell nothing of the slope.
+            radius = radius if np.ptp(apart, axis=0).any() else np.inf
             design = np.column_stack([np.ones(len(own)), apart / radius])
             change = _ridge(root * design, root * residuals[own])
-            offsets[code] += change[0]
+            offsets[code] += change[0] - centre @ change[1:] / radius
             slopes[code] += change[1:].T / radius
         return LocalMaps(prototypes, offsets, slopes)
 

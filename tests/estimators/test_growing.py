@@ -72,15 +72,16 @@ def test_one_epoch_still_fills_the_network_and_reports_progress(blobs):
 @each_kind
 @pytest.mark.parametrize("shift, dtype", [(0, np.uint8), (1e6, np.float32), (1e13, float)])
 def test_neither_integers_nor_a_far_origin_change_the_codes(kind, shift, dtype):
-    x = column(0, 1, 70, 71, 170, 171, 254, 255)
+    x = column(0, 1, 5, 70, 72, 79, 170, 171, 174, 246, 254, 255)
     expected = kind(4, random_state=0).fit(x).codebook_
     codes = kind(4, random_state=0).fit((x + shift).astype(dtype)).codebook_
     np.testing.assert_allclose(codes.astype(float) - shift, expected, rtol=0, atol=0.1)
 
 
-def test_detail_too_fine_for_float32_is_kept(rng):
+def test_gas_strands_no_code_between_distant_groups(rng):
     x = np.repeat(column(0, 1e9), 50, axis=0) + rng.random((100, 1))
-    assert jaxvq.GrowingNeuralGas(4, random_state=0).fit(x).inertia_ < 0.75 * 100 * np.var(x % 1)
+    gas = jaxvq.GrowingNeuralGas(4, random_state=0).fit(x)
+    assert len(set(gas.labels_)) == 4 and gas.inertia_ < 0.75 * 100 * np.var(x % 1)
 
 
 @each_kind
