@@ -174,8 +174,8 @@ def _meeting(
 def _order(etas: np.ndarray, tubes: Float[np.ndarray, "replicates etas"]) -> Estimate:
     """The log-log slope between the thinnest tubes. Its error includes its change from the last."""
     means = tubes.mean(axis=0)
-    if not (means > 0).all():
+    if not means.all():
         return Estimate(np.nan, np.nan)
-    logs = np.log(means) + tubes / means - 1  # to first order, since a replicate may be 0
+    logs = np.log(np.abs(means)) + tubes / means - 1  # to first order, since a replicate may be 0
     slopes = np.diff(logs, axis=1) / np.diff(np.log(etas))
     return extrapolated(np.stack([slopes[:, -1], slopes[:, -2]]))

@@ -154,7 +154,7 @@ def _optima(trained: dict[tuple[int, int], tuple[float, np.ndarray]]) -> list[Fi
 
 
 def _types() -> Picture:
-    figure, axes = panels(1, 3, (3.2, 3.3), share=True)
+    figure, axes = panels(1, 3, (3.2, 3.7), share=True)
     side, n_codes = 192, 16
     for ax, (kind, title) in zip(axes, _TYPES.items(), strict=True):
         p = theory.torus_code(kind, n_codes, 20, theory.torus(side))[0].reshape(side, side, -1)
@@ -190,6 +190,7 @@ def _against_training(trained: dict[tuple[int, int], tuple[float, np.ndarray]]) 
         ax.set(title=f"M = {m}", xlabel="events n")
         ax.set_xticks([1, 2, 5, 20, 50], ["1", "2", "5", "20", "50"])
     axes[0].set_ylabel("D")
+    axes[0].set_yticks([0.05, 0.1, 0.2, 0.5, 1, 2], ["0.05", "0.1", "0.2", "0.5", "1", "2"])
     legend_below(figure, axes[-1])
     caption = (
         "The three types and the trained code. Dotted: 8 is no square, so type 2 is a formula."
