@@ -1,14 +1,20 @@
-"""The notebooks, and the Python in the README and docs, run as written."""
+"""The notebooks, and the Python and `jaxvq` commands in the README and docs, run as written."""
 
 import re
+import runpy
+import shlex
+from itertools import takewhile
 from pathlib import Path
 
 import nbclient
 import nbformat
 import pytest
+import typer
+
+from jaxvq.cli import app
 
 ROOT = Path(__file__).parents[1]
-CODE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+CODE = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
     page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if CODE.search(page.read_text())
 ]
@@ -25,8 +31,34 @@ def test_notebook(path, tmp_path):
     )
 
 
+def run_command(line):
+    """Run a `jaxvq` line. If it needs an outside file, or minutes, only check its flags."""
+    command, *arguments = shlex.split(line, comments=True)[1:]
+    inputs = takewhile(lambda word: not word.startswith("-"), arguments)
+    can_run = command != "reproduce" and all(n == "digits" or Path(n).exists() for n in inputs)
+    app([command, *arguments, *([] if can_run else ["--help"])], standalone_mode=False)
+    return can_run
+
+
 @pytest.mark.parametrize("path", sorted(PAGES), ids=lambda path: path.name)
 def test_page(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("wine.csv").write_text("acidity;alcohol;quality\n7.4;9.4;5\n7.8;9.8;5\n11.2;9.9;6\n")
-    exec(compile("\n".join(CODE.findall(path.read_text())), path.name, "exec"), {})
+    names = {}
+    for language, block in CODE.findall(path.read_text()):
+        if language == "python":
+            exec(compile(block, path.name, "exec"), names)
+            continue
+        for line in re.findall(r"^jaxvq .*", block.replace("\\\n", " "), re.MULTILINE):
+            assert run_command(line) or path.name != "tutorial.md", f"No input for: {line}"
+
+
+def test_the_api_reference_is_current():
+    built = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["build"]()
+    assert (ROOT / "docs" / "api.md").read_text() == built, "Run: python docs/build_api.py"
+
+
+def test_the_command_reference_names_every_flag():
+    page = (ROOT / "docs" / "command.md").read_text()
+    commands = typer.main.get_command(app).commands.values()
+    flags = {flag for c in commands for p in c.params for flag in p.opts if flag.startswith("--")}
+    assert flags and not {flag for flag in flags if flag not in page}

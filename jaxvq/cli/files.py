@@ -57,7 +57,7 @@ def describe(data: Data, scaled: bool) -> None:
     """Say what was read."""
     sheet = data.table and data.table.source.sheet
     where = f"{data.name}, sheet {sheet!r}" if sheet else data.name
-    note(f"{where}: {len(data.x):,} rows, {data.x.shape[1]:,} features")
+    note(f"{where}: {_counted(len(data.x), 'row')}, {_counted(data.x.shape[1], 'feature')}")
     if data.table is None:
         return
     note(f"Using{', standardised' if scaled else ''}: {_listed(data.features)}")
@@ -67,6 +67,10 @@ def describe(data: Data, scaled: bool) -> None:
         note(f"Missing values: {_listed([f'{name} ({n:,})' for name, n in gaps.items()])}")
         if n_empty := np.count_nonzero(np.isnan(data.x).all(axis=1)):
             note(f"Rows without any value, which get no code: {n_empty:,}")
+
+
+def _counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
 def _listed(items: list[str]) -> str:

@@ -10,6 +10,8 @@ from scipy.spatial.distance import cdist
 from .. import graphs
 from .._core import check_count
 
+__all__ = ["Clustering", "cluster_codes"]
+
 _MOST_CLUSTERS = 10
 
 

@@ -10,6 +10,8 @@ from .. import io
 from .pipelines import estimator_of, feature_names, user_codebook
 from .som import SOM
 
+__all__ = ["export"]
+
 
 def export(model: Any, path: str | os.PathLike) -> None:
     """Write a fitted model's codes in the units of its input, in the format that the suffix names.

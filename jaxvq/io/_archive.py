@@ -21,6 +21,7 @@ _DAMAGE = (
 
 
 def write_archive(path: str | os.PathLike, content: Any, arrays: dict[str, np.ndarray]) -> None:
+    """Write `content`, which must fit in JSON, and the named arrays, atomically."""
     header = json.dumps({"format": FORMAT_VERSION, "content": content, "arrays": list(arrays)})
     with atomic_write(path) as file:
         np.savez(file, allow_pickle=False, **{_HEADER: np.bytes_(header.encode())}, **arrays)

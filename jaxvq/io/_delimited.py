@@ -2,10 +2,12 @@
 
 import io
 import re
-from collections.abc import Iterator, Set
+from collections import Counter
+from collections.abc import Collection, Iterator, Set
 from dataclasses import dataclass, field
 from itertools import islice
 from statistics import median_high
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,9 @@ from ._numbers import MISSING
 from ._records import WHITESPACE, Record, records
 
 CELLS_PER_CHUNK = 500_000
+# From 3.1 pandas rounds correctly unasked, and deprecates the option.
+_IS_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+_CORRECT_ROUNDING: dict[str, Any] = {"float_precision": "round_trip"} if _IS_OLD_PANDAS else {}
 
 
 @dataclass(frozen=True)
@@ -37,21 +42,34 @@ class DelimitedText:
     declared: dict[int, str] = field(default_factory=dict)  # Columns that the file rules out.
     sheet: str | None = None
 
-    def chunks(self) -> Iterator[pd.DataFrame]:
-        """Yield the data rows as strings, in columns numbered from 0."""
+    def chunks(self, as_written: Collection[int] | None = None) -> Iterator[pd.DataFrame]:
+        """Yield the data rows, in columns numbered from 0.
+
+        The columns `as_written`, by default all, hold strings. So do the others, except where
+        pandas can read all of a chunk's cells as numbers, which is ten times faster; there NaN
+        stands for an empty cell.
+        """
+        as_written = range(self.width) if as_written is None else as_written
         has_spaced_quotes = f'{self.separator} "'.encode() in self.body[:100_000]
         try:
             for chunk in pd.read_csv(
                 io.BytesIO(self.body),
                 sep=r"\s+" if self.separator == WHITESPACE else self.separator,
+                decimal=self.decimal,
                 # A spare column catches the long rows that pandas would cut short unasked.
                 names=range(self.padded_width + 1),
-                dtype=object,
-                na_filter=False,
+                dtype=dict.fromkeys(as_written, object),
+                keep_default_na=False,
+                na_values=[""],
                 skip_blank_lines=not self.keeps_empty_rows,
                 skipinitialspace=has_spaced_quotes,
+                low_memory=False,
                 chunksize=max(1000, CELLS_PER_CHUNK // self.width),
+                **_CORRECT_ROUNDING,
             ):
+                for j, cells in chunk.items():
+                    if cells.dtype.kind not in "iuf":
+                        chunk[j] = _as_strings(cells, is_inferred=j not in as_written)
                 if not _are_blank(chunk.iloc[:, self.width :]).all():
                     raise ValueError(self._describe_broken_row())
                 if not self.keeps_empty_rows and (blank := _are_blank(chunk)).any():
@@ -59,6 +77,15 @@ class DelimitedText:
                 yield chunk.iloc[:, : self.width]
         except pd.errors.ParserError as error:
             raise ValueError(self._describe_broken_row()) from error
+
+    def is_one_row_per_line(self, n_rows: int) -> bool:
+        """Whether the text is nothing but `n_rows` full lines of unquoted cells."""
+        if self.separator == WHITESPACE or b'"' in self.body:
+            return False
+        mark = self.separator.encode()
+        return Counter(line.count(mark) + 1 for line in io.BytesIO(self.body)) == {
+            self.width: n_rows
+        }
 
     def place(self, row: int) -> tuple[str, list[str]]:
         """Say where data row `row` (from 0) stands, and give its cells."""
@@ -128,10 +155,17 @@ def _count_columns(names: list[str] | None, rows: list[Record]) -> int:
     return min(len(names), max(n_names, filled))
 
 
+def _as_strings(cells: pd.Series, is_inferred: bool) -> pd.Series:
+    strings = cells.to_numpy(dtype=object, na_value="")
+    # pandas may have made booleans, or integers too long for NumPy.
+    return pd.Series(list(map(str, strings)) if is_inferred else strings, cells.index, object)
+
+
 def _are_blank(cells: pd.DataFrame) -> np.ndarray:
     blank = np.ones(len(cells), dtype=bool)
     for _, column in cells.items():
         doubtful = column.to_numpy()[blank]
-        if "".join(doubtful.tolist()).strip():
-            blank[blank] = [not cell.strip() for cell in doubtful]
+        blank[blank] = (
+            [not c.strip() for c in doubtful] if column.dtype == object else pd.isna(doubtful)
+        )
     return blank

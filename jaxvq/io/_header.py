@@ -33,7 +33,8 @@ def _is_title(rows: list[Record], width: int) -> bool:
     is_above_names = bool(below) and all(map(is_word, below))
     if row.filled == width:
         return row.cells[0].startswith("# ") or (is_above_names and following.line > row.line + 1)
-    return is_above_names or row.filled == 1 or row.cells[0].startswith("#")
+    is_short = row.filled == 1 or 2 * row.filled < width
+    return is_above_names or is_short or row.cells[0].startswith("#")
 
 
 def _lacks_index_name(row: Record, body: list[Record]) -> bool:

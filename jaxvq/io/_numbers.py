@@ -8,6 +8,7 @@ import pandas as pd
 
 MISSING = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "missing"}
 MISSING |= {"?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "\\n", "n.a", "nil"}
+_USUAL_GAPS = ["", "NA", "NaN", "nan", "?"]
 
 _MINUS = "\N{MINUS SIGN}"
 _SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
@@ -35,8 +36,13 @@ def parse_numbers(
     cells: pd.Series, decimal: str, gap_marks: Set[str] = MISSING
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """Return the values (NaN where unread), which cells are gaps, and how many are words."""
-    if (plain := _parse_plain(cells.to_numpy(), decimal)) is not None:
-        return plain, np.zeros(len(cells), dtype=bool), 0
+    if cells.dtype != object:
+        values = cells.to_numpy(np.float64, copy=True)
+        return values, np.isnan(values), 0
+    values, missing = np.full(len(cells), np.nan), cells.isin(_USUAL_GAPS).to_numpy()
+    if (plain := _parse_plain(cells.to_numpy()[~missing], decimal)) is not None:
+        values[~missing] = plain
+        return values, missing, 0
 
     # Labels and gaps repeat, so each distinct spelling is examined once.
     index, distinct = pd.factorize(cells.to_numpy())

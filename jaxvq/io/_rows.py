@@ -1,16 +1,15 @@
 """Writing the input's rows back, with results beside them."""
 
-import csv
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from ._columns import default_names
-from ._delimited import CELLS_PER_CHUNK
+from ._delimited import CELLS_PER_CHUNK, DelimitedText
 from ._numbers import NUMBER_LIKE
 from ._table import Table
 from .atomic import atomic_write
@@ -41,11 +40,14 @@ def write_rows(
         separator = source.separator
         if separator not in (",", ";"):
             separator = ";" if decimal == "," else ","
-        chunks = ([_disarm(c.tolist()) for _, c in chunk.items()] for chunk in source.chunks())
+        if separator == source.separator and source.is_one_row_per_line(n_rows):
+            chunks = _copied_lines(source)
+        else:
+            chunks = _rewritten_lines(source, separator)
     else:
         n_rows, names = len(table_or_array), names or default_names(table_or_array.shape[1])
         separator, decimal = ",", "."
-        chunks = _array_chunks(table_or_array)
+        chunks = _array_lines(table_or_array)
     for name, values in extra.items():
         if np.shape(values) != (n_rows,):
             raise ValueError(
@@ -55,28 +57,57 @@ def write_rows(
 
     with atomic_write(path) as file:
         header = [_make_way(name, names, extra) for name in names] + list(extra)
-        file.write(_as_csv([_disarm(header)], separator))
+        file.write((separator.join(_protect(header, separator)) + "\n").encode())
         start = 0
-        for columns in chunks:
-            stop = start + len(columns[0])
-            columns += [_spell(values[start:stop], decimal) for values in extra.values()]
-            file.write(_as_csv(zip(*columns, strict=True), separator))
-            start = stop
+        for lines in filter(None, chunks):
+            rows = slice(start, start := start + len(lines))
+            added = [_spell(values[rows], decimal, separator) for values in extra.values()]
+            file.write(("\n".join(_joined([lines, *added], separator)) + "\n").encode())
 
 
-def _array_chunks(array: np.ndarray) -> Iterator[list[list[str]]]:
+def _copied_lines(source: DelimitedText) -> Iterator[list[str]]:
+    """The file's own lines, which spares taking them apart and putting them together again."""
+    body, separator = io.BytesIO(source.body), source.separator
+    while text := b"".join(body.readlines(10 * CELLS_PER_CHUNK)).decode():
+        lines = text.removesuffix("\n").split("\n")
+        if _FORMULA_START.search(f"\0{text}\0".replace("\n", "\0").replace(separator, "\0")):
+            lines = [separator.join(_disarm(line.split(separator))) for line in lines]
+        yield lines
+
+
+def _rewritten_lines(source: DelimitedText, separator: str) -> Iterator[list[str]]:
+    for chunk in source.chunks():
+        yield _joined(
+            [_protect(cells.tolist(), separator) for _, cells in chunk.items()], separator
+        )
+
+
+def _array_lines(array: np.ndarray) -> Iterator[list[str]]:
     step = max(1, CELLS_PER_CHUNK // array.shape[1])
     for start in range(0, len(array), step):
-        yield [_spell(column, ".") for column in array[start : start + step].T]
+        yield _joined([_spell(column, ".", ",") for column in array[start : start + step].T], ",")
 
 
-def _spell(values: np.ndarray, decimal: str) -> list[str]:
+def _joined(columns: list[list[str]], separator: str) -> list[str]:
+    return list(map(separator.join, zip(*columns, strict=True)))
+
+
+def _spell(values: np.ndarray, decimal: str, separator: str) -> list[str]:
     plain = np.asarray(values)
     cells = plain.astype(np.dtypes.StringDType())
     cells[np.ma.getmaskarray(values) | pd.isna(plain)] = ""
     if plain.dtype.kind == "f":
-        return np.strings.replace(cells, ".", decimal).tolist()
-    return _disarm(cells.tolist())
+        cells = np.strings.replace(cells, ".", decimal)
+    return _protect(cells.tolist(), separator)
+
+
+def _protect(cells: list[str], separator: str) -> list[str]:
+    """Disarm formulas, and quote the cells that need it."""
+    cells, marks = _disarm(cells), separator + '"\n\r'
+    if not any(map("".join(cells).__contains__, marks)):
+        return cells
+    needs_quotes = re.compile(f"[{marks}]").search
+    return ['"' + cell.replace('"', '""') + '"' if needs_quotes(cell) else cell for cell in cells]
 
 
 def _disarm(cells: list[str]) -> list[str]:
@@ -89,9 +120,3 @@ def _make_way(name: str, names: Sequence[str], extra: dict[str, np.ndarray]) -> 
     while renamed in extra or (renamed != name and renamed in names):
         renamed += "_input"
     return renamed
-
-
-def _as_csv(rows: Iterable[Sequence[str]], separator: str) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()

@@ -207,7 +207,7 @@ def _parse_columns(
 ) -> tuple[dict[str, Column], pd.Series | None]:
     pieces: dict[str, list] = {name: [] for name in names}
     label_cells: list[str] = []
-    for chunk in source.chunks():
+    for chunk in source.chunks(as_written=[] if label is None else [names.index(label)]):
         for name, (_, cells) in zip(names, chunk.items(), strict=True):
             pieces[name].append(parse_numbers(cells, source.decimal, source.gap_marks))
             if name == label:

@@ -6,7 +6,9 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
+from scipy.sparse.csgraph import connected_components
 
+from .. import graphs
 from ..estimators.pipelines import estimator_of
 
 _SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
@@ -46,8 +48,22 @@ def draw_cells(ax: Axes, model: Any, sizes: Any = 1.0, **style: Any) -> PolyColl
 def borders(model: Any, groups: np.ndarray) -> Float[np.ndarray, "sides 2 2"]:
     """The ends of every side that lies between units of different groups."""
     centres, corners = positions(model), outline(model)
-    edges = estimator_of(model).graph_.edges
+    edges = _touching(model)
     a, b = centres[edges[groups[edges[:, 0]] != groups[edges[:, 1]]].T]
-    touch = np.linalg.norm(b - a, axis=1) < 1.01  # Across a torus's seam they do not.
     half_side = (b - a)[:, ::-1] * (1, -1) * np.linalg.norm(corners[1] - corners[0]) / 2
-    return np.stack([(a + b) / 2 - half_side, (a + b) / 2 + half_side], axis=1)[touch]
+    return np.stack([(a + b) / 2 - half_side, (a + b) / 2 + half_side], axis=1)
+
+
+def patches(model: Any, groups: np.ndarray) -> list[np.ndarray]:
+    """The units of each unbroken area of one group."""
+    edges = _touching(model)
+    within = graphs.from_edges(edges[groups[edges[:, 0]] == groups[edges[:, 1]]], len(groups))
+    n_patches, patch = connected_components(within.adjacency)
+    return [np.flatnonzero(patch == number) for number in range(n_patches)]
+
+
+def _touching(model: Any) -> np.ndarray:
+    """Pairs of units that share a side in the picture. Across a torus's seam they do not."""
+    edges = estimator_of(model).graph_.edges
+    a, b = positions(model)[edges.T]
+    return edges[np.linalg.norm(b - a, axis=1) < 1.01]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
@@ -15,19 +14,19 @@ from matplotlib.patches import Patch
 GREY = "#c9ccd1"
 INK = "#1c2430"
 # Okabe and Ito's colours for colour-blind readers, then three of Paul Tol's.
-_CLASS_COLOURS = (
+_CLASS_COLOURS: Sequence[str] = (
     "#0072b2 #e69f00 #009e73 #cc79a7 #56b4e9 #d55e00 #f0e442 #332288 #882255 #999933".split()
 )
 _CLUSTER_COLOURS = (
-    "#77aadd #ee8866 #44bb99 #eedd88 #ffaabb #99ddff #bbcc33 #c3a6e0 #aaaa00 #d9b38c".split()
+    "#b7a6de #ecd9a0 #eea3ad #9fd3c7 #a5c6ec #c5d68a #f2b482 #b3b8c2 #dfb0e0 #c2a284".split()
 )
 _N_RANGES = 5
 
 
 class Classes(NamedTuple):
-    """Labels reduced to a few that colours can tell apart."""
+    """Labels reduced to a few that colours can tell apart, and each row's number among them."""
 
-    index: np.ndarray  # of each row's class
+    of_row: np.ndarray
     names: list[str]
     colours: list[str]
 
@@ -41,7 +40,7 @@ def classes_of(labels: Sequence | np.ndarray | pd.Series) -> Classes:
     else:
         kept = sorted(values.value_counts().index[:most], key=str)
         index, names = pd.Index(kept).get_indexer(values), list(map(str, kept))
-        colours = _CLASS_COLOURS[: len(kept)]
+        colours = list(_CLASS_COLOURS[: len(kept)])
     is_missing = values.isna().to_numpy()
     rests = [("(other)", "#7d838c", (index < 0) & ~is_missing), ("(missing)", GREY, is_missing)]
     for name, colour, rows in rests:
@@ -72,7 +71,11 @@ def cluster_colours(n_clusters: int) -> list[str]:
 
 
 def axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
-    return ax or plt.subplots(figsize=size, layout="constrained")[1]
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt  # Slow to load, and a report draws without it.
+
+    return plt.subplots(figsize=size, layout="constrained")[1]
 
 
 def literal(text: object) -> str:

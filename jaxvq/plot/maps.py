@@ -17,7 +17,7 @@ from ..estimators.pipelines import (
     prepared,
     user_codebook,
 )
-from ._cells import borders, draw_cells, positions
+from ._cells import borders, draw_cells, patches, positions
 from ._style import INK, add_legend, add_scale, axes, classes_of, cluster_colours, literal
 
 _EMPTY = {"facecolors": "#f3f4f6", "edgecolors": "white", "linewidths": 0.6}
@@ -110,10 +110,10 @@ def labels(
     `X` holds those rows, or their codes; by default the training rows.
     """
     ax, codes, classes, centres = axes(ax), _codes(model, X), classes_of(y), positions(model)
-    if len(codes) != len(classes.index):
+    if len(codes) != len(classes.of_row):
         raise ValueError(f"Expected one label for each of {len(codes)} rows, got {len(y)}.")
     counts = np.zeros((len(centres), len(classes.names)))
-    np.add.at(counts, (codes[codes >= 0], classes.index[codes >= 0]), 1)
+    np.add.at(counts, (codes[codes >= 0], classes.of_row[codes >= 0]), 1)
     totals = counts.sum(axis=1)
     unit, kind = np.nonzero(counts)
     ends, spans = (2 * np.pi * c[unit, kind] / totals[unit] for c in (counts.cumsum(1), counts))
@@ -134,8 +134,8 @@ def clusters(model: Any, of_code: ArrayLike | None = None, *, ax: Axes | None = 
     ax, groups, centres = axes(ax), _clusters(model, of_code), positions(model)
     colours = np.array(cluster_colours(groups.max() + 1))[groups]
     draw_cells(ax, model, facecolors=colours, edgecolors="#ffffff66", linewidths=0.5)
-    for group in np.unique(groups):
-        own = centres[groups == group]
+    for patch in patches(model, groups):
+        own, group = centres[patch], groups[patch[0]]
         x, y = own[np.linalg.norm(own - np.median(own, axis=0), axis=1).argmin()]
         ax.text(x, y, str(group), ha="center", va="center_baseline", size=13, weight="bold", c=INK)
     return cluster_borders(model, groups, ax=ax)

@@ -48,6 +48,11 @@ def test_files_as_people_save_them(read, content):
     [
         (BODY, ["x0", "x1"], VALUES),
         ("Title\n" + BODY, ["x0", "x1"], VALUES),
+        (
+            "My data\n1 2 3 4 5\n2 3 5 7 9\n",
+            [f"x{j}" for j in range(5)],
+            [[1, 2, 3, 4, 5], [2, 3, 5, 7, 9]],
+        ),
         ("0,1\n" + BODY, ["0", "1"], VALUES),
         ("1,2\n3,4\n5,7\n", ["x0", "x1"], [[1, 2], [3, 4], [5, 7]]),
         ("body mass\n1.5\n2\n", ["body mass"], [[1.5], [2]]),
@@ -69,6 +74,37 @@ def test_reasons_and_cells(read):
     table = read("id,t,c,e,y,a\n1,1_0,3,,8, 1.50\n2,2_0,3,NA,9,2\n", ignore=["Y"])
     assert table.left_out == dict(id="row number", t="text", c="constant", e="empty", y="asked")
     assert table.cells.loc[0].tolist() == ["1", "1_0", "3", "", "8", " 1.50"]
+
+
+@pytest.mark.parametrize(
+    "gap", ["", " ", "NA", "n/a", "#N/A", "NaN", "null", "None", "?", "-", "."]
+)
+def test_gaps_in_their_usual_spellings(read, gap):
+    table = read(f"a;b\n1,5;{gap}\nNA;{gap}\n2;3,5\n4;5\n")
+    np.testing.assert_array_equal(table.numbers, [[1.5, np.nan], [np.nan] * 2, [2, 3.5], [4, 5]])
+    assert table.gaps == {"a": 1, "b": 2}
+    assert table.first_gap(["a", "b"]) == "row 1 (line 2), column 'b'"
+
+
+def test_a_lone_column_keeps_its_quoted_gaps(read):
+    np.testing.assert_array_equal(read('a\n1\n""\n3\n').numbers["a"], [1, np.nan, 3])
+
+
+def test_identifiers_are_told_from_measurements(read):
+    rows = [f"{i % 10 + 1},{i // 2 * 7},{i * i},{i % 3}" for i in range(20)]
+    table = read("\n".join(["Sample Number,customer_id,mass number,acid", *rows]))
+    assert table.left_out == {"Sample Number": "row number", "customer_id": "row number"}
+
+
+def test_labels_are_kept_apart_and_rows_can_be_taken(read):
+    table = read("kind,a,y\n None ,1,10\nNA,2,9\n\nb,4,x\n", label="Kind", ignore=["y"])
+    assert table.left_out["kind"] == "label"
+    assert table.labels.fillna("gap").tolist() == ["None", "gap", "b"]
+    assert table.take(np.array([2])).to_dict("index") == {2: {"kind": "b", "a": "4", "y": "x"}}
+    with pytest.raises(ValueError, match=r"row 3 \(line 4\), column 'y': 'x'"):
+        read("a,y\n1,10\n2,9\n4,x\n", label="y").numeric_labels()
+    with pytest.raises(ValueError, match="both used and left out"):
+        read(CLEAN, label="b", columns=["b"])
 
 
 def test_stored_columns_are_matched_by_name(read):
@@ -94,12 +130,11 @@ def test_rounding_is_correct_across_chunks(read, monkeypatch):
         ("", "empty"),
         ("a,b\n", "no data"),
         ("body mass age\n1 2\n3 4\n", "header has 3 names"),
-        ('a\n1\n""\n3\n', "line 3: the value is missing"),
-        ("a,b\n1,2\n3,\n", "column 'b': the value is missing"),
+        (CLEAN + "1,3\n2,3\n6.85,15\n", r"row 6 \(line 7\) holds the totals"),
         ("a,b\nu,v\nw,z\n", "no numeric column"),
         (bytes(range(256)) * 4, "not a text table"),
         (CLEAN + "\n3,oops\n", r"row 4 \(line 6\), column 'b': 'oops' is not a number"),
-        (CLEAN + "3,NA\n", r"row 4 \(line 5\), column 'b'.*missing.*--ignore b"),
+        (CLEAN + "3,NA\n4,1O\n", r"row 5 \(line 6\), column 'b': '1O'.*--ignore b"),
         (CLEAN + "3,-inf\n", "infinite"),
         (CLEAN + "3\n", r"line 5\) has 1 of"),
         (CLEAN + "3,4,5\n", "line 5 has 3 cells"),
@@ -133,3 +168,22 @@ def test_options_settle_doubt(read):
 def test_real_tables_agree_with_numpy(name, options):
     expected = np.loadtxt(DATA / name, **options)
     np.testing.assert_array_equal(read_table(DATA / name).numbers, expected)
+
+
+@pytest.mark.skipif(not DATA.is_dir(), reason="needs ../shared/data")
+@pytest.mark.parametrize(
+    "name, shape, n_gaps",
+    [
+        ("penguins.csv", (344, 5), 8),
+        ("penguins_raw.csv", (344, 6), 35),
+        ("Hepta.lrn", (212, 3), 0),
+        ("Hepta.cls", (212, 1), 0),
+        ("Hepta.bm", (212, 2), 0),
+        ("Hepta.umx", (50, 82), 0),
+        ("rgbs.lrn", (28, 3), 0),
+        ("animal.dat", (16, 13), 0),
+    ],
+)
+def test_real_tables_need_no_options(name, shape, n_gaps):
+    table = read_table(DATA / name)
+    assert (table.numbers.shape, sum(table.gaps.values())) == (shape, n_gaps)

@@ -13,7 +13,7 @@ from ...estimators.clustering import cluster_codes
 from ...estimators.pipelines import Assignment, assign_rows, behind_scaler, prepared
 from ...io import Table
 
-_MOST_CLASSES = 100
+_MOST_NUMBERED_CLASSES = 30
 
 
 class Quality(NamedTuple):
@@ -127,6 +127,7 @@ def _agreement(labels: pd.Series | None, cluster: np.ndarray, placed: np.ndarray
         return None
     index, classes = pd.factorize(labels)
     known = placed & (index >= 0)
-    if not 1 < len(classes) <= min(_MOST_CLASSES, known.sum() / 2):
+    is_measurement = labels.dtype == float and len(classes) > _MOST_NUMBERED_CLASSES
+    if is_measurement or not 1 < len(classes) <= known.sum() / 2:
         return None
     return float(adjusted_rand_score(index[known], cluster[known]))

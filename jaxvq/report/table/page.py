@@ -12,7 +12,7 @@ from ...estimators.pipelines import estimator_of, is_standardised
 from ...io import atomic_write
 from .mapping import MappedRows
 from .pictures import Pictures
-from .profiles import Feature, categories, describe_features, traits
+from .profiles import Feature, categories, describe_features, describe_label, traits
 from .units import describe_units, describing_columns, rows_to_show
 
 _MOST_FEATURES = 64
@@ -85,6 +85,6 @@ def _labels(mapped: MappedRows) -> dict[str, Any] | None:
         return None
     classes, of_row = plot.classes_of(mapped.labels), mapped.of_row
     counts = np.zeros((len(classes.names), mapped.n_clusters), int)
-    np.add.at(counts, (classes.index[of_row >= 0], of_row[of_row >= 0]), 1)
+    np.add.at(counts, (classes.of_row[of_row >= 0], of_row[of_row >= 0]), 1)
     rows = list(zip(classes.names, classes.colours, counts.tolist(), strict=True))
-    return {"name": mapped.labels.name, "classes": rows}
+    return {"name": mapped.labels.name, "classes": rows, "feature": describe_label(mapped)}

@@ -12,10 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib import colormaps, style
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
-from PIL import Image
 
 from ... import plot
 from ...estimators.pipelines import estimator_of, user_codebook
@@ -52,7 +50,7 @@ class Pictures:
     def umatrix(self, unit: str) -> Picture:
         heights = estimator_of(self._model).umatrix()
         scale = _scale("magma_r", f"{heights.min():.2g}", f"{heights.max():.2g}", unit)
-        return Picture(self._paint(heights, "magma_r", _LARGE), scale)
+        return Picture(self._paint(heights, "magma_r", "#1aa3c8", _LARGE), scale)
 
     def hits(self) -> Picture:
         code = self._mapped.assignment.code
@@ -68,12 +66,12 @@ class Pictures:
     def plane(self, feature: Feature) -> Picture:
         values = user_codebook(self._model)[:, feature.column]
         scale = _scale("viridis", feature.spell(values.min()), feature.spell(values.max()))
-        return Picture(self._paint(values, "viridis", _SMALL), scale)
+        return Picture(self._paint(values, "viridis", "white", _SMALL), scale)
 
-    def _paint(self, values: np.ndarray, cmap: str, pixels: int) -> str:
+    def _paint(self, values: np.ndarray, cmap: str, lines: str, pixels: int) -> str:
         def draw(ax: Axes) -> Axes:
             plot.unit_values(self._model, values, label=None, cmap=cmap, ax=ax)
-            return plot.cluster_borders(self._model, colour="white", ax=ax)
+            return plot.cluster_borders(self._model, colour=lines, ax=ax)
 
         return self._render(draw, pixels, outlined=False)
 
@@ -81,16 +79,14 @@ class Pictures:
         self, draw: Callable[[Axes], Axes], pixels: int = _LARGE, outlined: bool = True
     ) -> str:
         inches = 4.5 * np.array(self.box[2:]) / max(self.box[2:])
+        image = io.BytesIO()
         with style.context("default"):
-            canvas = FigureCanvasAgg(Figure(tuple(inches), dpi=pixels / 4.5))
-            ax = draw(canvas.figure.add_axes((0, 0, 1, 1)))
+            figure = Figure(tuple(inches), dpi=pixels / 4.5)
+            ax = draw(figure.add_axes((0, 0, 1, 1)))
             if outlined:
                 plot.cluster_borders(self._model, colour="#5b6472", ax=ax)
-            canvas.draw()
-        # A palette makes a picture of flat colours about a third of the size.
-        image, png = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3]), io.BytesIO()
-        image.quantize(256, Image.Quantize.FASTOCTREE).save(png, "png")
-        return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+            figure.savefig(image, format="webp", pil_kwargs={"quality": 88})
+        return "data:image/webp;base64," + base64.b64encode(image.getvalue()).decode()
 
 
 def _scale(cmap: str, low: str, high: str, label: str = "") -> Scale:

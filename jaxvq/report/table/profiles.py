@@ -49,15 +49,31 @@ class Category(NamedTuple):
 def describe_features(mapped: MappedRows) -> list[Feature]:
     """Every feature, those that differ most between the clusters first."""
     names = feature_names(mapped.model) or [f"x{j}" for j in range(mapped.x.shape[1])]
-    cluster, features = mapped.of_row, []
-    for column, name in enumerate(names):
-        values = np.asarray(mapped.x[:, column], np.float64)
-        groups, values = cluster[present := ~np.isnan(values)], values[present]
-        sizes, mean = np.bincount(groups, minlength=mapped.n_clusters), values.mean()
-        offsets = np.bincount(groups, values - mean, len(sizes)) / np.where(sizes, sizes, np.nan)
-        explained = np.nansum(sizes * offsets**2) / len(values) / (values.var() or 1)
-        features.append(Feature(column, name, mean, values.std(), mean + offsets, explained))
+    of_row = mapped.of_row
+    features = [
+        _describe(column, name, mapped.x[:, column], of_row, mapped.n_clusters)
+        for column, name in enumerate(names)
+    ]
     return sorted(features, key=lambda feature: -feature.explained)
+
+
+def describe_label(mapped: MappedRows) -> Feature | None:
+    """The label as if it were a feature, if it is a number."""
+    labels, of_row = mapped.labels, mapped.of_row
+    if labels is None or labels.dtype != float or labels.loc[of_row >= 0].isna().all():
+        return None
+    return _describe(-1, str(labels.name), labels.to_numpy(), of_row, mapped.n_clusters)
+
+
+def _describe(
+    column: int, name: str, values: np.ndarray, of_row: np.ndarray, n_clusters: int
+) -> Feature:
+    counted = ~np.isnan(values) & (of_row >= 0)
+    groups, values = of_row[counted], values[counted].astype(np.float64)
+    sizes, mean, variance = np.bincount(groups, minlength=n_clusters), values.mean(), values.var()
+    offsets = np.bincount(groups, values - mean, n_clusters) / np.where(sizes, sizes, np.nan)
+    explained = np.nansum(sizes * offsets**2) / len(values) / (variance or 1)
+    return Feature(column, name, mean, math.sqrt(variance), mean + offsets, explained)
 
 
 def traits(features: list[Feature], cluster: int) -> list[Feature]:

@@ -1,0 +1,76 @@
+"""`jaxvq map` from start to finish, in a process of its own: penguins, and a million rows."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from .harness import Row, duration, table
+
+# The Palmer penguins (Gorman, Williams and Fraser 2014), from allisonhorst/palmerpenguins.
+PENGUINS = Path(__file__).parents[2] / "shared" / "data" / "penguins.csv"
+
+
+class Run(NamedTuple):
+    figures: dict
+    seconds: float
+    peak_gigabytes: float
+
+
+def _map(path: Path, folder: Path, *options: str) -> Run:
+    command = [sys.executable, "-m", "jaxvq", "map", path, "-o", folder, "--json", *options]
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
+        printed = child.stdout.read()
+        usage = os.wait4(child.pid, 0)[2]
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    seconds = time.perf_counter() - start
+    return Run(json.loads(printed), seconds, usage.ru_maxrss * bytes_per_unit / 1e9)
+
+
+def _write_blobs(path: Path, n_rows: int, n_columns: int) -> None:
+    """Six groups, in columns of very different sizes, written to nine digits."""
+    rng = np.random.default_rng(0)
+    centres, sizes = rng.normal(0, 2, (6, n_columns)), 10.0 ** rng.integers(-1, 4, n_columns)
+    with path.open("w") as file:
+        print(*(f"column {j}" for j in range(n_columns)), sep=",", file=file)
+        for n in np.diff(np.linspace(0, n_rows, 21, dtype=int)):
+            x = centres[rng.integers(6, size=n)] + rng.normal(size=(n, n_columns))
+            np.savetxt(file, sizes * x, "%.9g", ",")
+
+
+def _below(case: str, value: float, limit: float, unit: str) -> Row:
+    return Row(case, f"{value:.3g} {unit}", target=f"< {limit:g} {unit}", met=value < limit)
+
+
+def _penguins(folder: Path) -> Iterator[Row]:
+    run = _map(PENGUINS, folder, "--label", "species", "--ignore", "year", "--clusters", "3")
+    index = run.figures["adjusted_rand_index"]
+    kept = len((folder / "rows.csv").read_text().splitlines()) - 1
+    yield Row("penguins, adjusted Rand index", f"{index:.3f}", target="≥ 0.79", met=index >= 0.79)
+    yield Row("penguins, rows kept", str(kept), target="344", met=kept == 344)
+    yield Row("penguins, time", duration(run.seconds), target="< 15 s", met=run.seconds < 15)
+
+
+def rows() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if PENGUINS.exists():
+            yield from _penguins(folder)
+        _write_blobs(folder / "large.csv", 1_000_000, 20)
+        run = _map(folder / "large.csv", folder)
+        megabytes = (folder / "report.html").stat().st_size / 1e6
+        yield _below("1,000,000 x 20, time", run.seconds, 60, "s")
+        yield _below("1,000,000 x 20, peak memory", run.peak_gigabytes, 2, "GB")
+        yield _below("1,000,000 x 20, report", megabytes, 5, "MB")
+
+
+if __name__ == "__main__":
+    print(table(rows()))
