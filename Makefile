@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+BUILT_FROM = pyproject.toml CMakeLists.txt $(wildcard jaxvq/_core/kernel/*.h jaxvq/_core/kernel/*.cc)
 
 .PHONY: demo test lint
 
@@ -22,10 +23,10 @@ lint: $(VENV)/.dev
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.runtime: pyproject.toml | $(BIN)/pip
+$(VENV)/.runtime: $(BUILT_FROM) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.dev: pyproject.toml | $(BIN)/pip
+$(VENV)/.dev: $(BUILT_FROM) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import graphs, hard, io, metrics, plot, soft, theory
-    from ._core import nearest
+    from ._core import nearest, search_backend
     from .estimators import (
         SOM,
         GrowingCellStructures,
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         NeuralGas,
         RecruitingRegressor,
         StochasticVQ,
+        checkpoint,
         load,
         save,
     )
@@ -34,6 +35,7 @@ __all__ = [
     "RecruitingRegressor",
     "SOM",
     "StochasticVQ",
+    "checkpoint",
     "graphs",
     "hard",
     "io",
@@ -42,6 +44,7 @@ __all__ = [
     "nearest",
     "plot",
     "save",
+    "search_backend",
     "soft",
     "theory",
 ]
@@ -52,7 +55,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'jaxvq' has no attribute {name!r}")
     if importlib.util.find_spec(f".{name}", __name__):
         return importlib.import_module(f".{name}", __name__)
-    home = "._core" if name == "nearest" else ".estimators"
+    home = "._core" if name in ("nearest", "search_backend") else ".estimators"
     return getattr(importlib.import_module(home, __name__), name)
 
 

@@ -1,13 +1,28 @@
 """The search, the seeding and the driver that every learner stands on."""
 
 from .cells import Cells, Won, cells_of, nearest_cells
-from .driver import AbstractLearner, Farthest, Outcome, Report, drive, merge, sweep
+from .chunks import Chunk
+from .devices import from_first_host
+from .driver import AbstractLearner, Outcome, Report, drive
 from .frame import Constant, Frame
-from .nearest import nearest
-from .precision import AnyArray, cast_floats, float_dtype, is_traced, matmul, to_host, widened
-from .search import blur, search, squared_distances
+from .journal import Loop
+from .nearest import nearest, search_backend
+from .precision import (
+    AnyArray,
+    cast_floats,
+    float_dtype,
+    is_traced,
+    matmul,
+    placed,
+    to_host,
+    unshared,
+    widened,
+)
+from .search import blur, search
 from .seeding import check_enough_rows, seed_rows, sketch
-from .source import Batches, Chunk, Source, host_generator
+from .source import Batches, Source, host_generator
+from .statistics import Farthest
+from .sweeps import sweep
 from .tiles import map_tiles, revisit, sum_tiles, tile_rows
 from .validation import (
     as_matrix,
@@ -17,6 +32,7 @@ from .validation import (
     check_finite,
     check_non_negative,
 )
+from .xla_search import squared_distances
 
 __all__ = [
     "AbstractLearner",
@@ -27,6 +43,7 @@ __all__ = [
     "Constant",
     "Farthest",
     "Frame",
+    "Loop",
     "Outcome",
     "Report",
     "Source",
@@ -43,15 +60,17 @@ __all__ = [
     "check_non_negative",
     "drive",
     "float_dtype",
+    "from_first_host",
     "host_generator",
     "is_traced",
     "map_tiles",
     "matmul",
-    "merge",
     "nearest",
     "nearest_cells",
+    "placed",
     "revisit",
     "search",
+    "search_backend",
     "seed_rows",
     "sketch",
     "squared_distances",
@@ -59,5 +78,6 @@ __all__ = [
     "sweep",
     "tile_rows",
     "to_host",
+    "unshared",
     "widened",
 ]

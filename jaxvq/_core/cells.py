@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from . import kernel
+from .chunks import Chunk
 from .search import search
-from .source import Chunk
 
 
 class Cells(NamedTuple):
@@ -20,6 +21,7 @@ class Cells(NamedTuple):
     offset: Float[Array, "codes d"]
     error: Float[Array, " codes"]
     present: Float[Array, "codes d"] | None = None
+    memory: kernel.Memory | None = None  # the driver takes it out before it merges
 
 
 class Won(NamedTuple):
@@ -31,7 +33,14 @@ class Won(NamedTuple):
 
 def nearest_cells(chunk: Chunk, codebook: Float[Array, "codes d"]) -> Won:
     """The sums when the nearest code wins."""
-    return cells_of(chunk, codebook, search(chunk.x, codebook, gaps=chunk.gaps)[0][:, 0])
+    x, weight, gaps, size, memory = chunk
+    if size is None:
+        return cells_of(chunk, codebook, search(x, codebook, gaps=gaps)[0][:, 0])
+    winner, errors, sums, memory = kernel.sum_cells(x, weight, codebook, size, memory, gaps)
+    present = None
+    if gaps:
+        present = jax.ops.segment_sum(weight[:, None] * ~jnp.isnan(x), winner, len(codebook))
+    return Won(Cells(*sums, present, memory), errors)
 
 
 def cells_of(chunk: Chunk, codebook: Float[Array, "codes d"], winner: Int[Array, " rows"]) -> Won:

@@ -40,6 +40,20 @@ def to_host(tree: Any) -> Any:
     return jax.tree.map(lambda a: np.array(a) if isinstance(a, jax.Array) else a, tree)
 
 
+def unshared(tree: Any) -> Any:
+    """The tree with new views of its NumPy arrays, to pass to JAX under `enable_x64`.
+
+    JAX remembers each array object that a trace once narrowed, and would narrow it again.
+    """
+    return jax.tree.map(lambda a: a.view() if isinstance(a, np.ndarray) else a, tree)
+
+
+def placed(tree: Any) -> Any:
+    """The tree with its arrays on the device, for a loop that passes it in again and again."""
+    arrays, rest = eqx.partition(unshared(tree), eqx.is_array)
+    return eqx.combine(jax.device_put(arrays), rest)
+
+
 def widened(function: _Function) -> _Function:
     """Jit a function of arrays, and run it in float64 unless its arguments are being traced.
 

@@ -1,28 +1,18 @@
-"""The exact nearest-code search, as traceable code.
+"""The exact nearest-code search, as traceable code: by the kernel on CPU, and in XLA elsewhere."""
 
-A float32 matrix product screens each tile. Its rounding error has a known bound, and rows whose
-best codes lie closer together than that bound are settled by direct subtraction.
-"""
-
-from typing import NamedTuple
+import functools
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
+from . import kernel, xla_search
 from .precision import matmul
-from .tiles import map_tiles, revisit, tile_rows
+from .tiles import map_tiles, tile_rows
+from .xla_search import squared_distances, squared_length
 
 MAX_CODES = 2**23  # twice this is the last whole number that float32 holds exactly
-
-
-class _Screen(NamedTuple):
-    """The codebook centred, and scaled by a power of two so that no square overflows."""
-
-    origin: Float[Array, " d"]
-    gain: Float[Array, ""]
-    codes: Float[Array, "codes d"]
-    norms: Float[Array, " codes"]
+_KERNEL_RANKS = 64  # it keeps each row's best codes by insertion
 
 
 def search(
@@ -40,36 +30,21 @@ def search(
     With `gaps`, NaN marks a missing value: see `squared_distances`. Gradients flow through the
     distances.
     """
-    if len(codebook) > MAX_CODES:
-        raise ValueError(f"A codebook holds at most {MAX_CODES:,} codes, got {len(codebook):,}.")
+    check_codes(len(codebook))
     if penalty is not None:  # it acts as one more coordinate
         x, codebook = jnp.pad(x, ((0, 0), (0, 1))), jnp.column_stack([codebook, jnp.sqrt(penalty)])
-    screen = _prepare(jax.lax.stop_gradient(codebook))
+    given = (*jax.lax.stop_gradient((x, codebook)), excluded)
+    in_xla = functools.partial(xla_search.rank, k=k, gaps=gaps)
+    if kernel_serves(k) and jnp.result_type(x, codebook).itemsize >= 4:
+        in_kernel = functools.partial(_rank_in_kernel, k=k, gaps=gaps)
+        index = jax.lax.platform_dependent(*given, cpu=in_kernel, default=in_xla)
+    else:
+        index = in_xla(*given)
 
-    def tile(x: Array, excluded: Array | None = None) -> tuple[Array, Array]:
-        index = _rank(*jax.lax.stop_gradient((x, codebook)), screen, k, excluded, gaps)
-        return index, _squared_length(x[:, None] - codebook[index], gaps)
+    def measure(x: Array, index: Array) -> Array:
+        return squared_length(x[:, None] - codebook[index], gaps)
 
-    rows = tile_rows(max(len(codebook), k * x.shape[1]))
-    return map_tiles(tile, rows, x, *(() if excluded is None else (excluded,)))
-
-
-def squared_distances(
-    x: Float[Array, "rows d"], codebook: Float[Array, "codes d"], gaps: bool = False
-) -> Float[Array, "rows codes"]:
-    """Every squared distance by direct subtraction, so that nothing cancels.
-
-    With `gaps`, over the values that are present, scaled up to the full number of features.
-    """
-    return map_tiles(
-        lambda x: _squared_length(x[:, None] - codebook, gaps), tile_rows(codebook.size), x
-    )
-
-
-def _squared_length(offset: Float[Array, "*batch d"], gaps: bool) -> Float[Array, "*batch"]:
-    return (
-        jnp.nanmean(offset**2, axis=-1) * offset.shape[-1] if gaps else jnp.sum(offset**2, axis=-1)
-    )
+    return index, map_tiles(measure, tile_rows(k * x.shape[1]), x, index)
 
 
 def blur(
@@ -80,69 +55,20 @@ def blur(
     return means, jnp.sum(leak * squared_distances(means, codebook), axis=1)
 
 
-def _prepare(codebook: Float[Array, "codes d"]) -> _Screen:
-    origin = codebook.mean(axis=0)
-    centred = codebook - origin
-    gain = jnp.ldexp(jnp.ones((), codebook.dtype), -jnp.frexp(jnp.abs(centred).max())[1])
-    codes = (centred * gain).astype(jnp.float32)
-    return _Screen(origin, gain, codes, jnp.sum(codes**2, axis=1))
+def check_codes(n_codes: int) -> None:
+    if n_codes > MAX_CODES:
+        raise ValueError(f"A codebook holds at most {MAX_CODES:,} codes, got {n_codes:,}.")
 
 
-def _rank(
-    x: Float[Array, "rows d"],
-    codebook: Float[Array, "codes d"],
-    screen: _Screen,
-    k: int,
-    excluded: Int[Array, "rows slots"] | None,
-    gaps: bool,
-) -> Int[Array, "rows k"]:
-    def hide(table: Array, rows: Array) -> Array:
-        if excluded is None:
-            return table
-        own = jnp.arange(len(table))[:, None]
-        return table.at[own, excluded[rows]].set(jnp.inf, mode="drop")
-
-    near = ((x - screen.origin) * screen.gain).astype(jnp.float32)
-    scores = hide(screen.norms - 2 * matmul(near, screen.codes.T), jnp.arange(len(x)))
-    # A score takes d + 1 roundings and centring three more; the rest covers the bound's own.
-    reach = jnp.linalg.norm(near, axis=1) + jnp.sqrt(screen.norms.max())
-    error = 1.01 * (x.shape[1] + 6) * 2.0**-24 * reach**2
-    index, sure = _lowest(scores, k, margin=2 * error)
-
-    def settle(rows: Array) -> Array:
-        wide = jnp.result_type(float)  # float64 wherever the caller allows it
-        scaled = x[rows].astype(wide) * screen.gain, codebook.astype(wide) * screen.gain
-        return _argsmallest(hide(squared_distances(*scaled, gaps), rows), k)
-
-    # A row with a gap has a margin of NaN, so it is never sure.
-    return revisit(~sure, index, settle, group=max(8, tile_rows(codebook.size) // 4))
+def kernel_serves(k: int) -> bool:
+    return k <= _KERNEL_RANKS and kernel.in_use()
 
 
-def _lowest(
-    scores: Float[Array, "rows codes"], k: int, margin: Float[Array, " rows"]
-) -> tuple[Int[Array, "rows k"], Bool[Array, " rows"]]:
-    """The `k` lowest scores' codes, and whether each is clear of the next by `margin`."""
-    n_codes = scores.shape[1]
-    if k > 2:
-        # Slicing its results directly would turn XLA's quick top-k into a full sort.
-        values, index = jax.lax.optimization_barrier(jax.lax.top_k(-scores, min(k + 1, n_codes)))
-        clear = values[:, :-1] - values[:, 1:] > margin[:, None]
-        return index[:, :k], clear.all(axis=1) & jnp.isfinite(margin)
-    # One sum both counts the codes within the margin and, if there is only one, names it.
-    tags = n_codes + jnp.arange(n_codes, dtype=jnp.float32)
-    ranks, sure = [], jnp.isfinite(margin)
-    for _ in range(k):
-        within = scores <= (scores.min(axis=1) + margin)[:, None]
-        total = jnp.where(within, tags, 0).sum(axis=1)
-        sure &= (total >= n_codes) & (total < 2 * n_codes)
-        ranks.append(total.astype(jnp.int32) - n_codes)
-        scores = jnp.where(within, jnp.inf, scores)
-    return jnp.stack(ranks, axis=1), sure
+def grouping_pays(n_rows: int, n_codes: int) -> bool:
+    """Whether a single search wins back the time that grouping the codes takes."""
+    return n_codes >= 128 and n_rows >= max(2048, 2 * n_codes)
 
 
-def _argsmallest(table: Float[Array, "rows codes"], k: int) -> Int[Array, "rows k"]:
-    if k > 2:
-        return jax.lax.top_k(-table, k)[1]
-    first = jnp.argmin(table, axis=1, keepdims=True)
-    second = jnp.argmin(jnp.where(jnp.arange(table.shape[1]) == first, jnp.inf, table), axis=1)
-    return jnp.column_stack([first, second])[:, :k].astype(jnp.int32)
+def _rank_in_kernel(x: Array, codebook: Array, excluded: Array | None, k: int, gaps: bool) -> Array:
+    order = kernel.group(codebook) if grouping_pays(len(x), len(codebook)) else None
+    return kernel.search(x, codebook, k, order=order, excluded=excluded, gaps=gaps)[0]

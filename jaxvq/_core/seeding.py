@@ -10,10 +10,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .precision import matmul
-from .search import squared_distances
+from .search import check_codes
 from .source import Source
+from .xla_search import squared_distances
 
-_POOL_ROWS = 2**15
+_POOL_ROWS = 31_000  # with its chance excess, still below a power of two
 
 
 def seed_rows(source: Source, n_codes: int, rng: np.random.Generator) -> Int[np.ndarray, " codes"]:
@@ -33,6 +34,7 @@ def seed_rows(source: Source, n_codes: int, rng: np.random.Generator) -> Int[np.
 
 
 def check_enough_rows(source: Source, n_codes: int) -> None:
+    check_codes(n_codes)
     if n_codes > len(source):
         raise ValueError(
             f"There are more codes ({n_codes}) than rows (n_samples={len(source)}). "
@@ -54,15 +56,20 @@ def _pool(source: Source, n_codes: int, rng: np.random.Generator) -> tuple[np.nd
 
     Half the chance goes by squared distance from the mean, so that small far groups are kept.
     """
-    size, weight = max(_POOL_ROWS, 16 * n_codes), source.weights(slice(None))
-    if len(source) <= size:
-        return np.arange(len(source)), weight
-    frame = source.frame or source.standard_frame()
-    far = weight * source.squared_radii(np.asarray(frame.origin.value))
-    chance = weight / weight.sum() + far / (far.sum() or 1)
-    counts = rng.multinomial(size, chance / chance.sum())
-    index = np.flatnonzero(counts)
-    return index, counts[index] * weight[index] / chance[index]
+    size = max(_POOL_ROWS, 16 * n_codes)
+    if len(source) <= 1.05 * size:
+        return np.arange(len(source)), source.weights(slice(None))
+    mean = np.asarray((source.frame or source.standard_frame()).origin.value)
+    scatter = sum(source.scatter(where, mean).sum() for where in source.slices())
+    index, weights = [], []
+    for where in source.slices():
+        weight = source.weights(where)
+        far = source.scatter(where, mean) / scatter if scatter else weight / len(source)
+        chance = np.minimum(size / 2 * (weight / len(source) + far), 1)
+        kept = np.flatnonzero(rng.random(len(chance)) < chance)
+        index.append(where.start + kept)
+        weights.append(weight[kept] / chance[kept])
+    return np.concatenate(index), np.concatenate(weights)
 
 
 @jax.jit

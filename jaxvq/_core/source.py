@@ -8,28 +8,19 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from . import chunks, devices, kernel
+from .chunks import Chunk
 from .frame import Frame
 from .gaps import Gaps
 from .precision import AnyArray, float_dtype
 from .validation import as_matrix, check_features, check_finite, check_weights
 
-_SMALLEST_CHUNK = 512
-_CHUNK_ELEMENTS = 2**23
-_RESIDENT_BYTES = 2**29
+_MEMORY_BYTES = 5 * 2**27  # the cap on what the search remembers of the rows
+_SLICE_ELEMENTS = 2**16  # the host works on slices that stay in the cache
 _LARGEST_VALUE = 1e30  # a frame is stored in float32 terms
-
-
-class Chunk(NamedTuple):
-    """Rows in working units. Padding repeats a real row and has weight 0.
-
-    `gaps` says whether `x` may hold NaN for values that are missing.
-    """
-
-    x: Float[Array, "rows d"]
-    weight: Float[Array, " rows"]
-    gaps: bool = False
 
 
 class Batches(NamedTuple):
@@ -50,6 +41,7 @@ class Source:
         frame: The change to working units, or None to serve rows as they are.
         width: The widest table per row that a reader will build, which limits a chunk's rows.
         gaps: Set if some values are missing. Chunks and batches keep them as NaN.
+        kernel_rows: Set by `for_kernel` to the rows in a chunk.
     """
 
     rows: np.ndarray
@@ -58,6 +50,7 @@ class Source:
     frame: Frame | None = None
     width: int = 1
     gaps: Gaps | None = None
+    kernel_rows: int = 0
 
     @classmethod
     def of(
@@ -70,9 +63,10 @@ class Source:
             return x
         rows = np.asarray(as_matrix(x))
         size = check_finite(rows, allow_nan=allow_nan)
-        squares_fit = size == 0 or 1e-12 < size < 1e12
         weight = None if sample_weight is None else check_weights(sample_weight, len(rows))
-        source = cls(rows, weight, float_dtype(rows) if squares_fit else np.dtype(np.float64))
+        source = cls(
+            rows, weight, float_dtype(rows) if _squares_fit(size) else np.dtype(np.float64)
+        )
         if allow_nan and (gaps := Gaps.of((rows[s], source.weights(s)) for s in source.slices())):
             if gaps.empty.any():
                 weight = ~gaps.empty * (1.0 if weight is None else weight)
@@ -80,14 +74,44 @@ class Source:
         return source
 
     def framed(self, frame: Frame, dtype: Any, width: int = 1) -> Self:
-        return dataclasses.replace(self, frame=frame, dtype=np.dtype(dtype), width=width)
+        return dataclasses.replace(
+            self, frame=frame, dtype=np.dtype(dtype), width=width, kernel_rows=0
+        )
 
-    def holding(self, codebook: AnyArray) -> Self:
-        """The same rows, in a precision that also holds every digit of `codebook`."""
+    def holding(self, codebook: AnyArray, size: float = 1.0) -> Self:
+        """The same rows, in a precision that also holds every digit of `codebook`, of this size."""
         check_features(self.rows, codebook.shape[1])
         with np.errstate(over="ignore"):
             fits = np.array_equal(np.asarray(codebook, self.dtype), codebook)
-        return self if fits else dataclasses.replace(self, dtype=np.dtype(np.float64))
+        if self.dtype == np.float64 or (fits and _squares_fit(size)):
+            return self
+        return dataclasses.replace(self, dtype=np.dtype(np.float64))
+
+    def for_kernel(self, n_codes: int) -> "Source":
+        """The same rows, for readers that only search: in chunks that suit the kernel, if it runs.
+
+        Asking again gives the same source, with its chunks and memories.
+        """
+        if not kernel.in_use() or self.sharding is not None or self.kernel_rows:
+            return self
+        if n_codes not in self._for_kernel:
+            rows = chunks.kernel_rows(len(self), self.n_features, n_codes)
+            self._for_kernel[n_codes] = dataclasses.replace(self, kernel_rows=rows)
+        return self._for_kernel[n_codes]
+
+    def start_remembering(self, codebook: Array) -> None:
+        """Let the search keep notes on as many chunks as the cap allows."""
+        self.memories.clear()
+        if self.kernel_rows:
+            room = _MEMORY_BYTES // kernel.Memory.size(self.chunk_rows, *codebook.shape)
+            order = kernel.group(codebook)
+            for number in self._own_numbers[:room]:
+                self.memories[number] = kernel.Memory(jax.device_put(np.array(order)))
+
+    def signature(self) -> tuple:
+        """Enough to tell these rows from others: their shape, and a thousand of them."""
+        some = slice(None, None, len(self) // 1000 + 1)
+        return self.rows.shape, self.rows[some], self.weights(some)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -108,7 +132,14 @@ class Source:
 
     def tally(self, labels: Int[np.ndarray, " rows"], n_codes: int) -> np.ndarray:
         """The number of rows with each label, or their weight. An empty row's -1 weighs nothing."""
-        return np.bincount(np.maximum(labels, 0), self.weight, n_codes)
+        blocks = (slice(start, start + 2**20) for start in range(0, len(self), 2**20))
+        counts = [
+            np.bincount(
+                np.maximum(labels[b], 0), None if self.weight is None else self.weight[b], n_codes
+            )
+            for b in blocks
+        ]
+        return np.sum(counts, axis=0)
 
     def filled(self, index: Any) -> np.ndarray:
         """Rows in the user's units, with the column's mean in any gap: for starts and scales."""
@@ -122,7 +153,7 @@ class Source:
         total = sum(self.weights(s) @ (self.filled(s) - anchor) for s in self.slices())
         mean = anchor + total / len(self)
         with np.errstate(over="ignore"):
-            spread = np.sqrt(self.squared_radii(mean) @ self.weights(slice(None)) / len(self))
+            spread = np.sqrt(sum(self.scatter(s, mean).sum() for s in self.slices()) / len(self))
         size = max(spread, np.abs(mean).max())
         if not size < _LARGEST_VALUE or 0 < spread < 1 / _LARGEST_VALUE:
             raise ValueError(
@@ -131,10 +162,10 @@ class Source:
             )
         return Frame(mean, spread or 1.0)
 
-    def squared_radii(self, centre: Float[np.ndarray, " d"]) -> Float[np.ndarray, " rows"]:
-        """Each row's squared distance from `centre`, in the user's units."""
-        offsets = (self.filled(s) - centre for s in self.slices())
-        return np.concatenate([np.einsum("ij,ij->i", u, u) for u in offsets])
+    def scatter(self, where: slice, centre: Float[np.ndarray, " d"]) -> Float[np.ndarray, " rows"]:
+        """These rows' weights times their squared distances from `centre`, in the user's units."""
+        offsets = self.filled(where) - centre
+        return self.weights(where) * np.einsum("ij,ij->i", offsets, offsets)
 
     def count_distinct(self, enough: int) -> int:
         """The number of distinct rows that have weight, counted no further than `enough`."""
@@ -147,22 +178,39 @@ class Source:
                     return enough
         return len(seen)
 
+    def slices(self) -> Iterator[slice]:
+        """All the rows, in pieces for work on the host."""
+        step = max(64, _SLICE_ELEMENTS // self.n_features)
+        return (slice(start, min(start + step, len(self))) for start in range(0, len(self), step))
+
+    @functools.cached_property
+    def sharding(self) -> NamedSharding | None:
+        return devices.row_sharding()
+
     @functools.cached_property
     def chunk_rows(self) -> int:
         """One of a few sizes, so that a new row count seldom compiles anything."""
-        limit = min(len(self) // 2, _CHUNK_ELEMENTS // max(self.n_features, self.width))
-        rows = _SMALLEST_CHUNK
-        while rows * 8 <= limit:
-            rows *= 8
-        return rows
+        n_devices, width = len(devices.local_devices()), max(self.n_features, self.width)
+        share = len(self) // (n_devices * jax.process_count())
+        return self.kernel_rows or n_devices * chunks.table_rows(share, width)
 
-    def slices(self) -> Iterator[slice]:
-        starts = range(0, len(self), self.chunk_rows)
-        return (slice(start, min(start + self.chunk_rows, len(self))) for start in starts)
+    @functools.cached_property
+    def memories(self) -> dict[int, kernel.Memory]:
+        """The search's notes, by chunk."""
+        return {}
 
-    def chunks(self) -> Iterator[Chunk]:
-        """Every row once, in chunks of one shape. Small data stays on the device between passes."""
-        return iter(self._resident) if self._fits_device else self._read()
+    @property
+    def is_resident(self) -> bool:
+        """Whether the rows stay on the device between passes."""
+        return self.rows.size * self.dtype.itemsize <= devices.device_memory() // 4
+
+    def own_chunks(self) -> Iterator[tuple[int, Chunk]]:
+        """This host's share of the chunks, with their numbers."""
+        for number in self._own_numbers:
+            chunk = self._resident.get(number) or self._read(number, self.sharding)
+            if self.is_resident:
+                self._resident[number] = chunk
+            yield number, chunk
 
     def take(self, index: Int[np.ndarray, "*batch"]) -> Float[Array, "*batch d"]:
         """The given rows, in any order, with gaps filled."""
@@ -184,30 +232,48 @@ class Source:
 
     def batches(self, index: Int[np.ndarray, "steps ..."]) -> Batches:
         """The given rows, for a `lax.scan` to gather one step at a time."""
-        if self._fits_device:
+        if self.is_resident:
             return Batches(self._pool, index.astype(np.int32))
         places = np.arange(index.size, dtype=np.int32).reshape(index.shape)
         return Batches(jnp.asarray(self._convert(self.rows[index.ravel()])), places)
 
     def longest_run(self, batch_size: int) -> int:
         """The most steps whose `batches` fit in the memory of one chunk."""
-        per_row = 8 if self._fits_device else self.n_features
-        return max(1, _CHUNK_ELEMENTS // (batch_size * per_row))
+        per_row = 8 if self.is_resident else self.n_features
+        return max(1, chunks.CHUNK_ELEMENTS // (batch_size * per_row))
 
     def map(self, function: Callable[[Array], Any]) -> Any:
-        """Apply a row-wise function to every chunk, and collect its results in NumPy arrays."""
-        results = None
-        for where, chunk in zip(self.slices(), self._read(), strict=True):
-            part = function(chunk.x)
-            if results is None:
-                results = jax.tree.map(lambda a: np.empty((len(self), *a.shape[1:]), a.dtype), part)
+        """Apply a row-wise function to every row, and collect its results in NumPy arrays."""
+        return self.map_chunks(lambda chunk: function(chunk.x))
+
+    def map_chunks(self, function: Callable[[Chunk], Any]) -> Any:
+        """The same, for a function of a chunk. One chunk is read while the last is worked on."""
+
+        def start(number: int) -> Any:
+            if number * self.chunk_rows >= len(self):
+                return None
+            chunk = self._resident.get(number) if self.sharding is None else None
+            chunk = chunk or self._read(number, None)
+            return function(chunk._replace(memory=self.memories.pop(number, None)))
+
+        part = start(0)
+        results = jax.tree.map(lambda a: np.empty((len(self), *a.shape[1:]), a.dtype), part)
+        for number, first in enumerate(range(0, len(self), self.chunk_rows)):
+            following = start(number + 1)
             for whole, piece in zip(jax.tree.leaves(results), jax.tree.leaves(part), strict=True):
-                whole[where] = np.asarray(piece)[: where.stop - where.start]
+                whole[first : first + self.chunk_rows] = np.asarray(piece)[: len(self) - first]
+            part = following
         return results
 
     @property
-    def _fits_device(self) -> bool:
-        return self.rows.size * self.dtype.itemsize <= _RESIDENT_BYTES
+    def _own_numbers(self) -> range:
+        """A host with no chunk of its own gets one past the end, which is all padding."""
+        count, host = -(-len(self) // self.chunk_rows), jax.process_index()
+        return range(host, max(count, host + 1), jax.process_count())
+
+    @functools.cached_property
+    def _for_kernel(self) -> dict[int, "Source"]:
+        return {}
 
     @functools.cached_property
     def _cumulative(self) -> np.ndarray:
@@ -215,13 +281,15 @@ class Source:
         return running / running[-1]
 
     @functools.cached_property
-    def _resident(self) -> list[Chunk]:
-        return list(self._read())
+    def _resident(self) -> dict[int, Chunk]:
+        return {}
 
     @functools.cached_property
     def _pool(self) -> Array:
-        size = max(8 * _SMALLEST_CHUNK, 1 << (len(self) - 1).bit_length())
-        return jnp.asarray(self._joined(size if size * self.n_features <= _CHUNK_ELEMENTS else 0))
+        size = max(8 * chunks.SMALLEST_CHUNK, 1 << (len(self) - 1).bit_length())
+        return jnp.asarray(
+            self._joined(size if size * self.n_features <= chunks.CHUNK_ELEMENTS else 0)
+        )
 
     def _joined(self, size: int = 0) -> np.ndarray:
         """All rows in working units, padded to `size` so that other row counts compile alike."""
@@ -235,13 +303,24 @@ class Source:
             return rows.astype(self.dtype, copy=False)
         return self.frame.enter(rows, self.dtype)
 
-    def _read(self) -> Iterator[Chunk]:
-        for where in self.slices():
-            x, weight = self._convert(self.rows[where]), self.weights(where).astype(self.dtype)
-            if missing := self.chunk_rows - len(x):
-                x = np.pad(x, ((0, missing), (0, 0)), mode="edge")
-                weight = np.pad(weight, (0, missing))
-            yield Chunk(jax.device_put(x), jax.device_put(weight), self.gaps is not None)
+    def _read(self, number: int, sharding: NamedSharding | None) -> Chunk:
+        rows = self.chunk_rows
+        where = slice(number * rows, (number + 1) * rows)
+        x, weight = self.rows[where], self.weights(where)
+        if not len(x):
+            x, weight = self.rows[:1], np.zeros(1)
+        x = x if self.frame is None else np.asarray(self._convert(x))
+        return Chunk(
+            chunks.place(x, rows, self.dtype, None if self.kernel_rows else x[-1], sharding),
+            chunks.place(weight, rows, self.dtype, 0, sharding),
+            self.gaps is not None,
+            jax.device_put(np.int32(len(x))) if self.kernel_rows else None,
+        )
+
+
+def _squares_fit(size: float) -> bool:
+    """Whether float32 holds the squares of values this large, and of their differences."""
+    return size == 0 or 1e-12 < size < 1e12
 
 
 def host_generator(key: Array) -> np.random.Generator:

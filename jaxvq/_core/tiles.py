@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from .devices import device_memory, is_cpu
+
 
 def tile_rows(width: int) -> int:
     """Rows per tile for a table `width` wide: cache-sized on CPU, device-filling elsewhere."""
-    elements = 2**18 if jax.default_backend() == "cpu" else 2**26
+    elements = 2**18 if is_cpu() else device_memory() // 256
     return 1 << max(4, (elements // width).bit_length() - 1)
 
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from .precision import AnyArray
 
+MAX_ROWS = 2**31 - 1
+MAX_FEATURES = 2**16
 _SCAN_ELEMENTS = 2**17  # stays in the cache between its two readings
 _LARGEST = 1e150  # squares must fit in float64
 
@@ -23,6 +25,11 @@ def as_matrix(values: Any, name: str = "x") -> AnyArray:
         raise ValueError(f"Expected {name} of shape (rows, features), got {x.shape}.{cure}")
     if 0 in x.shape:
         raise ValueError(f"{name} is empty: it has shape {x.shape}.")
+    if len(x) > MAX_ROWS or x.shape[1] > MAX_FEATURES:
+        raise ValueError(
+            f"{name} has shape {x.shape}; the limits are {MAX_ROWS:,} rows and {MAX_FEATURES:,} "
+            "features. Use partial_fit on pieces, or reduce the features."
+        )
     return x
 
 

@@ -1,5 +1,6 @@
 """The scikit-learn face of jaxvq."""
 
+from .checkpoints import checkpoint
 from .growing import GrowingCellStructures, GrowingGrid, GrowingNeuralGas, GrowingSOM
 from .kmeans import KMeans
 from .neural_gas import NeuralGas
@@ -18,6 +19,7 @@ __all__ = [
     "RecruitingRegressor",
     "SOM",
     "StochasticVQ",
+    "checkpoint",
     "load",
     "save",
 ]

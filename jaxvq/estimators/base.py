@@ -15,7 +15,15 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from .. import hard, metrics
-from .._core import Source, as_matrix, check_finite, nearest, squared_distances
+from .._core import (
+    Loop,
+    Source,
+    as_matrix,
+    check_finite,
+    from_first_host,
+    nearest,
+    squared_distances,
+)
 from ..hard.rule import AbstractWinnerRule
 
 Progress = Callable[[int, int, float], None]
@@ -54,7 +62,10 @@ class AbstractEstimator(BaseEstimator):
             raise ValueError(f"{error}Expected {fitted}, got {list(X.columns)}.") from None
 
     def _key(self) -> PRNGKeyArray:
-        return key_of(self.random_state)
+        """The same on every host, and again when a checkpoint is resumed."""
+        seed = np.array(from_first_host(_seed_of(self.random_state)))
+        loop = Loop(seed, lambda: (type(self).__name__, self.get_params()))
+        return jax.random.key(int(loop.state))
 
 
 class AbstractQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, AbstractEstimator):
@@ -186,7 +197,11 @@ def _distances(x: Array, codebook: Array, gaps: bool) -> Array:
 
 
 def key_of(random_state: Any) -> PRNGKeyArray:
-    return jax.random.key(check_random_state(random_state).randint(2**31 - 1))
+    return jax.random.key(_seed_of(random_state))
+
+
+def _seed_of(random_state: Any) -> int:
+    return check_random_state(random_state).randint(2**31 - 1)
 
 
 def warn_if_few_distinct(source: Source, n_codes: int) -> None:

@@ -109,7 +109,6 @@ class KMeans(AbstractRunningQuantizer, ClusterMixin):
     def _start(self, source: Source, key: PRNGKeyArray) -> Float[np.ndarray, "codes d"]:
         if self.init == "k-means++":
             return hard.kmeans_plus_plus(source, self.n_clusters, key=key)
-        weight = source.weights(slice(None))
-        few = np.count_nonzero(weight) < self.n_clusters
-        rng = host_generator(key)
-        return source.filled(rng.choice(len(source), self.n_clusters, few, weight / weight.sum()))
+        chance = None if source.weight is None else source.weight / source.weight.sum()
+        few = chance is not None and bool(np.count_nonzero(chance) < self.n_clusters)
+        return source.filled(host_generator(key).choice(len(source), self.n_clusters, few, chance))

@@ -16,6 +16,7 @@ from .._core import (
     check_enough_rows,
     check_non_negative,
     to_host,
+    unshared,
 )
 from .base import AbstractQuantizer, Progress, key_of, warn_if_few_distinct
 from .stochastic_recipe import Recipe
@@ -143,8 +144,8 @@ class StochasticVQ(AbstractQuantizer):
     def _map(self, X: ArrayLike, function: Callable[[Array], Array]) -> np.ndarray:
         source = self._source(X)
         with jax.enable_x64(True):
-            source = self.model_.source(source)
-            return source.map(lambda x: function(soft.run_stages(self.model_, x)[0].p))
+            model = unshared(self.model_)
+            return model.source(source).map(lambda x: function(soft.run_stages(model, x)[0].p))
 
     def _recipe(self) -> Recipe:
         check_choice(self.encoder, "encoder", soft.ENCODERS)

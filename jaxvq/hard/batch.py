@@ -23,7 +23,7 @@ from .._core import (
     drive,
 )
 from .kmeans import KMeansRule
-from .pull import Pull, rank_depth, summarise, total_pull
+from .pull import Pull, rank_depth, served, summarise, total_pull
 from .rule import Rule
 from .schedules import Rebuild, Schedule, sample, with_graph, with_settings
 
@@ -81,12 +81,12 @@ def train_batch(
     outcome = drive(
         learner(0, prototypes),  # pyright: ignore[reportArgumentType]
         prototypes,
-        source,
+        served(rule, source, len(prototypes)),
         check_count(max_iter, "max_iter"),
-        progress and (lambda done, total: progress(done, float(total) / len(source))),
+        progress and (lambda done, total: progress(done, float(total[0]) / len(source))),
         learner if settings or rebuild else None,
     )
-    return BatchResult(outcome.state, np.array(outcome.figures) / len(source), outcome.converged)
+    return BatchResult(outcome.state, outcome.figures[:, 0] / len(source), outcome.converged)
 
 
 _Statistics = tuple[Cells | Pull, Farthest | None]
@@ -104,8 +104,9 @@ class _BatchRule(AbstractLearner[Array, _Statistics]):
 
     def summarise(self, state: Array, chunk: Chunk) -> _Statistics:
         sums, errors = summarise(self.rule, state, chunk, self.depth)
-        repairs = isinstance(self.rule, KMeansRule)
-        return sums, Farthest.of(chunk, errors) if repairs and errors is not None else None
+        if isinstance(self.rule, KMeansRule) and errors is not None:
+            return sums, Farthest.of(chunk, errors, sums.mass)
+        return sums, None
 
     def update(self, state: Array, statistics: _Statistics) -> tuple[Array, Report]:
         sums, farthest = statistics
@@ -122,4 +123,4 @@ class _BatchRule(AbstractLearner[Array, _Statistics]):
             jnp.abs(state) + 4 * jnp.sqrt(jnp.abs(energy) / mass.sum(axis=0).max())
         )
         settled = at_rest.all() | (jnp.sum(move**2) <= self.tol)
-        return new, Report(settled & ~repaired & self.may_stop, energy)
+        return new, Report(settled & ~repaired & self.may_stop, energy[None])

@@ -24,7 +24,7 @@ from .neural_gas import RecruitingNeuralGasRule
 from .online import step
 from .rule import distances_from, setting
 from .schedules import Schedule, sample, with_settings
-from .stream import Run, centred, runs
+from .stream import Run, centred, follow
 
 RecruitingRule = RecruitingNeuralGasRule | RecruitingKohonenRule
 
@@ -132,20 +132,20 @@ def train_local_maps(
     pairs = dataclasses.replace(source, rows=joined, frame=None)
     schedules = {"learning_rate": learning_rate, "map_rate": map_rate, "width": width}
 
+    def advance(state: _State, run: Run) -> _State:
+        now = {name: sample(s, run.step, name) for name, s in schedules.items()}
+        setting(now["learning_rate"], "learning_rate", most=1)
+        now["learning_rate"] = now["learning_rate"] * run.live
+        now["map_rate"] = now["map_rate"] * run.live
+        now["error_rate"] = np.full(len(run.step), _ERROR_RATE * recruit)
+        return _run(rule, state, run, cast_floats(now, dtype))
+
     with jax.enable_x64(dtype == np.float64):
         slopes = np.zeros((len(prototypes), y.shape[1], source.n_features), dtype)
         maps = LocalMaps(inputs.enter(prototypes, dtype), slopes[..., 0], slopes)
         state = jax.device_put((maps, np.ones(len(prototypes), dtype)))
         rule = jax.device_put(cast_floats(rule, dtype))
-        for run in runs(pairs, steps, key):
-            now = {name: sample(s, run.step, name) for name, s in schedules.items()}
-            setting(now["learning_rate"], "learning_rate", most=1)
-            now["learning_rate"] = now["learning_rate"] * run.live
-            now["map_rate"] = now["map_rate"] * run.live
-            now["error_rate"] = np.full(len(run.step), _ERROR_RATE * recruit)
-            state = _run(rule, jax.block_until_ready(state), run, cast_floats(now, dtype))
-            if progress is not None:
-                progress(int(run.step[-1]) + 1)
+        state = follow(advance, state, pairs, steps, key, (rule, schedules, recruit), progress)
     maps, gain = state[0], outputs.scale.value / inputs.scale.value
     slopes = np.asarray(maps.slopes, np.float64) * gain
     return LocalMaps(inputs.leave(maps.prototypes), outputs.leave(maps.offsets), slopes)

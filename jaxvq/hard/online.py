@@ -1,7 +1,6 @@
 """The online form of any rule: one datum, one step."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -9,10 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._core import Source, as_matrix, cast_floats, check_count, check_features, check_finite
+from .._core import (
+    Source,
+    as_matrix,
+    cast_floats,
+    check_count,
+    check_features,
+    check_finite,
+    placed,
+)
 from .rule import Rule
 from .schedules import Rebuild, Schedule, sample, with_graph, with_settings
-from .stream import RUN_LENGTH, Run, centred, runs
+from .stream import RUN_LENGTH, Run, centred, follow
 
 
 def step(
@@ -65,26 +72,25 @@ def train_online(
     assert (frame := source.frame) is not None
     length = RUN_LENGTH if rebuild is None else check_count(rebuild_every, "rebuild_every")
 
-    def placed(tree: Any) -> Any:
-        return jax.tree.map(
-            lambda a: jnp.asarray(a) if eqx.is_array(a) else a, cast_floats(tree, source.dtype)
-        )
+    schedules = dict(schedules or {})
+
+    def advance(state: tuple, run: Run) -> tuple:
+        now = rule
+        if rebuild is not None:
+            now = with_graph(rule, rebuild(np.asarray(frame.leave(state[0]))))
+            now = placed(cast_floats(now, source.dtype))
+        rates = sample(1 if learning_rate is None else learning_rate, run.step, "learning_rate")
+        settings = {name: sample(s, run.step, name) for name, s in schedules.items()}
+        given = cast_floats((rates * run.live, settings), source.dtype)
+        return _run(now, *state, run, *given, bool(source.gaps))
 
     with jax.enable_x64(source.dtype == np.float64):
-        codes, rule = jnp.asarray(frame.enter(prototypes, source.dtype)), placed(rule)
-        mass = np.zeros(len(codes), source.dtype) if learning_rate is None else None
-        for run in runs(source, steps, key, length):
-            if rebuild is not None:
-                rule = placed(with_graph(rule, rebuild(np.asarray(frame.leave(codes)))))
-            rates = sample(1 if learning_rate is None else learning_rate, run.step, "learning_rate")
-            settings = {name: sample(s, run.step, name) for name, s in (schedules or {}).items()}
-            given = cast_floats((rates * run.live, settings), source.dtype)
-            codes, mass = _run(
-                rule, jax.block_until_ready(codes), mass, run, *given, bool(source.gaps)
-            )
-            if progress is not None:
-                progress(int(run.step[-1]) + 1)
-        result = np.asarray(frame.leave(codes))
+        rule = placed(cast_floats(rule, source.dtype))
+        mass = np.zeros(len(prototypes), source.dtype) if learning_rate is None else None
+        start = placed((frame.enter(prototypes, source.dtype), mass))
+        settings = rule, learning_rate, schedules
+        codes, _ = follow(advance, start, source, steps, key, settings, progress, length)
+    result = np.asarray(frame.leave(codes))
     if not np.isfinite(result).all():
         raise FloatingPointError("Training diverged. Keep the learning rate times psi below 2.")
     return result

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core import Cells, Source, sweep, to_host
-from .pull import summarise_jitted, total_pull
+from .._core import Cells, Source, to_host, unshared
+from .pull import sum_rows, total_pull
 from .rule import AbstractWinnerRule
 
 
@@ -24,10 +24,10 @@ def absorb(
     """
     source = Source.of(x, sample_weight).holding(prototypes := np.asarray(prototypes))
     codes = prototypes.astype(source.dtype)
-    cells = sweep(lambda chunk: summarise_jitted(rule, codes, chunk)[0], source)
+    cells = sum_rows(rule, codes, source)
     cells = jax.tree.map(lambda total: source.mean_weight * total.astype(np.float64), cells)
     with jax.enable_x64(True):
-        return to_host(_absorb(rule, codes, np.asarray(counts, np.float64), cells))
+        return to_host(_absorb(unshared(rule), codes, np.array(counts, np.float64), cells))
 
 
 @eqx.filter_jit

@@ -22,8 +22,9 @@ from .._core import (
     sum_tiles,
     sweep,
     tile_rows,
+    unshared,
 )
-from .kmeans import KMeansRule
+from .kmeans import AbstractNearestRule, KMeansRule
 from .rule import AbstractRankRule, AbstractWinnerRule, Rule
 
 _NEGLIGIBLE = 1e-9  # of the winner's weight
@@ -61,9 +62,23 @@ def energy(
     check_finite(prototypes, "prototypes")
     source = Source.of(x, sample_weight).holding(prototypes)
     codes = np.asarray(prototypes, source.dtype)
-    sums = sweep(lambda chunk: summarise_jitted(rule, codes, chunk)[0], source)
+    sums = sum_rows(rule, codes, source)
     with jax.enable_x64(True):
-        return np.float64(_total_pull(rule, codes, sums).energy) / len(source)
+        return np.float64(_total_pull(*unshared((rule, codes)), sums).energy) / len(source)
+
+
+def sum_rows(rule: Rule, prototypes: np.ndarray, source: Source) -> Cells | Pull:
+    """`summarise`'s sums over all the rows."""
+    return sweep(_sums, (rule, prototypes), served(rule, source, len(prototypes)))
+
+
+def served(rule: Rule, source: Source, n_codes: int) -> Source:
+    """The rows as the rule reads them best."""
+    return source.for_kernel(n_codes) if isinstance(rule, AbstractNearestRule) else source
+
+
+def _sums(given: tuple[Rule, Array], chunk: Chunk) -> Cells | Pull:
+    return summarise(*given, chunk)[0]
 
 
 def summarise(
@@ -144,4 +159,4 @@ def _psi_table(
     return revisit(last > _NEGLIGIBLE * first, psi, lambda rows: literal(x[rows]), group=8)
 
 
-summarise_jitted, _total_pull = eqx.filter_jit(summarise), eqx.filter_jit(total_pull)
+_total_pull = eqx.filter_jit(total_pull)

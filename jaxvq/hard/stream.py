@@ -1,12 +1,17 @@
 """Rows one at a time, for the trainers that take a step per datum."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import inspect
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
+import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._core import Source, check_count, host_generator, nearest
+from .._core import Loop, Source, check_count, host_generator, nearest
+
+State = TypeVar("State")
 
 RUN_LENGTH = 1000
 _PROBE_ROWS = 512
@@ -34,6 +39,31 @@ def runs(source: Source, steps: int, key: PRNGKeyArray, length: int = RUN_LENGTH
         index, waiting = waiting[:length], waiting[length:]
         step = np.arange(start, start + length)
         yield Run(*source.batches(index), np.minimum(step, steps - 1), step < steps)
+
+
+def follow(
+    advance: Callable[[State, Run], State],
+    state: State,
+    source: Source,
+    steps: int,
+    key: PRNGKeyArray,
+    settings: Any,
+    progress: Callable[[int], None] | None,
+    length: int = RUN_LENGTH,
+) -> State:
+    """The state after every run. `settings` tells this fit's checkpoint from another's."""
+
+    def identity() -> Any:
+        course = np.linspace(0, steps - 1, 9).astype(int)
+        values = jax.tree.map(lambda s: s(course) if inspect.isfunction(s) else s, settings)
+        return state, values, source.signature(), steps, jax.random.key_data(key)
+
+    loop = Loop(state, identity)
+    for run in itertools.islice(runs(source, steps, key, length), len(loop.history), None):
+        loop.keep(advance(jax.block_until_ready(loop.state), run))
+        if progress is not None:
+            progress(int(run.step[-1]) + 1)
+    return loop.state
 
 
 def centred(source: Source) -> Source:

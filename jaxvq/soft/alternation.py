@@ -3,7 +3,6 @@
 from typing import NamedTuple, final
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -56,18 +55,17 @@ def alternate(
         model.encoder, model.n_events, np.asarray(check_non_negative(tol, "tol"))
     )
 
-    def history(rounds: list[Terms]) -> History:
-        return History.of(model, jax.tree.map(lambda *values: np.stack(values), *rounds))
-
     outcome = drive(
         learner,
         model.codes,
         model.source(x, sample_weight),
         check_count(max_iter, "max_iter"),
-        None if progress is None else lambda done, terms: progress(done, history([terms])),
+        None
+        if progress is None
+        else lambda done, terms: progress(done, History.of(model, terms[None])),
     )
     codes = jnp.asarray(outcome.state.codes)
-    return eqx.tree_at(lambda m: m.codes, model, codes), history(outcome.figures)
+    return eqx.tree_at(lambda m: m.codes, model, codes), History.of(model, outcome.figures)
 
 
 class _State(NamedTuple):
@@ -94,7 +92,7 @@ class _Alternation(AbstractLearner[_State, _Statistics]):
         errors = stage.errors()
         # A row that sits on its code shows only the rounding of the matrix form.
         errors = jnp.where(errors > 1e-14 * jnp.sum(stage.x**2, axis=1), errors, 0)
-        return sum_terms([stage], chunk.weight), moments, Farthest.of(chunk, errors)
+        return sum_terms([stage], chunk.weight), moments, Farthest.of(chunk, errors, moments.usage)
 
     def update(self, state: _State, statistics: _Statistics) -> tuple[_State, Report]:
         sums, moments, farthest = statistics
@@ -104,4 +102,4 @@ class _Alternation(AbstractLearner[_State, _Statistics]):
         codes, moved = farthest.repair(codes, dead)
         loss = terms.d1 + terms.d2
         converged = (state.loss - loss <= self.tol * jnp.abs(loss)) & ~moved.any()
-        return _State(codes, loss), Report(converged, terms)
+        return _State(codes, loss), Report(converged, jnp.hstack(terms))

@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -13,7 +12,7 @@ from .._core import Chunk, Source, cast_floats, matmul, sweep
 from .chain import layers_of
 from .information import residual_bits
 from .loss import Terms, sum_terms
-from .stage import AbstractModel, Stage, run_stages
+from .stage import AbstractModel, Stage
 
 FIRING = 0.05  # a code fires for a row when its probability is above this share of 1 / M
 
@@ -48,11 +47,11 @@ class History(NamedTuple):
     usage: Float[np.ndarray, "steps codes"]
 
     @classmethod
-    def of(cls, model: AbstractModel, terms: Terms) -> "History":
-        """From terms in working units, with one entry per step."""
+    def of(cls, model: AbstractModel, terms: Float[np.ndarray, "steps _"]) -> "History":
+        """From each step's `Terms` side by side, in working units."""
         variance = np.float64(model.frame.scale.value) ** 2
-        d1, d2, usage = map(np.asarray, terms)
-        return cls(variance * d1, variance * d2, usage)
+        terms = terms.astype(np.float64)
+        return cls(variance * terms[:, 0], variance * terms[:, 1], terms[:, 2:])
 
     @property
     def loss(self) -> Float[np.ndarray, " steps"]:
@@ -71,7 +70,7 @@ def evaluate(
 ) -> Evaluation:
     """Score the model on any number of rows, in bounded memory, summing in float64."""
     source = model.source(x, sample_weight)
-    terms, per_layer, fired = sweep(lambda c: _summarise(run_stages(model, c.x), c), source)
+    terms, per_layer, fired = sweep(_summarise, model, source)
     d1, d2, usage = (total / len(source) for total in terms)
     layers = layers_of(model)
     variances = [float(layer.frame.scale.value) ** 2 for layer in layers]
@@ -82,19 +81,17 @@ def evaluate(
     return Evaluation(d1, d2, float(bits), usage, fired > 0)
 
 
-@eqx.filter_jit
-def _summarise(stages: list[Stage], chunk: Chunk) -> tuple[Terms, list[Array], Array]:
-    stages = [widen(stage) for stage in stages]
+def _summarise(model: AbstractModel, chunk: Chunk) -> tuple[Terms, list[Array], Array]:
+    stages = [widen(stage) for stage in model.stages(chunk.x)]
     per_layer = [jnp.sum(chunk.weight * stage.errors()) for stage in stages]
     return sum_terms(stages, chunk.weight), per_layer, _firings(stages, chunk)
 
 
 def codes_in_use(model: AbstractModel, source: Source) -> np.ndarray:
     """`evaluate(...).in_use` alone, at a fifth of the cost."""
-    return sweep(lambda chunk: _count_firings(model, chunk), source) > 0
+    return sweep(_count_firings, model, source) > 0
 
 
-@eqx.filter_jit
 def _count_firings(model: AbstractModel, chunk: Chunk) -> Float[Array, " codes"]:
     return _firings(model.stages(chunk.x), chunk)
 

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._core import Batches, Chunk, Source, check_count, host_generator
+from .._core import Batches, Chunk, Loop, Source, check_count, host_generator
 from .evaluation import FIRING, History, codes_in_use
 from .loss import Terms, check_rate, objective
 from .revival import revive
@@ -61,7 +61,7 @@ def train(
     """
     steps = check_count(steps, "steps")
     check_rate(model, rate)
-    source, rng = model.source(x, sample_weight), host_generator(key)
+    source, seed = model.source(x, sample_weight), host_generator(key).integers(2**63)
     rows = len(source) if batch_size is None else check_count(batch_size, "batch_size")
     whole = source.whole() if rows >= len(source) else None
     if whole is not None and source.weight is None:
@@ -70,27 +70,40 @@ def train(
     price = jnp.asarray(rate, source.dtype) if rate else None
     state = _initial_state(optimizer, model)
 
-    def draw(count: int) -> Batches | None:
-        return source.batches(source.choose(rng, count, rows)) if whole is None and count else None
+    loop = Loop(
+        (model, state, np.array(0)), lambda: (model, source.signature(), seed, steps, rows, rate)
+    )
+    model, state, next_revival = loop.state
 
-    runs, done, next_revival = [], 0, 0
-    batches = draw(length)
-    while done < steps:
-        count = min(length, steps - done)
-        model, state, terms, finite = _run(model, state, optimizer, batches, whole, count, price)
-        done += count
-        batches = draw(min(length, steps - done))  # while the device is still busy
-        runs.append(History.of(model, terms))
-        _check_stable(model, runs, bool(finite), done, last=done == steps)
+    def draw(done: int) -> Batches | None:
+        """Seeded by the step, so that a resumed run draws the same rows."""
+        if whole is not None or done >= steps:
+            return None
+        shape = min(length, steps - done), rows
+        return source.batches(source.choose(np.random.default_rng([seed, done]), *shape))
+
+    first = len(loop.history) * length
+    batches = draw(first)
+    for start in range(first, steps, length):
+        done = min(start + length, steps)
+        model, state, terms, finite = _run(
+            model, state, optimizer, batches, whole, done - start, price
+        )
+        batches = draw(done)  # while the device is still busy
+        table = np.column_stack(terms)
+        latest = History.of(model, table)
+        opening = History.of(model, loop.history[0]) if loop.history else latest
+        _check_stable(model, opening, latest, bool(finite), done, last=done == steps)
         if reseed and not rate and next_revival <= done <= 0.75 * steps:
-            usage = runs[-1].usage[count // 2 :].mean(axis=0)
+            usage = latest.usage[len(table) // 2 :].mean(axis=0)
             if usage.min() * len(model.codes) < FIRING:
-                dead = ~codes_in_use(model, source)
-                model = revive(model, dead, source.draw(rng, _REVIVAL_ROWS))
+                sample = source.draw(np.random.default_rng([seed, done, 1]), _REVIVAL_ROWS)
+                model = revive(model, ~codes_in_use(model, source), sample)
                 next_revival = done + steps // 8
+        loop.keep((model, state, np.array(next_revival)), table)
         if progress is not None:
-            progress(done, runs[-1])
-    return model, History(*map(np.concatenate, zip(*runs, strict=True)))
+            progress(done, latest)
+    return model, History.of(model, np.concatenate(loop.history))
 
 
 def _run_length(steps: int, limit: int) -> int:
@@ -123,7 +136,7 @@ def _run(
 
     def step(carry: tuple[Any, Any], index: Any) -> tuple[tuple[Any, Any], Terms]:
         weights, state = carry
-        x, weight = whole or (pool[index], None)
+        x, weight, *_ = whole or (pool[index], None)
 
         def value(weights: Any) -> tuple[Array, Terms]:
             return objective(eqx.combine(weights, fixed), x, weight, rate)
@@ -141,9 +154,9 @@ def _run(
 
 
 def _check_stable(
-    model: AbstractModel, runs: list[History], finite: bool, done: int, last: bool
+    model: AbstractModel, opening: History, run: History, finite: bool, done: int, last: bool
 ) -> None:
-    first, latest = runs[0].loss[0], runs[-1].loss
+    first, latest = opening.loss[0], run.loss
     no_code = 2 * float(model.frame.scale.value) ** 2  # the loss of one code at the mean
     exploded = last and np.median(latest) > 10 * max(first, no_code)
     if exploded or not (finite and np.isfinite(latest).all()):

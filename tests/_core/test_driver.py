@@ -2,8 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxvq._core import AbstractLearner, Farthest, Frame, Report, Source, drive, seed_rows
-from jaxvq._core import source as source_module
+from jaxvq._core import AbstractLearner, Farthest, Frame, Report, Source, devices, drive, seed_rows
 
 
 class Mean(AbstractLearner):
@@ -12,7 +11,7 @@ class Mean(AbstractLearner):
 
     def summarise(self, state, chunk):
         error = jnp.sum((chunk.x - state) ** 2, axis=1)
-        return chunk.weight @ chunk.x, chunk.weight.sum(), Farthest.of(chunk, error)
+        return chunk.weight @ chunk.x, chunk.weight.sum(), Farthest.of(chunk, error, jnp.zeros(1))
 
     def update(self, state, statistics):
         total, count, farthest = statistics
@@ -20,9 +19,9 @@ class Mean(AbstractLearner):
         return mean, Report(jnp.allclose(mean, state), farthest.rows[:3])
 
 
-@pytest.mark.parametrize("resident_bytes", [2**29, 0])
-def test_chunks_merge_to_the_whole(rng, monkeypatch, resident_bytes):
-    monkeypatch.setattr(source_module, "_RESIDENT_BYTES", resident_bytes)
+@pytest.mark.parametrize("memory", [2**29, 0])
+def test_chunks_merge_to_the_whole(rng, monkeypatch, memory):
+    monkeypatch.setattr(devices, "_CPU_MEMORY", memory)
     x, weight = rng.normal(size=(1700, 3)), rng.integers(3, size=1700)
     source = Source.of(x, weight)
     assert source.chunk_rows < len(x)
@@ -34,9 +33,9 @@ def test_chunks_merge_to_the_whole(rng, monkeypatch, resident_bytes):
     np.testing.assert_array_equal(outcome.figures[-1], x[np.argsort(-error)[:3]])
 
 
-@pytest.mark.parametrize("resident_bytes", [2**29, 0])
-def test_batches_hold_the_chosen_rows(rng, monkeypatch, resident_bytes):
-    monkeypatch.setattr(source_module, "_RESIDENT_BYTES", resident_bytes)
+@pytest.mark.parametrize("memory", [2**29, 0])
+def test_batches_hold_the_chosen_rows(rng, monkeypatch, memory):
+    monkeypatch.setattr(devices, "_CPU_MEMORY", memory)
     x = rng.normal(size=(50, 2)).astype(np.float32)
     source = Source.of(x, np.arange(50) % 2)
     index = source.choose(rng, 4, 7)

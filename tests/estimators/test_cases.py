@@ -111,23 +111,26 @@ for number in range(3):
     again = sklearn.clone(saved).fit(x)
     for model in saved, pickled:
         assert model.get_params() == again.get_params() and vars(model).keys() == vars(again).keys()
-        assert (model.codebook_ == again.codebook_).all() and (model.predict(x) == again.labels_).all()
+        assert (model.codebook_ == again.codebook_).all()
+        assert (model.predict(x) == again.labels_).all()
         if number == 1:
-            assert (model.positions_ == again.positions_).all() and (model.umatrix() == again.umatrix()).all()
+            np.testing.assert_equal(model.positions_, again.positions_)
+            np.testing.assert_equal(model.umatrix(), again.umatrix())
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
 def test_a_million_rows_on_a_large_map_need_little_memory():
     script = """
-import resource, jaxvq, numpy as np
+import re, jaxvq, numpy as np
 x = np.random.default_rng(0).random((1_000_000, 2))
 som = jaxvq.SOM((100, 100), n_epochs=3).fit(x[:20_000])
-assert len(som.predict(x)) == len(x) and som.quantization_error(x) < 0.05 and som.topographic_error(x) < 0.2
-assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2e6
+assert len(som.predict(x)) == len(x)
+assert som.quantization_error(x) < 0.05 and som.topographic_error(x) < 0.2
+assert int(re.search(r"VmHWM:\\s*(\\d+) kB", open("/proc/self/status").read())[1]) < 2e6
 """
     if sys.platform != "linux":
-        pytest.skip("ru_maxrss has other units here")
+        pytest.skip("the peak is read from /proc")
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

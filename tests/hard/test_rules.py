@@ -8,7 +8,16 @@ from jaxvq import graphs, hard
 from jaxvq._core import Chunk
 from jaxvq.hard.pull import rank_depth, summarise, total_pull
 
-NAMES = "kmeans kmeans_all_winners som neural_gas recruiting_ng recruiting_som heskes gamma_observable".split()
+NAMES = [
+    "kmeans",
+    "kmeans_all_winners",
+    "som",
+    "neural_gas",
+    "recruiting_ng",
+    "recruiting_som",
+    "heskes",
+    "gamma_observable",
+]
 H = {
     "exponential": lambda u, width: np.exp(-u / width),
     "gaussian": lambda u, width: np.exp(-(u**2) / (2 * width**2)),

@@ -38,7 +38,7 @@ RULES = [
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: type(rule).__name__)
 def test_both_trainers_follow_their_definitions_far_from_the_origin(blobs, key, rng, rule):
     start, weight = blobs[:6] + 0.1, rng.integers(3, size=len(blobs))
-    psi = eqx.filter_jit(jax.vmap(rule.psi, (None, 0)))
+    psi = jax.jit(jax.vmap(lambda w, v: rule.psi(w, v), (None, 0)))
 
     w = start
     for _ in range(2):

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from ..._core import AnyArray, Source, as_matrix, cast_floats, check_count, check_finite
 from ..rule import setting
 from ..schedules import Schedule, sample
-from ..stream import Run, centred, runs
+from ..stream import Run, centred, follow
 from .growth import AbstractGrowth, Network, State, count
 
 MOST_CODES = 4096  # the edges take a table of codes x codes
@@ -58,16 +58,18 @@ def grow(
     check_finite(start, "start")
     source = centred(source)
     assert (frame := source.frame) is not None
+
+    def advance(growing: _Growing, run: Run) -> _Growing:
+        factors = setting(sample(cooling, run.step, "cooling"), "cooling", most=1)
+        return _run(growth, growing, run, factors.astype(source.dtype), pace)
+
     with jax.enable_x64(source.dtype == np.float64):
         state = growth.init(np.asarray(frame.enter(start, source.dtype)), capacity)
         growth = jax.device_put(cast_floats(growth, source.dtype))
         growing = _begin(growth, state, pace)
-        for run in runs(source, steps, key, RUN_LENGTH):
-            factors = setting(sample(cooling, run.step, "cooling"), "cooling", most=1)
-            growing = jax.block_until_ready(growing)
-            growing = _run(growth, growing, run, factors.astype(source.dtype), pace)
-            if progress is not None:
-                progress(int(run.step[-1]) + 1)
+        growing = follow(
+            advance, growing, source, steps, key, (growth, cooling), progress, RUN_LENGTH
+        )
         network = growth.network(growing.state)
     return network._replace(prototypes=np.asarray(frame.leave(network.prototypes)))
 

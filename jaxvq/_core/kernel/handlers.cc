@@ -1,0 +1,88 @@
+// The calls that XLA makes. An empty buffer stands for an argument that was left out.
+#include <memory>
+
+#include "search.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace ffi = xla::ffi;
+
+namespace {
+
+using Any = ffi::AnyBuffer;
+using Indices = ffi::Buffer<ffi::S32>;
+using Bounds = ffi::Buffer<ffi::F32>;
+constexpr int64_t kShortFrom = 20;  // features, from which rounding to 16 bits pays
+
+template <class T, class Buffer>
+T* data(const Buffer& buffer) {
+  return buffer.element_count() ? static_cast<T*>(buffer.untyped_data()) : nullptr;
+}
+
+// No thread waits: the last task to finish completes the future.
+template <class T, bool Short>
+ffi::Future launch(ffi::ThreadPool& pool, const Problem<T>& p) {
+  auto groups = std::make_shared<Groups<T, Short>>(p.codebook, p.n_codes, p.d, p.order, p.previous);
+  std::fill(p.index + p.live * p.k, p.index + p.rows * p.k, 0);
+  std::fill(p.distance + p.live * p.k, p.distance + p.rows * p.k, 0);
+  ffi::CountDownPromise pending(p.tasks);
+  ffi::Future done(pending);
+  for (int64_t task = p.tasks - 1; task >= 0; --task) {
+    auto work = [=]() mutable {
+      std::make_unique<Search<T, Short>>(p, *groups)->run(task);
+      pending.CountDown();
+    };
+    task ? pool.Schedule(std::move(work)) : work();
+  }
+  return done;
+}
+
+// `index` and `bounds` share their memory with the last call's, when those are given.
+ffi::Future search(ffi::ThreadPool pool, Any x, Any codebook, Indices live, Indices excluded,
+                   Indices order, Any weight, Any previous, Indices, Bounds,
+                   ffi::Result<Indices> index, ffi::Result<Any> distance, ffi::Result<Bounds> bounds,
+                   ffi::Result<Any> mass, ffi::Result<Any> offset, ffi::Result<Any> error, bool gaps) {
+  auto typed = [&](auto zero) {
+    using T = decltype(zero);
+    const Problem<T> problem{
+        x.dimensions()[0], *live.typed_data(), x.dimensions()[1], codebook.dimensions()[0],
+        index->dimensions()[1], excluded.dimensions()[1], mass->dimensions()[0], gaps,
+        data<T>(x), data<T>(codebook), data<int32_t>(excluded), data<int32_t>(order),
+        data<T>(weight), data<T>(previous), data<int32_t>(*index), data<T>(*distance),
+        data<float>(*bounds), data<T>(*mass), data<T>(*offset), data<T>(*error)};
+    return problem.d < kShortFrom ? launch<T, false>(pool, problem) : launch<T, true>(pool, problem);
+  };
+  return x.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
+}
+
+ffi::Error group(Any codebook, ffi::Result<Indices> order) {
+  const int64_t n = codebook.dimensions()[0], d = codebook.dimensions()[1];
+  std::iota(order->typed_data(), order->typed_data() + n, 0);
+  if (codebook.element_type() == ffi::F64) arrange(data<double>(codebook), d, order->typed_data(), n);
+  else arrange(data<float>(codebook), d, order->typed_data(), n);
+  return ffi::Error::Success();
+}
+
+}  // namespace
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+EXPORT XLA_FFI_Error* jaxvq_search(XLA_FFI_CallFrame*);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    jaxvq_search, search,
+    ffi::Ffi::Bind().Ctx<ffi::ThreadPool>()
+        .Arg<Any>().Arg<Any>().Arg<Indices>().Arg<Indices>().Arg<Indices>()
+        .Arg<Any>().Arg<Any>().Arg<Indices>().Arg<Bounds>()
+        .Ret<Indices>().Ret<Any>().Ret<Bounds>().Ret<Any>().Ret<Any>().Ret<Any>()
+        .Attr<bool>("gaps"));
+
+EXPORT XLA_FFI_Error* jaxvq_group(XLA_FFI_CallFrame*);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_group, group, ffi::Ffi::Bind().Arg<Any>().Ret<Indices>());
+
+// The number of float32 lanes of the widest build that this processor runs.
+EXPORT int jaxvq_widest() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw")) return 16;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 8;
+#endif
+  return 4;
+}

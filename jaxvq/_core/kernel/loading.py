@@ -1,0 +1,40 @@
+"""Finding the widest build that this processor runs."""
+
+import ctypes
+import functools
+import importlib.resources
+import os
+
+import jax
+
+BUILDS = {4: "baseline", 8: "avx2", 16: "avx512"}
+
+
+@functools.cache
+def build() -> str | None:
+    """The build's name, once it is registered with JAX; None if there is none to use."""
+    if os.environ.get("JAXVQ_KERNEL") == "0":
+        return None
+    try:
+        name = BUILDS[library("baseline").jaxvq_widest()]
+        register(library(name), name)
+    except (OSError, RuntimeError):
+        return None
+    return name
+
+
+def in_use() -> bool:
+    """Whether work on the default device goes to the kernel."""
+    device = jax.config.jax_default_device or jax.default_backend()  # pyright: ignore
+    return getattr(device, "platform", device) == "cpu" and build() is not None
+
+
+def library(name: str) -> ctypes.CDLL:
+    return ctypes.CDLL(str(importlib.resources.files("jaxvq._core.kernel") / f"lib{name}.so"))
+
+
+def register(handlers: ctypes.CDLL, name: str) -> None:
+    jax.local_devices(backend="cpu")  # started, so that a version mismatch raises here
+    for call in ("jaxvq_search", "jaxvq_group"):
+        capsule = jax.ffi.pycapsule(getattr(handlers, call))
+        jax.ffi.register_ffi_target(f"{call}_{name}", capsule, platform="cpu")

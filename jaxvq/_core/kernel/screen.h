@@ -1,0 +1,124 @@
+// Cheap lower bounds on the squared distances from a few rows to a group of 16 points.
+//
+// They come from |x|^2 + |c|^2 - 2 x.c after centring, less all that rounding could have added.
+// With many features, x and c are first rounded to 16 bits, which doubles the rate of products.
+// A bound only decides what is measured exactly, so its looseness costs time and never a winner.
+#pragma once
+
+#include <algorithm>
+#include <type_traits>
+#include <vector>
+
+#include "simd.h"
+
+constexpr int kGroup = 16;
+constexpr int kParts = kGroup / LANES;
+constexpr int kRowsAtOnce = 12 / kParts;  // twelve sums stay in registers
+constexpr float kRounding = 0x1p-24f;
+constexpr float kUnderflow = 1e-30f;
+constexpr float kOverflow = 1e36f;
+
+// What a vector keeps beside its words. Its words times `step` are its centred values.
+struct Size {
+  float norm, step;
+  bool usable() const { return norm < kOverflow; }
+};
+
+template <class T, bool Short>
+class Screen {
+ public:
+  using Word = std::conditional_t<Short, int32_t, float>;
+
+  // `members` lists the points group by group, with -1 for an empty place.
+  Screen(const T* points, const std::vector<int32_t>& members, const T* origin, int64_t d)
+      : origin_(origin), d_(d), words_(Short ? (d + 1) / 2 : d), panels_(members.size() * words_),
+        norms_(members.size(), INFINITY), steps_(members.size()) {
+    // Rounding moves a vector by at most this share of its length, and 2|x||c| <= |x|^2 + |c|^2.
+    double moved = (Short ? 0.5 * std::sqrt(d) / kLength : 0) + 6 * kRounding;
+    keep_ = 1 - 1.01 * (2 * moved + moved * moved + (2 * d + 16) * kRounding);
+    std::vector<Word> row(words_);
+    for (size_t place = 0; place < members.size(); ++place) {
+      if (members[place] < 0) continue;
+      Size size = encode(points + members[place] * d, row.data());
+      usable &= size.usable();
+      norms_[place] = size.norm, steps_[place] = -2 * size.step;
+      Word* lane = &panels_[place / kGroup * kGroup * words_ + place % kGroup];
+      for (int64_t j = 0; j < words_; ++j) lane[j * kGroup] = row[j];
+    }
+  }
+
+  bool usable = true;  // false if some point is too large for float32, or NaN
+  int64_t words() const { return words_; }
+
+  Size encode(const T* __restrict x, Word* __restrict out) const {
+    const T* __restrict origin = origin_;
+    const int64_t d = d_;
+    T norm = squared_distance<T>(x, origin, d);
+    if (!(norm < kOverflow)) return {INFINITY, 0};
+    float step = 1;
+    if constexpr (Short) {
+      typedef int16_t __attribute__((may_alias)) Half;
+      step = std::sqrt(float(norm) + kUnderflow) / kLength;
+      const float gain = 1 / step, shift = 0x1.8p23f;  // adding this rounds into the low bits
+      out[words_ - 1] = 0;
+      for (int64_t j = 0; j < d; ++j) {
+        float rounded = float(x[j] - origin[j]) * gain + shift;
+        reinterpret_cast<Half*>(out)[j] = int16_t(load<int32_t>(&rounded));
+      }
+    } else {
+      for (int64_t j = 0; j < d; ++j) out[j] = float(x[j] - origin[j]);
+    }
+    return {keep_ * float(norm) - kUnderflow, step};
+  }
+
+  // Calls sink(row, bounds) for each listed row. The list is readable for kRowsAtOnce past `count`.
+  template <class Sink>
+  void bound(int64_t group, const uint8_t* list, int count, const Word* rows, const Size* sizes,
+             Sink sink) const {
+    using Words = Vector<Word>;
+    const int64_t words = words_;
+    const Word* panel = &panels_[group * kGroup * words];
+    const float *norms = &norms_[group * kGroup], *steps = &steps_[group * kGroup];
+    for (int first = 0; first < count; first += kRowsAtOnce) {
+      const Word* row[kRowsAtOnce];
+      Words dots[kRowsAtOnce][kParts];
+#pragma GCC unroll 12
+      for (int i = 0; i < kRowsAtOnce; ++i) {
+        row[i] = rows + list[first + i] * words;
+        for (int p = 0; p < kParts; ++p) dots[i][p] = Words{};
+      }
+      for (int64_t j = 0; j < words; ++j) {
+#pragma GCC unroll 12
+        for (int i = 0; i < kRowsAtOnce; ++i) {
+#pragma GCC unroll 4
+          for (int p = 0; p < kParts; ++p) {
+            Words codes = load<Words>(panel + j * kGroup + p * LANES), value = row[i][j] - Words{};
+            if constexpr (Short) dots[i][p] += pair_products(codes, value);
+            else dots[i][p] += codes * value;
+          }
+        }
+      }
+#pragma GCC unroll 12
+      for (int i = 0; i < kRowsAtOnce; ++i) {
+        if (first + i == count) return;
+        const int r = list[first + i];
+        Floats bounds[kParts];
+#pragma GCC unroll 4
+        for (int p = 0; p < kParts; ++p) {
+          Floats dot = __builtin_convertvector(dots[i][p], Floats);
+          if constexpr (Short) dot *= sizes[r].step;
+          bounds[p] = load<Floats>(norms + p * LANES) + sizes[r].norm + dot * load<Floats>(steps + p * LANES);
+        }
+        sink(r, bounds);
+      }
+    }
+  }
+
+ private:
+  static constexpr float kLength = 32000;  // of a rounded vector, so that no product overflows
+  const T* origin_;
+  int64_t d_, words_;
+  float keep_;
+  std::vector<Word> panels_;
+  std::vector<float> norms_, steps_;
+};

@@ -1,0 +1,272 @@
+// One thread's share of an exact search, a tile of rows at a time.
+//
+// Each row keeps its best codes so far, measured by direct subtraction, and for each group a lower
+// bound on the squared distance to the group's other codes. A group is screened only if that bound
+// is within the row's reach. Bounds outlive a call, less the distance that the codes have moved
+// (Ding and others, "Yinyang K-Means").
+#pragma once
+
+#include "groups.h"
+
+template <class T>
+struct Problem {
+  int64_t rows, live, d, n_codes, k, slots, tasks;
+  bool gaps;
+  const T *x, *codebook;
+  const int32_t *excluded, *order;  // (rows, slots); (n_codes) or null
+  const T *weight, *previous;       // null for no sums; null if nothing is remembered
+  int32_t* index;                   // (rows, k); holds the last winners if `previous` is given
+  T* distance;                      // (rows, k)
+  float* bounds;                    // (rows, padded groups), or null to keep none
+  T *mass, *offset, *error;         // (tasks, n_codes, ...)
+};
+
+template <class T, bool Short>
+class Search {
+  static constexpr int kTile = 256, kListStride = kTile + 64;
+
+ public:
+  Search(const Problem<T>& problem, const Groups<T, Short>& groups)
+      : p(problem), g(groups), tile_(std::clamp<int64_t>((1 << 22) / g.padded, 1, kTile)),
+        slack_(2 * (p.d + 8) * kRounding), words_(tile_ * g.codes.words()),
+        scratch_(p.bounds ? 0 : tile_ * g.padded), lists_(g.padded * kListStride), counts_(g.padded),
+        balls_pay_(p.order && g.count >= 8) {}
+
+  void run(int64_t task) {
+    std::vector<double> mass(p.weight ? p.n_codes : 0), error(mass);
+    T* offset = p.offset + task * mass.size() * p.d;
+    std::fill_n(offset, mass.size() * p.d, 0);
+    for (first_ = task * tile_; first_ < p.live; first_ += p.tasks * tile_) {
+      const int rows = std::min(tile_, p.live - first_);
+      search_tile(rows);
+      if (p.weight) add_up(rows, mass.data(), offset, error.data());
+    }
+    std::copy(mass.begin(), mass.end(), p.mass + task * mass.size());
+    std::copy(error.begin(), error.end(), p.error + task * mass.size());
+  }
+
+ private:
+  const T* row(int r) const { return p.x + (first_ + r) * p.d; }
+  const T* code(int64_t c) const { return p.codebook + c * p.d; }
+  float* bounds(int r) { return bounds_ + r * g.padded; }
+
+  void search_tile(int rows) {
+    index_ = p.index + first_ * p.k, distance_ = p.distance + first_ * p.k;
+    bounds_ = p.bounds ? p.bounds + first_ * g.padded : scratch_.data();
+    n_open_ = 0;
+    int64_t needed = 0;
+    for (int r = 0; r < rows; ++r) {
+      int64_t groups = p.previous && g.codes.usable ? recall(r) : forget(r);
+      open_[n_open_] = r, n_open_ += groups > 0, needed += groups;
+    }
+    encode_open_rows();
+    const int64_t ball_cost = n_open_ * g.padded / kGroup;
+    if (balls_pay_ && needed > 6 * ball_cost) {
+      bound_by_balls();
+      balls_pay_ = needed - enlist() > 2 * ball_cost;
+    } else {
+      enlist();
+    }
+    screen_lists();
+  }
+
+  // Starts a row with no codes and no bounds. Returns the number of groups that it needs.
+  int64_t forget(int r) {
+    for (int64_t i = r * p.k; i < (r + 1) * p.k; ++i) index_[i] = -1, distance_[i] = INFINITY;
+    for (int64_t j = 0; j < g.padded; j += LANES) store(bounds(r) + j, Floats{});
+    reach_[r] = INFINITY;
+    return g.count;
+  }
+
+  // Starts a row from its last winner and bounds. Returns the same.
+  int64_t recall(int r) {
+    distance_[r] = squared_distance<T>(row(r), code(index_[r]), p.d);
+    if (!(distance_[r] < kOverflow)) return forget(r);
+    const Floats reach = (reach_[r] = above(distance_[r])) - Floats{};
+    int64_t needed = 0;
+    float* bound = bounds(r);
+    for (int64_t j = 0; j < g.count; j += LANES) {
+      Floats aged = beyond(load<Floats>(bound + j), load<Floats>(&g.drift[j]));
+      store(bound + j, aged);
+      needed += __builtin_popcount(below(aged, reach) & real_groups(j));
+    }
+    return needed;
+  }
+
+  void encode_open_rows() {
+    int kept = 0;
+    for (int i = 0; i < n_open_; ++i) {
+      const int r = open_[i];
+      sizes_[r] = g.codes.encode(row(r), &words_[r * g.codes.words()]);
+      if (sizes_[r].usable() && g.codes.usable) open_[kept++] = r;
+      else measure_all(r);
+    }
+    n_open_ = kept;
+  }
+
+  // No code is nearer than the ball round its group. A new row then tries the nearest ball.
+  void bound_by_balls() {
+    float nearest[kTile];
+    int32_t hint[kTile] = {};
+    std::fill_n(nearest, kTile, INFINITY);
+    for (int64_t j = 0; j < g.padded; j += kGroup) {
+      g.balls.bound(j / kGroup, open_, n_open_, words_.data(), sizes_, [&](int r, const Floats* to) {
+        for (int part = 0; part < kParts; ++part) {
+          float* bound = bounds(r) + j + part * LANES;
+          store(bound, greater(load<Floats>(bound), beyond(to[part], load<Floats>(&g.radius[j + part * LANES]))));
+        }
+        const float least = least_of(to);
+        hint[r] = least < nearest[r] ? j + lane_of(to, least) : hint[r];
+        nearest[r] = lesser(least, nearest[r]);
+      });
+    }
+    if (p.previous) return;
+    for (int i = 0; i < n_open_; ++i) enlist(open_[i], hint[open_[i]]);
+    screen_lists();
+  }
+
+  void enlist(int r, int64_t group) { lists_[group * kListStride + counts_[group]++] = r; }
+
+  // Lists each open row under the groups within its reach. Returns the number of entries.
+  int64_t enlist() {
+    int64_t entries = 0;
+    for (int i = 0; i < n_open_; ++i) {
+      const int r = open_[i];
+      const Floats reach = reach_[r] - Floats{};
+      for (int64_t first = 0; first < g.count; first += 64) {
+        uint64_t bits = 0;
+        for (int64_t j = first; j < std::min(first + 64, g.count); j += LANES)
+          bits |= uint64_t{below(load<Floats>(bounds(r) + j), reach) & real_groups(j)} << (j - first);
+        for (; bits; bits &= bits - 1, ++entries) enlist(r, first + __builtin_ctzll(bits));
+      }
+    }
+    return entries;
+  }
+
+  void screen_lists() {
+    for (int64_t group = 0; group < g.count; ++group) {
+      int32_t hits[kTile], n_hits = 0;
+      float* const column = bounds_ + group;
+      const int64_t stride = g.padded;
+      g.codes.bound(group, &lists_[group * kListStride], counts_[group], words_.data(), sizes_,
+                    [&](int r, const Floats* to) {
+                      for (int part = 0; part < kParts; ++part) screened_[n_hits][part] = to[part];
+                      const float least = column[r * stride] = least_of(to);
+                      hits[n_hits] = r, n_hits += least < reach_[r];
+                    });
+      for (int i = 0; i < n_hits; ++i) measure_group(hits[i], group, screened_[i]);
+      counts_[group] = 0;
+    }
+  }
+
+  // Measures the group's codes that could be within reach, most promising first.
+  void measure_group(int r, int64_t group, const Floats* screened) {
+    Floats to[kParts];
+    Ints lanes;
+    for (int i = 0; i < LANES; ++i) lanes[i] = i;
+    for (int part = 0; part < kParts; ++part) to[part] = screened[part];
+    float &bound = bounds(r)[group], least = bound;
+    bound = INFINITY;
+    do {
+      const int lane = lane_of(to, least);
+      for (int part = 0; part < kParts; ++part)
+        to[part] = lanes + part * LANES == lane ? INFINITY - Floats{} : to[part];
+      offer<false>(r, g.members[group * kGroup + lane]);
+    } while ((least = least_of(to)) < reach_[r]);
+    bound = lesser(bound, least);
+  }
+
+  // For rows that the screen cannot take: those with gaps, NaN or huge values.
+  void measure_all(int r) {
+    forget(r);
+    for (int32_t c = 0; c < p.n_codes; ++c) p.gaps ? offer<true>(r, c) : offer<false>(r, c);
+    for (int64_t i = r * p.k; i < (r + 1) * p.k; ++i) index_[i] = std::max(index_[i], 0);
+  }
+
+  // Puts code c in its place among the row's best, if it has one.
+  template <bool Gaps>
+  void offer(int r, int32_t c) {
+    const int64_t k = p.k;
+    int32_t* index = index_ + r * k;
+    T* distance = distance_ + r * k;
+    for (int64_t i = 0; i < k; ++i)
+      if (index[i] == c) return;
+    for (int64_t i = 0; i < p.slots; ++i)
+      if (p.excluded[(first_ + r) * p.slots + i] == c) return;
+    const T own = squared_distance<T, Gaps>(row(r), code(c), p.d);
+    auto beats = [&](int64_t i) {
+      if (index[i] < 0 || above(own) < distance[i]) return true;
+      if (above(distance[i]) < own) return false;
+      const double a = squared_distance<double, Gaps>(row(r), code(c), p.d),
+                   b = squared_distance<double, Gaps>(row(r), code(index[i]), p.d);
+      return a < b || (a == b && c < index[i]);
+    };
+    auto drop = [&](int32_t loser, T measured) {
+      if (loser < 0) return;
+      float& bound = bounds(r)[g.group_of[loser]];
+      bound = lesser(bound, float(measured) * (1 - slack_) - kUnderflow);
+    };
+    int64_t place = k - 1;
+    if (!beats(place)) return drop(c, own);
+    drop(index[place], distance[place]);
+    for (; place > 0 && beats(place - 1); --place)
+      index[place] = index[place - 1], distance[place] = distance[place - 1];
+    index[place] = c, distance[place] = own;
+    reach_[r] = above(distance[k - 1]);
+  }
+
+  void add_up(int rows, double* mass, T* offset, double* error) {
+    const int64_t d = p.d;
+    for (int r = 0; r < rows; ++r) {
+      const int64_t c = index_[r];
+      const T weight = p.weight[first_ + r], *__restrict x = row(r), *__restrict winner = code(c);
+      T* __restrict sum = offset + c * d;
+      mass[c] += weight, error[c] += double(weight) * distance_[r];
+      for (int64_t j = 0; j < d; ++j) sum[j] += x[j] == x[j] ? weight * (x[j] - winner[j]) : 0;
+    }
+  }
+
+  // Strictly more than the true value of a measured squared distance, and of any that ties with it.
+  T above(T measured) const { return measured * (1 + slack_) + kUnderflow; }
+
+  // A squared bound, once the distance has shrunk by `length`.
+  static Floats beyond(Floats squared, Floats length) {
+    Floats left = greater(root(squared) * (1 - 8 * kRounding) - length, Floats{});
+    return left * left;
+  }
+
+  uint32_t real_groups(int64_t j) const { return (1u << std::min<int64_t>(LANES, g.count - j)) - 1; }
+
+  static float least_of(const Floats* to) {
+    Floats least = to[0];
+    for (int part = 1; part < kParts; ++part) least = lesser(least, to[part]);
+    return fold<float>(least, [](auto a, auto b) { return lesser(a, b); });
+  }
+
+  static int lane_of(const Floats* to, float least) {
+    uint32_t larger = 0;
+    for (int part = 0; part < kParts; ++part) larger |= below(least - Floats{}, to[part]) << part * LANES;
+    return __builtin_ctz(~larger);
+  }
+
+  const Problem<T> p;
+  const Groups<T, Short>& g;
+  const int64_t tile_;
+  const float slack_;
+  std::vector<typename Screen<T, Short>::Word> words_;
+  std::vector<float> scratch_;
+  std::vector<uint8_t> lists_;
+  std::vector<int32_t> counts_;
+  bool balls_pay_;
+
+  // The tile in hand. Its open rows are those that some group could still improve.
+  int64_t first_ = 0;
+  int32_t* index_ = nullptr;
+  T* distance_ = nullptr;
+  float* bounds_ = nullptr;
+  int n_open_ = 0;
+  uint8_t open_[kListStride] = {};
+  float reach_[kTile];
+  Size sizes_[kTile];
+  Floats screened_[kTile][kParts];
+};

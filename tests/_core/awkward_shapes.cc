@@ -1,0 +1,57 @@
+// The kernel against brute force, without XLA, so that it can run under the sanitisers.
+#include <cstdio>
+#include <random>
+
+#include "search.h"
+
+template <class T, bool Short>
+int wrong_winners(int64_t rows, int64_t d, int64_t n, int64_t k, std::mt19937& random) {
+  auto draw = [&](int64_t count) {
+    std::vector<T> values(count);
+    for (T& value : values) value = int(random() % 7) * T(0.25) + 1000;
+    return values;
+  };
+  std::vector<T> x = draw(rows * d), codes = draw(n * d), previous, weight(rows, 1);
+  std::vector<T> distance(rows * k), mass(2 * n), offset(2 * n * d), error(2 * n);
+  std::vector<int32_t> order(n), index(rows * k);
+  std::vector<float> bounds(rows * round_up(n, kGroup * kGroup) / kGroup);
+  std::iota(order.begin(), order.end(), 0);
+  arrange(codes.data(), d, order.data(), n);
+  if (rows > 2) x[d] = NAN, x[2 * d] = 1e30;
+  int wrong = 0;
+  for (int pass = 0; pass < 3; ++pass) {
+    Problem<T> p{rows, rows, d, n, k, 0, 2, true, x.data(), codes.data(), nullptr, order.data(),
+                 k == 1 ? weight.data() : nullptr, k == 1 && pass ? previous.data() : nullptr,
+                 index.data(), distance.data(), k == 1 ? bounds.data() : nullptr,
+                 mass.data(), offset.data(), error.data()};
+    Groups<T, Short> groups(p.codebook, n, d, p.order, p.previous);
+    for (int task = 0; task < 2; ++task) Search<T, Short>(p, groups).run(task);
+    for (int64_t r = 0; r < rows; ++r) {
+      std::vector<std::pair<double, int32_t>> all(n);
+      for (int32_t c = 0; c < n; ++c) {
+        all[c].second = c;
+        for (int64_t j = 0; j < d; ++j)
+          if (double u = double(x[r * d + j]) - codes[c * d + j]; u == u) all[c].first += u * u;
+      }
+      std::partial_sort(all.begin(), all.begin() + k, all.end());
+      for (int64_t i = 0; i < k; ++i) wrong += index[r * k + i] != all[i].second;
+    }
+    previous = codes;
+    for (int moves = 0; moves < 5; ++moves) codes[random() % codes.size()] += T(0.25);
+  }
+  return wrong;
+}
+
+int main() {
+  std::mt19937 random(0);
+  int wrong = 0;
+  for (int64_t rows : {1, 7, 257})
+    for (int64_t d : {1, 3, 17, 67})
+      for (int64_t n : {1, 15, 17, 129, 1031})
+        for (int64_t k : {int64_t{1}, std::min<int64_t>(n, 17)})
+          if (rows * d * n < 5'000'000)
+            wrong += wrong_winners<float, true>(rows, d, n, k, random) +
+                     wrong_winners<double, false>(rows, d, n, k, random);
+  std::printf("%d wrong\n", wrong);
+  return wrong > 0;
+}

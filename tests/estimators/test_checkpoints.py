@@ -1,0 +1,82 @@
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn import clone
+
+import jaxvq
+from jaxvq import SOM, GrowingNeuralGas, KMeans, NeuralGas, RecruitingRegressor, StochasticVQ
+
+
+class Counter:
+    """A progress callback that presses Ctrl-C at its `limit`th call."""
+
+    def __init__(self, limit=None):
+        self.calls, self.limit = 0, limit
+
+    def __call__(self, *_):
+        self.calls += 1
+        if self.calls == self.limit:
+            raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        KMeans(6),
+        SOM((3, 3)),
+        NeuralGas(6, method="online"),
+        GrowingNeuralGas(8, n_epochs=70),
+        RecruitingRegressor(6, n_epochs=10),
+        StochasticVQ(6, 3),
+        StochasticVQ(6, 3, "exact"),
+    ],
+    ids=str,
+)
+def test_resuming_gives_the_uninterrupted_result_without_repeating_work(model, blobs, tmp_path):
+    path, whole, rest, y = tmp_path / "fit.npz", Counter(), Counter(), blobs[:, 0]
+    expected = clone(model.set_params(random_state=0)).fit(blobs, y, progress=whole)
+    with pytest.raises(KeyboardInterrupt), jaxvq.checkpoint(path):
+        model.fit(blobs, y, progress=Counter(whole.calls // 2 + 1))
+    with jaxvq.checkpoint(path):
+        model.fit(blobs, y, progress=rest)
+    np.testing.assert_array_equal(model.codebook_, expected.codebook_)
+    np.testing.assert_equal(getattr(model, "history_", 0), getattr(expected, "history_", 0))
+    assert rest.calls == whole.calls - whole.calls // 2 - 1 and not path.exists()
+
+
+def test_a_killed_process_resumes(blobs, tmp_path):
+    np.save(tmp_path / "x.npy", blobs)
+    script = """
+import os, jaxvq, numpy as np
+die = lambda done, *_: done == 9 and os.kill(os.getpid(), 9)
+with jaxvq.checkpoint("fit.npz", every=0):
+    jaxvq.SOM((3, 3)).fit(np.load("x.npy"), progress=die)
+"""
+    assert (
+        subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == -signal.SIGKILL
+    )
+    with jaxvq.checkpoint(tmp_path / "fit.npz"):
+        resumed = SOM((3, 3)).fit(blobs, progress=(rest := Counter()))
+    np.testing.assert_array_equal(resumed.codebook_, SOM((3, 3)).fit(blobs).codebook_)
+    assert rest.calls == 21
+
+
+def test_another_fit_is_refused_and_the_file_survives(blobs, tmp_path):
+    path = tmp_path / "fit.npz"
+    with pytest.raises(KeyboardInterrupt), jaxvq.checkpoint(path):
+        KMeans(6).fit(blobs, progress=Counter(2))
+    for model, x in [(KMeans(7), blobs), (KMeans(6), blobs + 1)]:
+        with pytest.raises(ValueError, match="other rows, settings"), jaxvq.checkpoint(path):
+            model.fit(x)
+    with jaxvq.checkpoint(path):
+        KMeans(6).fit(blobs)  # unseeded: the seed comes from the file
+
+
+def test_a_model_file_is_not_overwritten(tmp_path):
+    jaxvq.save(KMeans(), path := tmp_path / "model.npz")
+    with pytest.raises(ValueError, match="holds a model"), jaxvq.checkpoint(path):
+        pass
+    assert isinstance(jaxvq.load(path), KMeans)
