@@ -10,8 +10,11 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
-REPEATS = 7
+import jaxvq
+
+REPEATS = 5
 
 
 class Timing(NamedTuple):
@@ -42,26 +45,50 @@ jax.monitoring.register_event_time_span_listener(
 )
 
 
-def race(**runners: Callable[[], Any] | None) -> dict[str, Timing]:
-    """Time the runners in turn, again and again, so that all meet the same machine."""
+Runner = Callable[[], Any] | None
+
+
+def race(rivals: dict[str, Runner] | None = None, **runners: Runner) -> dict[str, Timing]:
+    """Time the runners in turn, again and again, so that all meet the same machine.
+
+    Of several `rivals`, those that first took twice as long as the quickest drop out.
+    """
 
     def clock(runner: Callable[[], Any]) -> tuple[float, Any]:
         start = time.perf_counter()
         result = jax.block_until_ready(runner())
         return time.perf_counter() - start, result
 
-    present = {name: runner for name, runner in runners.items() if runner is not None}
+    present = {name: runner for name, runner in (runners | (rivals or {})).items() if runner}
     first = {}
     for name, runner in present.items():
         _compile_spans.clear()
         seconds, result = clock(runner)
         first[name] = seconds, _covered(_compile_spans), result
+    opening = {name: first[name][0] for name in rivals or {} if name in present}
+    for name in [name for name, seconds in opening.items() if seconds > 2 * min(opening.values())]:
+        del present[name]
     times = {name: [] for name in present}
     for _ in range(REPEATS):
         for name, runner in present.items():
             time.sleep(0.05)  # lets the last runner's threads stop spinning
             times[name].append(clock(runner)[0])
     return {name: Timing(statistics.median(times[name]), *first[name]) for name in present}
+
+
+def bare_product(x: np.ndarray, codes: np.ndarray) -> Callable[[], Any]:
+    """The floor for one search without pruning: x times the codes, in tiles."""
+    tiles, codes = jax.device_put((x[: len(x) // 512 * 512].reshape(-1, 512, x.shape[1]), codes))
+    return lambda: _products(tiles, codes)
+
+
+@jax.jit
+def _products(tiles: jax.Array, codes: jax.Array) -> jax.Array:
+    def product(tile: jax.Array) -> jax.Array:
+        table = jax.numpy.matmul(tile, codes.T, precision="highest")
+        return jax.lax.optimization_barrier(table)[0, 0]
+
+    return jax.lax.map(product, tiles)
 
 
 def _covered(spans: list[tuple[float, float]]) -> float:
@@ -119,6 +146,7 @@ def table(rows: Iterable[Row]) -> str:
     lines = ["| " + " | ".join(line) + " |" for line in zip(*columns, strict=True)]
     device = jax.devices()[0].device_kind
     where = f"{device}, {os.cpu_count()} {platform.machine()} cores, JAX {jax.__version__}"
+    where += f", search by {jaxvq.search_backend()}"
     return "\n".join(
         [where, "", lines[0].replace("_", " "), "|---" * len(columns) + "|", *lines[1:]]
     )
