@@ -29,7 +29,7 @@ def run(path: Path, name: str, output: Path, fill: bool, layout: dict[str, Any])
         results = result_columns(model, data, pipelines.assign_rows(model, data.x), fill)
     with working("Writing"):
         write_rows(output, data.table or data.x, results)
-    note(f"Wrote {len(data.x):,} rows to {output}")
+    note(f"Wrote {output}")
 
 
 def load_fitted(path: Path) -> Any:

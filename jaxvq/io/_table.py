@@ -19,6 +19,8 @@ from ._numbers import parse_numbers
 from ._som_pak import find_header, open_som_pak
 from ._text import read_text
 
+_LARGEST = 1e150  # Squares must fit in float64.
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -256,14 +258,14 @@ def _check_no_totals(numbers: np.ndarray, source: DelimitedText) -> None:
 def _check_numbers(
     column: Column, name: str, position: int, source: DelimitedText, can_ignore: bool
 ) -> None:
-    bad_rows = np.flatnonzero(~np.isfinite(column.values) & ~column.missing)
+    bad_rows = np.flatnonzero(~(abs(column.values) <= _LARGEST) & ~column.missing)
     if len(bad_rows) == 0:
         return
     row = int(bad_rows[0])
     place, cells = source.place(row)
     cell = cells[position]
-    if np.isinf(column.values[row]):
-        problem = f"{cell!r} is infinite. Correct it or empty the cell"
+    if abs(column.values[row]) > _LARGEST:
+        problem = f"{cell!r} is infinite, or too large to use. Correct it or empty the cell"
     elif ("," if source.decimal == "." else ".") in cell:
         problem = f"{cell!r} is not a number. Correct it or set the decimal mark with --decimal"
     else:

@@ -22,7 +22,8 @@ def firing_probabilities(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
         ax.set(xlabel="x", ylabel="Pr(y|x)", ylim=(-0.02, 1.02))
         return ax
     order = np.lexsort((-p.max(axis=1), p.argmax(axis=1)))
-    add_scale(ax, ax.imshow(p[order].T, aspect="auto", cmap="magma_r", vmin=0), "Pr(y|x)")
+    image = ax.imshow(p[order].T, aspect="auto", interpolation="nearest", cmap="magma_r", vmin=0)
+    add_scale(ax, image, "Pr(y|x)")
     ax.set(xlabel="rows, by their most probable code", ylabel="code")
     ax.locator_params(integer=True)
     return ax

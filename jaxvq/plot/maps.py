@@ -43,7 +43,7 @@ def umatrix(model: Any, *, ax: Axes | None = None) -> Axes:
     """Colour each unit by its mean distance to its neighbours. Dark ridges part the clusters."""
     positions(model)
     som = estimator_of(model)
-    label = "distance to neighbours" + " (standardised)" * is_standardised(model)
+    label = "distance to neighbours" + "\n(standardised)" * is_standardised(model)
     heights = metrics.umatrix(som.codebook_, som.graph_)
     return unit_values(model, heights, label=label, cmap="magma_r", ax=ax)
 

@@ -135,6 +135,7 @@ def test_rounding_is_correct_across_chunks(read, monkeypatch):
         (bytes(range(256)) * 4, "not a text table"),
         (CLEAN + "\n3,oops\n", r"row 4 \(line 6\), column 'b': 'oops' is not a number"),
         (CLEAN + "3,NA\n4,1O\n", r"row 5 \(line 6\), column 'b': '1O'.*--ignore b"),
+        (CLEAN + "3,1e200\n", "too large"),
         (CLEAN + "3,-inf\n", "infinite"),
         (CLEAN + "3\n", r"line 5\) has 1 of"),
         (CLEAN + "3,4,5\n", "line 5 has 3 cells"),
