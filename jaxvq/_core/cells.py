@@ -36,11 +36,13 @@ def nearest_cells(chunk: Chunk, codebook: Float[Array, "codes d"]) -> Won:
     x, weight, gaps, size, memory = chunk
     if size is None:
         return cells_of(chunk, codebook, search(x, codebook, gaps=gaps)[0][:, 0])
-    winner, errors, sums, memory = kernel.sum_cells(x, weight, codebook, size, memory, gaps)
+    winner, errors, (mass, offset, error), memory = kernel.sum_cells(
+        x, weight, codebook, size, memory, gaps
+    )
     present = None
     if gaps:
         present = jax.ops.segment_sum(weight[:, None] * ~jnp.isnan(x), winner, len(codebook))
-    return Won(Cells(*sums, present, memory), errors)
+    return Won(Cells(mass, offset, error, present, memory), errors)
 
 
 def cells_of(chunk: Chunk, codebook: Float[Array, "codes d"], winner: Int[Array, " rows"]) -> Won:

@@ -34,6 +34,7 @@ class AbstractEstimator(BaseEstimator):
     """Fitted state lives only in attributes that end in an underscore; `save` stores those."""
 
     random_state: Any
+    feature_names_in_: np.ndarray
 
     def _fit_source(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Source:
         source = Source.of(self._validate(X, reset=True), sample_weight, self._allows_nan)
@@ -58,7 +59,7 @@ class AbstractEstimator(BaseEstimator):
         except ValueError as error:
             if "same order" not in str(error):
                 raise
-            fitted = list(self.feature_names_in_)  # pyright: ignore[reportAttributeAccessIssue]
+            fitted = list(self.feature_names_in_)
             raise ValueError(f"{error}Expected {fitted}, got {list(X.columns)}.") from None
 
     def _key(self) -> PRNGKeyArray:

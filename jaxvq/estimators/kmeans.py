@@ -80,8 +80,11 @@ class KMeans(AbstractRunningQuantizer, ClusterMixin):
         if tol:
             tol *= float(source.standard_frame().scale.value) ** 2 / source.n_features
 
+        def report(done: int, energy: float) -> None:
+            if progress is not None:
+                progress(done, self.max_iter, 2 * energy)
+
         def lloyd(start: np.ndarray, rows: Source) -> hard.BatchResult:
-            report = progress and (lambda done, energy: progress(done, self.max_iter, 2 * energy))
             return hard.train_batch(
                 hard.KMeansRule(), start, rows, max_iter=self.max_iter, tol=tol, progress=report
             )

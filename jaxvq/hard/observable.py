@@ -31,4 +31,4 @@ class GammaObservableRule(eqx.Module):
         centred = jnp.asarray(1.0 * points - points[0], distances.dtype)
         behind = distances[:, None] - distances
         hidden = (1 - self.gamma) * behind > self.gamma * squared_distances(centred, centred)
-        return (~hidden.any(axis=1)).astype(distances.dtype)
+        return (~jnp.any(hidden, axis=1)).astype(distances.dtype)

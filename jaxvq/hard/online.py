@@ -81,8 +81,8 @@ def train_online(
             now = placed(cast_floats(now, source.dtype))
         rates = sample(1 if learning_rate is None else learning_rate, run.step, "learning_rate")
         settings = {name: sample(s, run.step, name) for name, s in schedules.items()}
-        given = cast_floats((rates * run.live, settings), source.dtype)
-        return _run(now, *state, run, *given, bool(source.gaps))
+        rates, settings = cast_floats((rates * run.live, settings), source.dtype)
+        return _run(now, state, run, rates, settings, bool(source.gaps))
 
     with jax.enable_x64(source.dtype == np.float64):
         rule = placed(cast_floats(rule, source.dtype))
@@ -99,8 +99,7 @@ def train_online(
 @eqx.filter_jit
 def _run(
     rule: Rule,
-    prototypes: Float[Array, "codes d"],
-    mass: Float[Array, " codes"] | None,
+    start: tuple[Float[Array, "codes d"], Float[Array, " codes"] | None],
     run: Run,
     rates: Float[Array, " steps"],
     settings: dict[str, Array],
@@ -118,4 +117,4 @@ def _run(
             return (jnp.where(present, moved, prototypes), mass), None
         return (step(now, prototypes, v, rate), mass), None
 
-    return jax.lax.scan(one, (prototypes, mass), (run.order, rates, settings))[0]
+    return jax.lax.scan(one, start, (run.order, rates, settings))[0]

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core import Cells, Source, to_host, unshared
+from .._core import Cells, Source, placed, to_host
 from .pull import sum_rows, total_pull
 from .rule import AbstractWinnerRule
 
@@ -27,7 +27,7 @@ def absorb(
     cells = sum_rows(rule, codes, source)
     cells = jax.tree.map(lambda total: source.mean_weight * total.astype(np.float64), cells)
     with jax.enable_x64(True):
-        return to_host(_absorb(unshared(rule), codes, np.array(counts, np.float64), cells))
+        return to_host(_absorb(placed(rule), placed(codes), jnp.asarray(counts, float), cells))
 
 
 @eqx.filter_jit

@@ -64,7 +64,7 @@ def energy(
     codes = np.asarray(prototypes, source.dtype)
     sums = sum_rows(rule, codes, source)
     with jax.enable_x64(True):
-        return np.float64(_total_pull(*unshared((rule, codes)), sums).energy) / len(source)
+        return np.float64(_total_pull(unshared(rule), unshared(codes), sums).energy) / len(source)
 
 
 def sum_rows(rule: Rule, prototypes: np.ndarray, source: Source) -> Cells | Pull:

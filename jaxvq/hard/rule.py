@@ -67,14 +67,14 @@ def distances_from(
 ) -> Float[Array, " codes"]:
     """Squared distances from one datum. NumPy input is subtracted before JAX narrows it."""
     xp, dtype = (jnp, None) if is_traced(prototypes, v) else (np, float)
-    prototypes, v = xp.asarray(prototypes, dtype), xp.asarray(v, dtype)
-    if prototypes.ndim != 2 or v.shape != prototypes.shape[1:]:
+    w, datum = xp.asarray(prototypes, dtype), xp.asarray(v, dtype)
+    if w.ndim != 2 or datum.shape != w.shape[1:]:
         raise ValueError(
-            f"Expected prototypes (codes, d) and one datum (d,), got {prototypes.shape} and "
-            f"{v.shape}. For a batch, use jax.vmap(rule.psi, (None, 0))."
+            f"Expected prototypes (codes, d) and one datum (d,), got {w.shape} and "
+            f"{datum.shape}. For a batch, use jax.vmap(rule.psi, (None, 0))."
         )
     # The barrier gives every comparison the same roundings, so that ties stay ties.
-    return jax.lax.optimization_barrier(jnp.sum(jnp.asarray(1.0 * v - prototypes) ** 2, axis=1))
+    return jax.lax.optimization_barrier(jnp.sum(jnp.asarray(1.0 * datum - w) ** 2, axis=1))
 
 
 def setting(value: ArrayLike, name: str, most: float = np.inf) -> AnyArray:

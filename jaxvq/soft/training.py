@@ -61,7 +61,7 @@ def train(
     """
     steps = check_count(steps, "steps")
     check_rate(model, rate)
-    source, seed = model.source(x, sample_weight), host_generator(key).integers(2**63)
+    source, seed = model.source(x, sample_weight), int(host_generator(key).integers(2**63))
     rows = len(source) if batch_size is None else check_count(batch_size, "batch_size")
     whole = source.whole() if rows >= len(source) else None
     if whole is not None and source.weight is None:

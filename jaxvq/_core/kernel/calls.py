@@ -1,5 +1,6 @@
 """The kernel's calls, as traceable functions of float32 or float64 arrays."""
 
+import functools
 import os
 from typing import Any, NamedTuple
 
@@ -65,7 +66,12 @@ def sum_cells(
     )
     memory = memory and Memory(memory.order, jnp.copy(codebook), winner, bounds)
     # XLA adds the threads' shares one by one faster than it reduces so short an axis.
-    return winner[:, 0], errors[:, 0], [sum(shares[1:], shares[0]) for shares in sums], memory
+    return (
+        winner[:, 0],
+        errors[:, 0],
+        [functools.reduce(jnp.add, shares) for shares in sums],
+        memory,
+    )
 
 
 def _call(
@@ -118,7 +124,10 @@ def _ffi(name: str, results: Any, in_place: dict[int, int] | None = None) -> Any
 def _like(shape: tuple[int, ...], dtype: Any, *inputs: Array) -> Any:
     """A result's type, which under `shard_map` must vary across devices as its inputs do."""
     return jax.eval_shape(
-        lambda *inputs: jnp.broadcast_to(sum(a[0, 0] for a in inputs).astype(dtype), shape), *inputs
+        lambda *inputs: jnp.broadcast_to(
+            jnp.stack([a[0, 0] for a in inputs]).sum(dtype=dtype), shape
+        ),
+        *inputs,
     )
 
 
