@@ -56,7 +56,7 @@ def __getattr__(name: str) -> Any:
     if importlib.util.find_spec(f".{name}", __name__):
         return importlib.import_module(f".{name}", __name__)
     home = "._core" if name in ("nearest", "search_backend") else ".estimators"
-    return getattr(importlib.import_module(home, __name__), name)
+    return globals().setdefault(name, getattr(importlib.import_module(home, __name__), name))
 
 
 def __dir__() -> list[str]:

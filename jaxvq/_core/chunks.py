@@ -1,11 +1,12 @@
 """Rows on their way to a device, in blocks of a few fixed shapes."""
 
+from collections import deque
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import NamedSharding
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from .kernel import Memory
 
@@ -26,7 +27,7 @@ class Chunk(NamedTuple):
     x: Float[Array, "rows d"]
     weight: Float[Array, " rows"]
     gaps: bool = False
-    size: Int[Array, ""] | None = None
+    size: np.int32 | None = None
     memory: Memory | None = None
 
 
@@ -39,8 +40,8 @@ def table_rows(n_rows: int, width: int) -> int:
 
 
 def kernel_rows(n_rows: int, n_features: int, n_codes: int) -> int:
-    """Rows per chunk for the kernel: few enough for the cache, unless the codes outweigh them."""
-    limit = min(4 * CHUNK_ELEMENTS, max(16 * n_codes * n_features, CHUNK_ELEMENTS // 2))
+    """Rows per chunk for the kernel. Each call prepares the codes afresh, so more codes get more."""
+    limit = min(4 * CHUNK_ELEMENTS, max(2 * CHUNK_ELEMENTS, 32 * n_codes * n_features))
     rows = 8 * SMALLEST_CHUNK if 8 * SMALLEST_CHUNK * n_features <= limit else SMALLEST_CHUNK
     while rows < n_rows and 4 * rows * n_features <= limit and rows < 2**18:
         rows *= 4
@@ -48,18 +49,31 @@ def kernel_rows(n_rows: int, n_features: int, n_codes: int) -> int:
 
 
 def place(
-    values: np.ndarray, rows: int, dtype: np.dtype, fill: object, sharding: NamedSharding | None
+    values: np.ndarray,
+    rows: int,
+    dtype: np.dtype,
+    fill: object,
+    sharding: NamedSharding | None,
+    spares: deque[np.ndarray] | None = None,
 ) -> Array:
-    """`values` on the device, padded to `rows` with `fill`; None leaves the padding unwritten."""
+    """`values` on the device, padded to `rows` with `fill`; None leaves the padding unwritten.
+
+    `spares` lets a stream use two buffers in turn, since fresh memory costs more than the copy. The
+    caller must be done with the array before last.
+    """
     ready = values.flags.c_contiguous and values.ctypes.data % _ALIGNMENT == 0
-    if not (ready and values.dtype == dtype and len(values) == rows):
+    if ready and values.dtype == dtype and len(values) == rows:
+        return jax.device_put(values, sharding)
+    if spares is not None and len(spares) == 2:
+        staged = spares.popleft()
+    else:
         size = rows * values[0].size * dtype.itemsize
         raw = np.empty(size + _ALIGNMENT, np.uint8)
-        staged = (
-            raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(rows, *values.shape[1:])
-        )
-        staged[: len(values)] = values
-        if fill is not None:
-            staged[len(values) :] = fill
-        values = staged
-    return jax.device_put(values, sharding)
+        staged = raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype)
+        staged = staged.reshape(rows, *values.shape[1:])
+    if spares is not None:
+        spares.append(staged)
+    staged[: len(values)] = values
+    if fill is not None:
+        staged[len(values) :] = fill
+    return jax.device_put(staged, sharding)

@@ -75,7 +75,11 @@ def _on_host(source: Source, codebook: np.ndarray, k: int) -> tuple[np.ndarray, 
                 return _recall((chunk.x, codes, chunk.size), chunk.memory)[:2]
             return _kernel_search(chunk.x, codes, k, chunk.size, order)
 
-        index, distance = source.map_chunks(find)
+        def in_place(rows: np.ndarray) -> tuple[Array, Array] | None:
+            return kernel.search_in_place(rows, codes, (source.chunk_rows, k), order)
+
+        as_they_lie = source.kernel_rows and source.frame is None
+        index, distance = source.map_chunks(find, in_place if as_they_lie else None)
     if source.gaps is not None:
         index[source.gaps.empty] = -1
     return index, distance

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
@@ -94,15 +95,13 @@ class Source:
         """
         if not kernel.in_use() or self.sharding is not None or self.kernel_rows:
             return self
-        if n_codes not in self._for_kernel:
-            rows = chunks.kernel_rows(len(self), self.n_features, n_codes)
-            self._for_kernel[n_codes] = dataclasses.replace(self, kernel_rows=rows)
-        return self._for_kernel[n_codes]
+        rows = chunks.kernel_rows(len(self), self.n_features, n_codes)
+        return self._for_kernel.setdefault(n_codes, dataclasses.replace(self, kernel_rows=rows))
 
     def start_remembering(self, codebook: Array) -> None:
         """Let the search keep notes on as many chunks as the cap allows."""
         self.memories.clear()
-        if self.kernel_rows:
+        if self.kernel_rows and not kernel.is_small(*codebook.shape):
             room = _MEMORY_BYTES // kernel.Memory.size(self.chunk_rows, *codebook.shape)
             order = kernel.group(codebook)
             for number in self._own_numbers[:room]:
@@ -199,15 +198,16 @@ class Source:
         """The search's notes, by chunk."""
         return {}
 
-    @property
+    @functools.cached_property
     def is_resident(self) -> bool:
         """Whether the rows stay on the device between passes."""
         return self.rows.size * self.dtype.itemsize <= devices.device_memory() // 4
 
     def own_chunks(self) -> Iterator[tuple[int, Chunk]]:
         """This host's share of the chunks, with their numbers."""
+        spares = None if self.is_resident else deque()
         for number in self._own_numbers:
-            chunk = self._resident.get(number) or self._read(number, self.sharding)
+            chunk = self._resident.get(number) or self._read(number, self.sharding, spares)
             if self.is_resident:
                 self._resident[number] = chunk
             yield number, chunk
@@ -246,14 +246,26 @@ class Source:
         """Apply a row-wise function to every row, and collect its results in NumPy arrays."""
         return self.map_chunks(lambda chunk: function(chunk.x))
 
-    def map_chunks(self, function: Callable[[Chunk], Any]) -> Any:
-        """The same, for a function of a chunk. One chunk is read while the last is worked on."""
+    def map_chunks(
+        self,
+        function: Callable[[Chunk], Any],
+        shortcut: Callable[[np.ndarray], Any] | None = None,
+    ) -> Any:
+        """The same, for a function of a chunk. One chunk is read while the last is worked on.
+
+        `shortcut` is first tried on the rows as they lie, and gives None if it cannot read them.
+        """
+
+        spares = deque()
 
         def start(number: int) -> Any:
             if number * self.chunk_rows >= len(self):
                 return None
             chunk = self._resident.get(number) if self.sharding is None else None
-            chunk = chunk or self._read(number, None)
+            rows = self.rows[number * self.chunk_rows : (number + 1) * self.chunk_rows]
+            if shortcut and number not in self.memories and (result := shortcut(rows)):
+                return result
+            chunk = chunk or self._read(number, None, spares)
             return function(chunk._replace(memory=self.memories.pop(number, None)))
 
         part = start(0)
@@ -303,7 +315,7 @@ class Source:
             return rows.astype(self.dtype, copy=False)
         return self.frame.enter(rows, self.dtype)
 
-    def _read(self, number: int, sharding: NamedSharding | None) -> Chunk:
+    def _read(self, number: int, sharding: NamedSharding | None, spares: deque | None) -> Chunk:
         rows = self.chunk_rows
         where = slice(number * rows, (number + 1) * rows)
         x, weight = self.rows[where], self.weights(where)
@@ -311,10 +323,12 @@ class Source:
             x, weight = self.rows[:1], np.zeros(1)
         x = x if self.frame is None else np.asarray(self._convert(x))
         return Chunk(
-            chunks.place(x, rows, self.dtype, None if self.kernel_rows else x[-1], sharding),
+            chunks.place(
+                x, rows, self.dtype, None if self.kernel_rows else x[-1], sharding, spares
+            ),
             chunks.place(weight, rows, self.dtype, 0, sharding),
             self.gaps is not None,
-            jax.device_put(np.int32(len(x))) if self.kernel_rows else None,
+            np.int32(len(x)) if self.kernel_rows else None,
         )
 
 

@@ -18,11 +18,12 @@ int wrong_winners(int64_t rows, int64_t d, int64_t n, int64_t k, std::mt19937& r
   std::iota(order.begin(), order.end(), 0);
   arrange(codes.data(), d, order.data(), n);
   if (rows > 2) x[d] = NAN, x[2 * d] = 1e30;
+  const bool remember = k == 1 && (Short || n > 17);
   int wrong = 0;
   for (int pass = 0; pass < 3; ++pass) {
     Problem<T> p{rows, rows, d, n, k, 0, 2, true, x.data(), codes.data(), nullptr, order.data(),
-                 k == 1 ? weight.data() : nullptr, k == 1 && pass ? previous.data() : nullptr,
-                 index.data(), distance.data(), k == 1 ? bounds.data() : nullptr,
+                 k == 1 ? weight.data() : nullptr, remember && pass ? previous.data() : nullptr,
+                 index.data(), distance.data(), remember ? bounds.data() : nullptr,
                  mass.data(), offset.data(), error.data()};
     Groups<T, Short> groups(p.codebook, n, d, p.order, p.previous);
     for (int task = 0; task < 2; ++task) Search<T, Short>(p, groups).run(task);

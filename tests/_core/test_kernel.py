@@ -83,11 +83,11 @@ def test_memory_and_streaming_change_no_bit_and_xla_agrees(monkeypatch):
 
 @needs_kernel
 def test_memory_stays_under_its_cap(monkeypatch, rng):
-    monkeypatch.setattr(source_module, "_MEMORY_BYTES", 2**25)
+    monkeypatch.setattr(source_module, "_MEMORY_BYTES", 2**27)
     source = Source.of(rng.random((600_000, 2), np.float32))
-    hard.train_batch(hard.KMeansRule(), source.rows[:20], source, max_iter=2)
-    kept = sum(a.nbytes for a in jax.tree.leaves(source.for_kernel(20).memories))
-    assert 2**24 < kept <= 2**25
+    hard.train_batch(hard.KMeansRule(), source.rows[:700], source, max_iter=2)
+    kept = sum(a.nbytes for a in jax.tree.leaves(source.for_kernel(700).memories))
+    assert 2**26 < kept <= 2**27
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")

@@ -1,6 +1,15 @@
 """The fused CPU search: C++ behind `jax.ffi`. Without it, everything runs in XLA."""
 
-from .calls import Memory, group, search, sum_cells
+from .calls import Memory, group, is_small, search, search_in_place, sum_cells
 from .loading import build, in_use
 
-__all__ = ["Memory", "build", "group", "in_use", "search", "sum_cells"]
+__all__ = [
+    "Memory",
+    "build",
+    "group",
+    "in_use",
+    "is_small",
+    "search",
+    "search_in_place",
+    "sum_cells",
+]

@@ -12,7 +12,6 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from . import loading
 
 _GROUP = 16
-_TILE = 256
 
 
 class Memory(NamedTuple):
@@ -38,6 +37,11 @@ def group(codebook: Float[Array, "codes d"]) -> Int[Array, " codes"]:
     return _ffi("group", _like((len(codebook),), np.int32, codebook))(codebook)
 
 
+def is_small(n_codes: int, n_features: int) -> bool:
+    """Whether the kernel tries every code faster than it could use a `Memory`."""
+    return n_codes * (n_features + 5) <= 1200
+
+
 def search(
     x: Float[Array, "rows d"],
     codebook: Float[Array, "codes d"],
@@ -48,7 +52,36 @@ def search(
     gaps: bool = False,
 ) -> tuple[Int[Array, "rows k"], Float[Array, "rows k"]]:
     """The nearest codes to the first `size` rows, and their squared distances; zeros past them."""
-    return _call(x, codebook, k, size, Memory(order), excluded, None, gaps, False)[:2]  # pyright: ignore
+    return _call(x, codebook, (len(x), k), size, order=order, excluded=excluded, gaps=gaps)[:2]
+
+
+def search_in_place(
+    x: np.ndarray, codebook: Array, shape: tuple[int, int], order: Array | None
+) -> tuple[Int[Array, "rows k"], Float[Array, "rows k"]] | None:
+    """`search` on NumPy's own memory, with results of this shape. None if the rows need a copy.
+
+    JAX copies arrays unless they start on a 64-byte boundary, which for few codes takes as long as
+    the search. So the kernel gets the rows' address, and JAX an aligned piece that keeps them alive.
+    """
+    if x.dtype != codebook.dtype or not (x.flags.c_contiguous and x.flags.aligned) or x.size < 32:
+        return None
+    piece = x.reshape(1, -1)[:, -x.ctypes.data % 64 // x.itemsize :][:, :16]
+    if (anchor := jax.device_put(piece)).unsafe_buffer_pointer() != piece.ctypes.data:
+        return None
+    address = np.array([x.ctypes.data], np.uintp).view(np.int32)
+    return _search_at(anchor, address, np.int32(len(x)), codebook, order, shape)
+
+
+@functools.partial(jax.jit, static_argnums=5)
+def _search_at(
+    anchor: Array,
+    address: Array,
+    size: Array,
+    codebook: Array,
+    order: Array | None,
+    shape: tuple[int, int],
+) -> Any:
+    return _call(anchor, codebook, shape, size, address=address, order=order)[:2]
 
 
 def sum_cells(
@@ -60,12 +93,13 @@ def sum_cells(
     gaps: bool,
 ) -> tuple[Int[Array, " rows"], Float[Array, " rows"], list[Array], Memory | None]:
     """Winners, squared distances, the sums of `Cells`, and the next memory if one was given."""
-    given = memory or Memory(None)  # pyright: ignore[reportArgumentType]
-    winner, errors, bounds, *sums = _call(
-        x, codebook, 1, size, given, None, weight, gaps, bool(memory)
+    order = memory and memory.order
+    results = _call(
+        x, codebook, (len(x), 1), size, order=order, weight=weight, memory=memory, gaps=gaps
     )
+    winner, errors, bounds, *sums = results
     memory = memory and Memory(memory.order, jnp.copy(codebook), winner, bounds)
-    # XLA adds the threads' shares one by one faster than it reduces so short an axis.
+    # XLA adds the tasks' shares one by one faster than it reduces so short an axis.
     return (
         winner[:, 0],
         errors[:, 0],
@@ -77,38 +111,42 @@ def sum_cells(
 def _call(
     x: Array,
     codebook: Array,
-    k: int,
+    shape: tuple[int, int],
     size: ArrayLike | None,
-    memory: Memory,
-    excluded: Array | None,
-    weight: Array | None,
-    gaps: bool,
-    remember: bool,
+    *,
+    address: Array | None = None,
+    order: Array | None = None,
+    excluded: Array | None = None,
+    weight: Array | None = None,
+    memory: Memory | None = None,
+    gaps: bool = False,
 ) -> Any:
-    (rows, d), n_codes, dtype = x.shape, len(codebook), jnp.result_type(x, codebook)
+    rows, (n_codes, d), dtype = shape[0], codebook.shape, jnp.result_type(x, codebook)
     summed = 0 if weight is None else n_codes
-    # Each task has sums of its own, which must not outweigh the rows.
-    tasks = min(_threads(), -(-rows // _TILE), max(2, rows // max(summed, 1)))
+    # Several tasks for each thread even out the work, unless their sums would outweigh the rows.
+    tasks = 4 * _threads() if rows >= 256 * summed else min(_threads(), max(2, rows // summed))
     results = [
-        ((rows, k), np.int32),
-        ((rows, k), dtype),
-        ((rows * remember, _padded_groups(n_codes)), np.float32),
+        (shape, np.int32),
+        (shape, dtype),
+        ((rows if memory else 0, _padded_groups(n_codes)), np.float32),
         ((tasks, summed), dtype),
         ((tasks, summed, d), dtype),
         ((tasks, summed), dtype),
     ]
+    previous, winner, bounds = memory[1:] if memory else [None] * 3
     arguments = [
         (x, dtype),
+        (address, np.int32),
         (codebook, dtype),
         (rows if size is None else size, np.int32),
         (excluded, np.int32),
-        (memory.order, np.int32),
+        (order, np.int32),
         (weight, dtype),
-        (memory.codebook, dtype),
-        (memory.winner, np.int32),
-        (memory.bounds, np.float32),
+        (previous, dtype),
+        (winner, np.int32),
+        (bounds, np.float32),
     ]
-    in_place = {} if memory.bounds is None else {7: 0, 8: 2}
+    in_place = {} if bounds is None else {8: 0, 9: 2}
     call = _ffi("search", [_like(*result, x, codebook) for result in results], in_place)
     empty = np.empty((0, 0))
     return call(*(jnp.asarray(empty if a is None else a, t) for a, t in arguments), gaps=gaps)

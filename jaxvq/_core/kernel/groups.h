@@ -1,8 +1,6 @@
 // Codes in groups of 16 near neighbours, so that one bound can rule out a whole group.
 #pragma once
 
-#include <numeric>
-
 #include "screen.h"
 
 inline int64_t round_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit * unit; }

@@ -1,4 +1,5 @@
 // The calls that XLA makes. An empty buffer stands for an argument that was left out.
+#include <atomic>
 #include <memory>
 
 #include "search.h"
@@ -12,44 +13,52 @@ using Any = ffi::AnyBuffer;
 using Indices = ffi::Buffer<ffi::S32>;
 using Bounds = ffi::Buffer<ffi::F32>;
 constexpr int64_t kShortFrom = 20;  // features, from which rounding to 16 bits pays
+constexpr int64_t kSmallJob = 1 << 20;  // products, done before another thread would wake
 
 template <class T, class Buffer>
 T* data(const Buffer& buffer) {
   return buffer.element_count() ? static_cast<T*>(buffer.untyped_data()) : nullptr;
 }
 
+// Each task has fixed rows and sums of its own, so results do not depend on which thread takes it.
 // No thread waits: the last task to finish completes the future.
 template <class T, bool Short>
 ffi::Future launch(ffi::ThreadPool& pool, const Problem<T>& p) {
   auto groups = std::make_shared<Groups<T, Short>>(p.codebook, p.n_codes, p.d, p.order, p.previous);
-  std::fill(p.index + p.live * p.k, p.index + p.rows * p.k, 0);
-  std::fill(p.distance + p.live * p.k, p.distance + p.rows * p.k, 0);
+  auto next = std::make_shared<std::atomic<int64_t>>(0);
   ffi::CountDownPromise pending(p.tasks);
   ffi::Future done(pending);
-  for (int64_t task = p.tasks - 1; task >= 0; --task) {
-    auto work = [=]() mutable {
-      std::make_unique<Search<T, Short>>(p, *groups)->run(task);
-      pending.CountDown();
-    };
-    task ? pool.Schedule(std::move(work)) : work();
-  }
+  auto work = [=]() mutable {
+    std::unique_ptr<Search<T, Short>> search;
+    for (int64_t task; (task = next->fetch_add(1)) < p.tasks; pending.CountDown()) {
+      if (!search) search = std::make_unique<Search<T, Short>>(p, *groups);
+      search->run(task);
+    }
+  };
+  std::fill(p.index + p.live * p.k, p.index + p.rows * p.k, 0);
+  std::fill(p.distance + p.live * p.k, p.distance + p.rows * p.k, 0);
+  const int64_t threads = std::min(p.tasks, p.live * p.n_codes * (p.d + 8) < kSmallJob ? 1 : pool.num_threads());
+  for (int64_t helper = 1; helper < threads; ++helper) pool.Schedule(decltype(work)(work));
+  work();
   return done;
 }
 
 // `index` and `bounds` share their memory with the last call's, when those are given.
-ffi::Future search(ffi::ThreadPool pool, Any x, Any codebook, Indices live, Indices excluded,
+// With an `address`, the rows lie there, and `x` is a piece of them that keeps them alive.
+ffi::Future search(ffi::ThreadPool pool, Any x, Indices address, Any codebook, Indices live, Indices excluded,
                    Indices order, Any weight, Any previous, Indices, Bounds,
                    ffi::Result<Indices> index, ffi::Result<Any> distance, ffi::Result<Bounds> bounds,
                    ffi::Result<Any> mass, ffi::Result<Any> offset, ffi::Result<Any> error, bool gaps) {
   auto typed = [&](auto zero) {
     using T = decltype(zero);
     const Problem<T> problem{
-        x.dimensions()[0], *live.typed_data(), x.dimensions()[1], codebook.dimensions()[0],
+        index->dimensions()[0], *live.typed_data(), codebook.dimensions()[1], codebook.dimensions()[0],
         index->dimensions()[1], excluded.dimensions()[1], mass->dimensions()[0], gaps,
-        data<T>(x), data<T>(codebook), data<int32_t>(excluded), data<int32_t>(order),
+        address.element_count() ? load<const T*>(address.untyped_data()) : data<T>(x),
+        data<T>(codebook), data<int32_t>(excluded), data<int32_t>(order),
         data<T>(weight), data<T>(previous), data<int32_t>(*index), data<T>(*distance),
         data<float>(*bounds), data<T>(*mass), data<T>(*offset), data<T>(*error)};
-    return problem.d < kShortFrom ? launch<T, false>(pool, problem) : launch<T, true>(pool, problem);
+    return problem.d < kShortFrom || problem.is_small() ? launch<T, false>(pool, problem) : launch<T, true>(pool, problem);
   };
   return x.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
 }
@@ -70,7 +79,7 @@ EXPORT XLA_FFI_Error* jaxvq_search(XLA_FFI_CallFrame*);
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     jaxvq_search, search,
     ffi::Ffi::Bind().Ctx<ffi::ThreadPool>()
-        .Arg<Any>().Arg<Any>().Arg<Indices>().Arg<Indices>().Arg<Indices>()
+        .Arg<Any>().Arg<Indices>().Arg<Any>().Arg<Indices>().Arg<Indices>().Arg<Indices>()
         .Arg<Any>().Arg<Any>().Arg<Indices>().Arg<Bounds>()
         .Ret<Indices>().Ret<Any>().Ret<Bounds>().Ret<Any>().Ret<Any>().Ret<Any>()
         .Attr<bool>("gaps"));

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <type_traits>
 #include <vector>
 
@@ -13,7 +14,7 @@
 
 constexpr int kGroup = 16;
 constexpr int kParts = kGroup / LANES;
-constexpr int kRowsAtOnce = 12 / kParts;  // twelve sums stay in registers
+constexpr int kMostPlaces = 1024;  // for best_two
 constexpr float kRounding = 0x1p-24f;
 constexpr float kUnderflow = 1e-30f;
 constexpr float kOverflow = 1e36f;
@@ -28,11 +29,13 @@ template <class T, bool Short>
 class Screen {
  public:
   using Word = std::conditional_t<Short, int32_t, float>;
+  static constexpr int kRowsAtOnce = 8 / kParts;  // their sums must stay in registers
 
   // `members` lists the points group by group, with -1 for an empty place.
   Screen(const T* points, const std::vector<int32_t>& members, const T* origin, int64_t d)
       : origin_(origin), d_(d), words_(Short ? (d + 1) / 2 : d), panels_(members.size() * words_),
-        norms_(members.size(), INFINITY), steps_(members.size()) {
+        norms_(members.size(), INFINITY), steps_(members.size()), places_(members.size()) {
+    std::iota(places_.begin(), places_.end(), 0);
     // Rounding moves a vector by at most this share of its length, and 2|x||c| <= |x|^2 + |c|^2.
     double moved = (Short ? 0.5 * std::sqrt(d) / kLength : 0) + 6 * kRounding;
     keep_ = 1 - 1.01 * (2 * moved + moved * moved + (2 * d + 16) * kRounding);
@@ -50,7 +53,7 @@ class Screen {
   bool usable = true;  // false if some point is too large for float32, or NaN
   int64_t words() const { return words_; }
 
-  Size encode(const T* __restrict x, Word* __restrict out) const {
+  [[gnu::always_inline]] Size encode(const T* __restrict x, Word* __restrict out) const {
     const T* __restrict origin = origin_;
     const int64_t d = d_;
     T norm = squared_distance<T>(x, origin, d);
@@ -66,7 +69,7 @@ class Screen {
         reinterpret_cast<Half*>(out)[j] = int16_t(load<int32_t>(&rounded));
       }
     } else {
-      for (int64_t j = 0; j < d; ++j) out[j] = float(x[j] - origin[j]);
+      for_features(d, [&](int64_t j) { out[j] = float(x[j] - origin[j]); });
     }
     return {keep_ * float(norm) - kUnderflow, step};
   }
@@ -114,6 +117,38 @@ class Screen {
     }
   }
 
+  // For a small codebook, where work per row would dominate: with one row in each lane, gives each
+  // row's most promising place and a lower bound for all the others. `columns` is scratch space.
+  [[gnu::noinline]] void best_two(const T* x, int rows, float* columns, int32_t* place,
+                                  float* others) const {
+    static_assert(!Short);
+    constexpr int32_t kPlace = kMostPlaces - 1;  // rides in the low bits of its bound
+    const int64_t d = d_, places = norms_.size();
+    const T* origin = origin_;
+    for (int r = 0; r < rows; ++r) {
+      float* column = columns + r / LANES * LANES * d + r % LANES;
+      for_features(d, [&](int64_t j) { column[j * LANES] = -2 * float(x[r * d + j] - origin[j]); });
+    }
+    for (int r = 0; r < rows; r += LANES, columns += LANES * d) {
+      Floats norm{};
+      for (int64_t j = 0; j < d; ++j) norm += load<Floats>(columns + j * LANES) * load<Floats>(columns + j * LANES);
+      norm = keep_ / 4 * norm - kUnderflow;
+      Ints first = INT32_MAX - Ints{}, second = first;
+      for (int64_t start = 0; start < places; start += 8) {
+        const float* panel = &panels_[start / kGroup * kGroup * d + start % kGroup];
+        Floats bounds[8];
+        for (int i = 0; i < 8; ++i) bounds[i] = norm + norms_[start + i];
+        for (int64_t j = 0; j < d; ++j)
+          for (int i = 0; i < 8; ++i) bounds[i] += load<Floats>(columns + j * LANES) * panel[j * kGroup + i];
+        for (int i = 0; i < 8; ++i) {
+          const Ints key = ((Ints)bounds[i] & ~kPlace) | places_[start + i];
+          second = lesser(second, greater(first, key)), first = lesser(first, key);
+        }
+      }
+      store(place + r, first & kPlace), store(others + r, second & ~kPlace);
+    }
+  }
+
  private:
   static constexpr float kLength = 32000;  // of a rounded vector, so that no product overflows
   const T* origin_;
@@ -121,4 +156,5 @@ class Screen {
   float keep_;
   std::vector<Word> panels_;
   std::vector<float> norms_, steps_;
+  std::vector<int32_t> places_;  // 0, 1, 2, ...: loading them leaves the registers to the sums
 };

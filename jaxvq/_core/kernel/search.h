@@ -1,7 +1,7 @@
 // One thread's share of an exact search, a tile of rows at a time.
 //
 // Each row keeps its best codes so far, measured by direct subtraction, and for each group a lower
-// bound on the squared distance to the group's other codes. A group is screened only if that bound
+// bound on the distance to the group's other codes. A group is screened only if that bound
 // is within the row's reach. Bounds outlive a call, less the distance that the codes have moved
 // (Ding and others, "Yinyang K-Means").
 #pragma once
@@ -19,15 +19,19 @@ struct Problem {
   T* distance;                      // (rows, k)
   float* bounds;                    // (rows, padded groups), or null to keep none
   T *mass, *offset, *error;         // (tasks, n_codes, ...)
+
+  // Whether trying every code is quicker than any bookkeeping.
+  bool is_small() const { return k == 1 && !slots && !bounds && n_codes * (d + 5) <= 4500; }
 };
 
 template <class T, bool Short>
 class Search {
   static constexpr int kTile = 256, kListStride = kTile + 64;
+  static constexpr float kShrink = 1 - 4 * kRounding;  // keeps a bound below its true value
 
  public:
   Search(const Problem<T>& problem, const Groups<T, Short>& groups)
-      : p(problem), g(groups), tile_(std::clamp<int64_t>((1 << 22) / g.padded, 1, kTile)),
+      : p(problem), g(groups), tile_(tile_rows(p.d, g.count)),
         slack_(2 * (p.d + 8) * kRounding), words_(tile_ * g.codes.words()),
         scratch_(p.bounds ? 0 : tile_ * g.padded), lists_(g.padded * kListStride), counts_(g.padded),
         balls_pay_(p.order && g.count >= 8) {}
@@ -46,6 +50,12 @@ class Search {
   }
 
  private:
+  // As many rows as stay in the cache; more for many groups, which each serve only a few of them.
+  static int64_t tile_rows(int64_t d, int64_t groups) {
+    const int64_t wanted = std::clamp<int64_t>(std::max(32'000 / d, 8 * groups), 32, kTile);
+    return std::clamp<int64_t>((1 << 22) / groups, 1, wanted / 16 * 16);
+  }
+
   const T* row(int r) const { return p.x + (first_ + r) * p.d; }
   const T* code(int64_t c) const { return p.codebook + c * p.d; }
   float* bounds(int r) { return bounds_ + r * g.padded; }
@@ -55,25 +65,37 @@ class Search {
     bounds_ = p.bounds ? p.bounds + first_ * g.padded : scratch_.data();
     n_open_ = 0;
     int64_t needed = 0;
+    const bool small = p.is_small() && g.codes.usable;
+    int32_t guess[kTile] = {};
+    if constexpr (!Short)
+      if (small) g.codes.best_two(row(0), rows, words_.data(), guess, least_);
     for (int r = 0; r < rows; ++r) {
+      if (small && confirm(r, g.members[guess[r]])) continue;
       int64_t groups = p.previous && g.codes.usable ? recall(r) : forget(r);
       open_[n_open_] = r, n_open_ += groups > 0, needed += groups;
     }
     encode_open_rows();
     const int64_t ball_cost = n_open_ * g.padded / kGroup;
-    if (balls_pay_ && needed > 6 * ball_cost) {
-      bound_by_balls();
-      balls_pay_ = needed - enlist() > 2 * ball_cost;
-    } else {
-      enlist();
-    }
-    screen_lists();
+    const bool by_balls = balls_pay_ && needed > 6 * ball_cost;
+    if (by_balls) bound_by_balls();
+    else if (!p.previous) screen_all();
+    const int64_t left = enlist();
+    if (by_balls) balls_pay_ = needed - left > 2 * ball_cost + needed / 8;
+    screen_lists(p.bounds);
+  }
+
+  // Whether code c is nearer than the bound on all the others.
+  bool confirm(int r, int32_t c) {
+    index_[r] = c, distance_[r] = squared_distance<T>(row(r), code(std::max(c, 0)), p.d);
+    return c >= 0 && above(distance_[r]) < lesser(kOverflow, least_[r]);
   }
 
   // Starts a row with no codes and no bounds. Returns the number of groups that it needs.
   int64_t forget(int r) {
     for (int64_t i = r * p.k; i < (r + 1) * p.k; ++i) index_[i] = -1, distance_[i] = INFINITY;
-    for (int64_t j = 0; j < g.padded; j += LANES) store(bounds(r) + j, Floats{});
+    float* bound = bounds(r);
+    for (int64_t j = 0, count = g.count, end = g.padded; j < end; j += LANES)
+      store(bound + j, lane_numbers() < int32_t(count - j) ? Floats{} : INFINITY - Floats{});
     reach_[r] = INFINITY;
     return g.count;
   }
@@ -82,13 +104,15 @@ class Search {
   int64_t recall(int r) {
     distance_[r] = squared_distance<T>(row(r), code(index_[r]), p.d);
     if (!(distance_[r] < kOverflow)) return forget(r);
-    const Floats reach = (reach_[r] = above(distance_[r])) - Floats{};
-    int64_t needed = 0;
+    reach_[r] = above(distance_[r]);
+    const Floats radius = radius_of(r);
+    const float* drift = g.drift.data();
     float* bound = bounds(r);
-    for (int64_t j = 0; j < g.count; j += LANES) {
-      Floats aged = beyond(load<Floats>(bound + j), load<Floats>(&g.drift[j]));
+    int64_t needed = 0;
+    for (int64_t j = 0, end = g.count; j < end; j += LANES) {
+      const Floats aged = load<Floats>(bound + j) * kShrink - load<Floats>(drift + j);
       store(bound + j, aged);
-      needed += __builtin_popcount(below(aged, reach) & real_groups(j));
+      needed += __builtin_popcount(below(aged, radius));
     }
     return needed;
   }
@@ -113,7 +137,7 @@ class Search {
       g.balls.bound(j / kGroup, open_, n_open_, words_.data(), sizes_, [&](int r, const Floats* to) {
         for (int part = 0; part < kParts; ++part) {
           float* bound = bounds(r) + j + part * LANES;
-          store(bound, greater(load<Floats>(bound), beyond(to[part], load<Floats>(&g.radius[j + part * LANES]))));
+          store(bound, greater(load<Floats>(bound), root(to[part]) * kShrink - load<Floats>(&g.radius[j + part * LANES])));
         }
         const float least = least_of(to);
         hint[r] = least < nearest[r] ? j + lane_of(to, least) : hint[r];
@@ -121,40 +145,71 @@ class Search {
       });
     }
     if (p.previous) return;
-    for (int i = 0; i < n_open_; ++i) enlist(open_[i], hint[open_[i]]);
-    screen_lists();
+    for (int i = 0; i < n_open_; ++i) lists_[hint[open_[i]] * kListStride + counts_[hint[open_[i]]]++] = open_[i];
+    screen_lists(true);
   }
 
-  void enlist(int r, int64_t group) { lists_[group * kListStride + counts_[group]++] = r; }
+  // With nothing to go by, screens every group and measures only the best, for a short reach.
+  void screen_all() {
+    int32_t best[kTile] = {};
+    std::fill_n(least_, kTile, INFINITY);
+    for (int32_t group = 0; group < g.count; ++group) {
+      g.codes.bound(group, open_, n_open_, words_.data(), sizes_, [&](int r, const Floats* to) {
+        const float least = bounds(r)[group] = least_of(to);
+        const int better = -int(least < least_[r]);  // as a mask, since a branch would often miss
+        for (int part = 0; part < kParts; ++part) screened_[(r + 1) & better][part] = to[part];
+        best[r] ^= (best[r] ^ group) & better, least_[r] = lesser(least, least_[r]);
+      });
+    }
+    for (int i = 0; i < n_open_; ++i) {
+      const int r = open_[i];
+      float* bound = bounds(r);
+      for (int64_t j = 0, end = g.count; j < end; j += LANES) store(bound + j, root(load<Floats>(bound + j)) * kShrink);
+    }
+    for (int i = 0; i < n_open_; ++i) {
+      const int r = open_[i];
+      measure_group(r, best[r], screened_[r + 1]);
+      bounds(r)[best[r]] = length_below(least_[r]);
+    }
+  }
 
   // Lists each open row under the groups within its reach. Returns the number of entries.
   int64_t enlist() {
     int64_t entries = 0;
-    for (int i = 0; i < n_open_; ++i) {
+    uint8_t* const lists = lists_.data();
+    int32_t* const counts = counts_.data();
+    for (int i = 0, open = n_open_; i < open; ++i) {
       const int r = open_[i];
-      const Floats reach = reach_[r] - Floats{};
-      for (int64_t first = 0; first < g.count; first += 64) {
+      const Floats radius = radius_of(r);
+      const float* bound = bounds(r);
+      for (int64_t first = 0, end = g.count; first < end; first += 64) {
         uint64_t bits = 0;
-        for (int64_t j = first; j < std::min(first + 64, g.count); j += LANES)
-          bits |= uint64_t{below(load<Floats>(bounds(r) + j), reach) & real_groups(j)} << (j - first);
-        for (; bits; bits &= bits - 1, ++entries) enlist(r, first + __builtin_ctzll(bits));
+        for (int64_t j = 0; j < std::min<int64_t>(64, end - first); j += LANES)
+          bits |= uint64_t{below(load<Floats>(bound + first + j), radius)} << j;
+        for (; bits; bits &= bits - 1, ++entries) {
+          const int64_t group = first + __builtin_ctzll(bits);
+          lists[group * kListStride + counts[group]++] = r;
+        }
       }
     }
     return entries;
   }
 
-  void screen_lists() {
+  void screen_lists(bool keep_bounds) {
     for (int64_t group = 0; group < g.count; ++group) {
       int32_t hits[kTile], n_hits = 0;
-      float* const column = bounds_ + group;
-      const int64_t stride = g.padded;
       g.codes.bound(group, &lists_[group * kListStride], counts_[group], words_.data(), sizes_,
                     [&](int r, const Floats* to) {
                       for (int part = 0; part < kParts; ++part) screened_[n_hits][part] = to[part];
-                      const float least = column[r * stride] = least_of(to);
+                      const float least = least_[r] = least_of(to);
                       hits[n_hits] = r, n_hits += least < reach_[r];
                     });
       for (int i = 0; i < n_hits; ++i) measure_group(hits[i], group, screened_[i]);
+      if (keep_bounds)
+        for (int i = 0; i < counts_[group]; ++i) {
+          const int r = lists_[group * kListStride + i];
+          bounds(r)[group] = length_below(least_[r]);
+        }
       counts_[group] = 0;
     }
   }
@@ -162,18 +217,16 @@ class Search {
   // Measures the group's codes that could be within reach, most promising first.
   void measure_group(int r, int64_t group, const Floats* screened) {
     Floats to[kParts];
-    Ints lanes;
-    for (int i = 0; i < LANES; ++i) lanes[i] = i;
     for (int part = 0; part < kParts; ++part) to[part] = screened[part];
-    float &bound = bounds(r)[group], least = bound;
-    bound = INFINITY;
+    float least = least_[r];
+    float& bound = bounds(r)[group] = INFINITY;  // codes that lose their place will lower it
     do {
       const int lane = lane_of(to, least);
       for (int part = 0; part < kParts; ++part)
-        to[part] = lanes + part * LANES == lane ? INFINITY - Floats{} : to[part];
+        to[part] = lane_numbers() + part * LANES == lane ? INFINITY - Floats{} : to[part];
       offer<false>(r, g.members[group * kGroup + lane]);
     } while ((least = least_of(to)) < reach_[r]);
-    bound = lesser(bound, least);
+    least_[r] = lesser(least, bound * bound * kShrink);
   }
 
   // For rows that the screen cannot take: those with gaps, NaN or huge values.
@@ -202,9 +255,9 @@ class Search {
       return a < b || (a == b && c < index[i]);
     };
     auto drop = [&](int32_t loser, T measured) {
-      if (loser < 0) return;
+      if (loser < 0 || !p.bounds) return;
       float& bound = bounds(r)[g.group_of[loser]];
-      bound = lesser(bound, float(measured) * (1 - slack_) - kUnderflow);
+      bound = lesser(bound, length_below(float(measured) * (1 - slack_) - kUnderflow));
     };
     int64_t place = k - 1;
     if (!beats(place)) return drop(c, own);
@@ -215,27 +268,25 @@ class Search {
     reach_[r] = above(distance[k - 1]);
   }
 
-  void add_up(int rows, double* mass, T* offset, double* error) {
+  [[gnu::noinline]] void add_up(int rows, double* mass, T* offset, double* error) {
     const int64_t d = p.d;
     for (int r = 0; r < rows; ++r) {
       const int64_t c = index_[r];
       const T weight = p.weight[first_ + r], *__restrict x = row(r), *__restrict winner = code(c);
       T* __restrict sum = offset + c * d;
       mass[c] += weight, error[c] += double(weight) * distance_[r];
-      for (int64_t j = 0; j < d; ++j) sum[j] += x[j] == x[j] ? weight * (x[j] - winner[j]) : 0;
+      for_features(d, [&](int64_t j) {
+        const T apart = x[j] - winner[j];
+        sum[j] += weight * (apart == apart ? apart : 0);
+      });
     }
   }
 
   // Strictly more than the true value of a measured squared distance, and of any that ties with it.
   T above(T measured) const { return measured * (1 + slack_) + kUnderflow; }
 
-  // A squared bound, once the distance has shrunk by `length`.
-  static Floats beyond(Floats squared, Floats length) {
-    Floats left = greater(root(squared) * (1 - 8 * kRounding) - length, Floats{});
-    return left * left;
-  }
-
-  uint32_t real_groups(int64_t j) const { return (1u << std::min<int64_t>(LANES, g.count - j)) - 1; }
+  Floats radius_of(int r) const { return std::sqrt(reach_[r]) * (2 - kShrink) - Floats{}; }
+  static float length_below(float squared) { return std::sqrt(greater(squared, 0.0f)) * kShrink; }
 
   static float least_of(const Floats* to) {
     Floats least = to[0];
@@ -266,7 +317,7 @@ class Search {
   float* bounds_ = nullptr;
   int n_open_ = 0;
   uint8_t open_[kListStride] = {};
-  float reach_[kTile];
+  float reach_[kTile], least_[kTile];
   Size sizes_[kTile];
-  Floats screened_[kTile][kParts];
+  Floats screened_[kTile + 1][kParts];
 };

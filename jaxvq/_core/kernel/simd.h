@@ -55,6 +55,12 @@ inline V greater(V a, V b) {
   return a > b ? a : b;
 }
 
+inline Ints lane_numbers() {
+  Ints numbers;
+  for (int i = 0; i < LANES; ++i) numbers[i] = i;
+  return numbers;
+}
+
 // Combines the lanes of `v` with `join`, by halves.
 template <class T, class V, class Join>
 inline T fold(V v, Join join) {
@@ -106,9 +112,22 @@ inline Ints pair_products(Ints a, Ints b) {
 #endif
 }
 
+// A loop over the features. For a few, the set-up of a vectorised loop would cost more than the work.
+template <class Body>
+[[gnu::always_inline]] inline void for_features(int64_t d, Body body) {
+  if (d <= 4) {
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < 4; ++j)
+      if (j < d) body(j);
+  } else {
+#pragma GCC ivdep
+    for (int64_t j = 0; j < d; ++j) body(j);
+  }
+}
+
 // |a - b|^2 in precision Sum. With Gaps, features that are NaN add nothing.
 template <class Sum, bool Gaps = false, class T>
-inline Sum squared_distance(const T* a, const T* b, int64_t d) {
+[[gnu::always_inline]] inline Sum squared_distance(const T* a, const T* b, int64_t d) {
   constexpr int n = LANES * sizeof(float) / sizeof(Sum);
   using V = Vector<Sum, n>;
   auto square = [](auto u) { return !Gaps ? u * u : u == u ? u * u : decltype(u){}; };
@@ -118,6 +137,7 @@ inline Sum squared_distance(const T* a, const T* b, int64_t d) {
   };
   Sum total = 0;
   int64_t j = 0;
+  if (d <= 4) return for_features(d, [&](int64_t i) { total += square(Sum(a[i]) - Sum(b[i])); }), total;
   if (d >= n) {
     V sums[4] = {};
     for (; j + 4 * n <= d; j += 4 * n)
@@ -125,7 +145,6 @@ inline Sum squared_distance(const T* a, const T* b, int64_t d) {
     for (; j + n <= d; j += n) sums[0] += block(j);
     total = fold<Sum>((sums[0] + sums[1]) + (sums[2] + sums[3]), [](auto u, auto v) { return u + v; });
   }
-#pragma GCC unroll 4
-  for (; j < d; ++j) total += square(Sum(a[j]) - Sum(b[j]));
+  for (const int64_t end = j + d % n; j < end; ++j) total += square(Sum(a[j]) - Sum(b[j]));
   return total;
 }
