@@ -23,8 +23,8 @@ def compare(ours: tuple[float, float], peer: tuple[float, float] | None) -> str:
     return text + (" (peer {:.4g}, {:.3f})".format(*peer) if peer else "")
 
 
-def online_row(steps: int = 20_000) -> Row:
-    x, graph, minisom = datasets.patches(steps), graphs.rectangular(20, 20), optional("minisom")
+def online_row(steps: int = 40_000) -> Row:
+    x, graph, minisom = datasets.digits(), graphs.rectangular(20, 20), optional("minisom")
     start, rule = hard.principal_plane(x, graph), hard.KohonenRule(graph, 5, "gaussian", "geometry")
 
     def ours() -> np.ndarray:

@@ -1,8 +1,10 @@
 """The search, the seeding and the driver that every learner stands on."""
 
+from . import kernel
 from .cells import Cells, Won, cells_of, nearest_cells
 from .chunks import Chunk
 from .devices import from_first_host
+from .dispatch import queued
 from .driver import AbstractLearner, Outcome, Report, drive
 from .frame import Constant, Frame
 from .journal import Loop
@@ -19,7 +21,7 @@ from .precision import (
     widened,
 )
 from .search import blur, search
-from .seeding import check_enough_rows, seed_rows, sketch
+from .seeding import check_enough_rows, greedy_seeds, seed_rows, sketch
 from .source import Batches, Source, host_generator
 from .statistics import Farthest
 from .sweeps import sweep
@@ -61,13 +63,16 @@ __all__ = [
     "drive",
     "float_dtype",
     "from_first_host",
+    "greedy_seeds",
     "host_generator",
     "is_traced",
+    "kernel",
     "map_tiles",
     "matmul",
     "nearest",
     "nearest_cells",
     "placed",
+    "queued",
     "revisit",
     "search",
     "search_backend",

@@ -39,11 +39,11 @@ def table_rows(n_rows: int, width: int) -> int:
     return rows
 
 
-def kernel_rows(n_rows: int, n_features: int, n_codes: int) -> int:
-    """Rows per chunk for the kernel. Each call prepares the codes afresh, so more codes get more."""
-    limit = min(4 * CHUNK_ELEMENTS, max(2 * CHUNK_ELEMENTS, 32 * n_codes * n_features))
+def kernel_rows(n_rows: int, n_features: int) -> int:
+    """Rows per chunk for the kernel, which skips padding, but prepares the codes at every call."""
+    limit = 4 * CHUNK_ELEMENTS
     rows = 8 * SMALLEST_CHUNK if 8 * SMALLEST_CHUNK * n_features <= limit else SMALLEST_CHUNK
-    while rows < n_rows and 4 * rows * n_features <= limit and rows < 2**18:
+    while rows < n_rows and min(4 * rows, n_rows) * n_features <= limit and rows < 2**18:
         rows *= 4
     return rows
 

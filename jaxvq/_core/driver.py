@@ -15,7 +15,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .chunks import Chunk
-from .devices import check_hosts_agree, is_cpu
+from .devices import check_hosts_agree
+from .dispatch import queued
 from .journal import Loop
 from .precision import placed, to_host
 from .search import check_codes
@@ -79,10 +80,10 @@ def drive(
         )
         source.start_remembering(codebook)
         learner, state, started = placed(learner), loop.state[0], len(loop.history)
-        # An accelerator is given its next pass before the host waits to hear about the last.
-        pending, ahead = collections.deque(), 0 if is_cpu() else 1
+        pending = collections.deque()
         while len(loop.history) < max_iter and not loop.state[1]:
-            while len(pending) <= ahead and started < max_iter:
+            # The device is given its next pass before the host waits to hear about the last.
+            while len(pending) < 2 and started < max_iter:
                 learner = learner if adapt is None else placed(adapt(started, state))
                 statistics = sweep_on_device(_summarise, (learner, state), source)
                 state, report = _update(learner, state, statistics)
@@ -100,7 +101,7 @@ def _summarise(given: tuple[AbstractLearner, Any], chunk: Chunk) -> Any:
     return learner.summarise(state, chunk)
 
 
-@eqx.filter_jit
+@queued
 def _update(learner: AbstractLearner, state: Any, statistics: Any) -> tuple[Any, Report]:
     new, report = learner.update(state, statistics)
     return jax.tree.map(lambda new, old: new.astype(old.dtype), new, state), report

@@ -1,6 +1,7 @@
 """`jaxvq.nearest`: the search with its checks, for arrays on the host or under a trace."""
 
-import equinox as eqx
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -62,17 +63,17 @@ def search_backend() -> str:
 def _on_host(source: Source, codebook: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     source = source.holding(codebook, check_finite(codebook, "codebook"))
     if kernel_serves(k) and source.gaps is None:
-        source = source.for_kernel(len(codebook))
+        source = source.for_kernel
     with jax.enable_x64(True):
         codes, order = jax.device_put(codebook.astype(source.dtype)), None
         if source.kernel_rows and grouping_pays(len(source), len(codes)):
-            order = source.memories[0].order if 0 in source.memories else kernel.group(codes)
+            order = kernel.group(codes)
 
         def find(chunk: Chunk) -> tuple[Array, Array]:
             if chunk.size is None:
                 return _search(chunk.x, codes, k, gaps=chunk.gaps)
-            if k == 1 and chunk.memory is not None:
-                return _recall((chunk.x, codes, chunk.size), chunk.memory)[:2]
+            if k == 1 and chunk.memory is not None and len(chunk.memory.order) == len(codes):
+                return _recall(chunk.x, codes, chunk.size, chunk.memory)[:2]
             return _kernel_search(chunk.x, codes, k, chunk.size, order)
 
         def in_place(rows: np.ndarray) -> tuple[Array, Array] | None:
@@ -85,9 +86,10 @@ def _on_host(source: Source, codebook: np.ndarray, k: int) -> tuple[np.ndarray, 
     return index, distance
 
 
-@eqx.filter_jit(donate="all-except-first")
-def _recall(given: tuple, memory: kernel.Memory) -> tuple[Array, Array, kernel.Memory | None]:
+@functools.partial(jax.jit, donate_argnums=3)
+def _recall(
+    x: Array, codes: Array, size: Array, memory: kernel.Memory
+) -> tuple[Array, Array, kernel.Memory | None]:
     """Returning the next memory lets XLA update the last one in place."""
-    x, codes, size = given
     winner, errors, _, next_memory = kernel.sum_cells(x, None, codes, size, memory, False)
     return winner[:, None], errors[:, None], next_memory

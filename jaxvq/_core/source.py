@@ -88,15 +88,14 @@ class Source:
             return self
         return dataclasses.replace(self, dtype=np.dtype(np.float64))
 
-    def for_kernel(self, n_codes: int) -> "Source":
+    @property
+    def for_kernel(self) -> "Source":
         """The same rows, for readers that only search: in chunks that suit the kernel, if it runs.
 
         Asking again gives the same source, with its chunks and memories.
         """
-        if not kernel.in_use() or self.sharding is not None or self.kernel_rows:
-            return self
-        rows = chunks.kernel_rows(len(self), self.n_features, n_codes)
-        return self._for_kernel.setdefault(n_codes, dataclasses.replace(self, kernel_rows=rows))
+        usable = kernel.in_use() and self.sharding is None and not self.kernel_rows
+        return self._for_kernel if usable else self
 
     def start_remembering(self, codebook: Array) -> None:
         """Let the search keep notes on as many chunks as the cap allows."""
@@ -284,8 +283,8 @@ class Source:
         return range(host, max(count, host + 1), jax.process_count())
 
     @functools.cached_property
-    def _for_kernel(self) -> dict[int, "Source"]:
-        return {}
+    def _for_kernel(self) -> "Source":
+        return dataclasses.replace(self, kernel_rows=chunks.kernel_rows(*self.rows.shape))
 
     @functools.cached_property
     def _cumulative(self) -> np.ndarray:

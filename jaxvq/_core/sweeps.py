@@ -1,15 +1,16 @@
 """One pass over the rows, on every device and host that JAX has."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.sharding import NamedSharding
 
 from .chunks import Chunk
 from .devices import check_hosts_agree, from_every_host, on_each_device
+from .dispatch import queued
 from .kernel import Memory
 from .precision import cast_floats, to_host, unshared
 from .source import Source
@@ -30,22 +31,27 @@ def sweep_on_device(summarise: Summarise, given: Any, source: Source) -> Any:
     total = None
     for number, chunk in source.own_chunks():
         memory = source.memories.pop(number, None)
-        part, memory = _summarise((summarise, given, chunk, source.sharding), memory)
+        part, memory = _summarise(summarise, given, chunk, source.sharding, memory)
         if memory is not None:
             source.memories[number] = memory
         if total is not None and not source.is_resident:
-            jax.block_until_ready(total)  # so that a streamed file does not pile up in the queue
+            jax.block_until_ready(total)  # frees the last chunk's buffer for the next to be read
         total = part if total is None else _merge(total, part)
+    if not source.is_resident:
+        jax.block_until_ready(total)
     if jax.process_count() > 1:
         total = _merge_stacked(from_every_host(to_host(total)))
     return total
 
 
-@eqx.filter_jit(donate="all-except-first")
+@functools.partial(queued, donate_last=True)
 def _summarise(
-    job: tuple[Summarise, Any, Chunk, NamedSharding | None], memory: Memory | None
+    summarise: Summarise,
+    given: Any,
+    chunk: Chunk,
+    sharding: NamedSharding | None,
+    memory: Memory | None,
 ) -> tuple[Any, Memory | None]:
-    summarise, given, chunk, sharding = job
     if sharding is not None:
         shares = on_each_device(summarise, sharding, given, chunk)
         return merge_stacked(cast_floats(shares, jnp.float64)), None

@@ -17,9 +17,10 @@ from .._core import (
     host_generator,
     sketch,
 )
+from ..hard.relocation import relocate
 from .base import AbstractRunningQuantizer, Progress, assign, given_codes, warn_if_few_distinct
 
-_AUTO_STARTS = {"k-means++": 3, "random": 10}
+_TRIAL_ITERATIONS = 20
 
 
 @final
@@ -29,8 +30,8 @@ class KMeans(AbstractRunningQuantizer, ClusterMixin):
     Args:
         n_clusters: The number of centres.
         init: "k-means++", "random", or an array of centres.
-        n_init: The number of starts; the lowest inertia is kept. "auto" tries 3 (10 for "random")
-            on a weighted sample of the rows, and refines the best on all of them.
+        n_init: The number of starts; the lowest inertia is kept. "auto" makes one, and
+            improves it by moving the centres that are least missed, which gains more in less time.
         max_iter: The most iterations of one run.
         tol: Stop when the centres' squared moves add up to this share of the features' mean
             variance.
@@ -84,23 +85,23 @@ class KMeans(AbstractRunningQuantizer, ClusterMixin):
             if progress is not None:
                 progress(done, self.max_iter, 2 * energy)
 
-        def lloyd(start: np.ndarray, rows: Source) -> hard.BatchResult:
-            return hard.train_batch(
-                hard.KMeansRule(), start, rows, max_iter=self.max_iter, tol=tol, progress=report
-            )
+        def lloyd(start: np.ndarray, rows: Source, most: int = self.max_iter) -> hard.BatchResult:
+            rule, most = hard.KMeansRule(), min(most, check_count(self.max_iter, "max_iter"))
+            return hard.train_batch(rule, start, rows, max_iter=most, tol=tol, progress=report)
 
-        if isinstance(self.init, str):
-            check_choice(self.init, "init", _AUTO_STARTS)
-            key, auto = self._key(), self.n_init == "auto"
-            starts = _AUTO_STARTS[self.init] if auto else check_count(self.n_init, "n_init")
-            rows = sketch(source, n_clusters, host_generator(key)) if auto else source
-            fits = [lloyd(self._start(rows, k), rows) for k in jax.random.split(key, starts)]
-            best = (
-                min(fits, key=lambda fit: assign(rows, fit.prototypes)[1]) if fits[1:] else fits[0]
-            )
-            best = best if rows is source else lloyd(best.prototypes, source)
-        else:
+        if not isinstance(self.init, str):
             best = lloyd(given_codes(self.init, n_clusters, source), source)
+        elif self.n_init == "auto":
+            rows = sketch(source, n_clusters, rng := host_generator(key := self._key()))
+
+            def settle(codes: np.ndarray) -> np.ndarray:
+                return lloyd(codes, rows, _TRIAL_ITERATIONS).prototypes
+
+            best = lloyd(relocate(settle(self._start(rows, key)), rows, settle, rng), source)
+        else:
+            keys = jax.random.split(self._key(), check_count(self.n_init, "n_init"))
+            fits = (lloyd(self._start(source, key), source) for key in keys)
+            best = min(fits, key=lambda fit: assign(source, fit.prototypes)[1])
         self._keep_counted(source, best.prototypes, len(best.energies))
         if not self.counts_.all():
             warn_if_few_distinct(source, n_clusters)
@@ -110,6 +111,7 @@ class KMeans(AbstractRunningQuantizer, ClusterMixin):
         return hard.KMeansRule()
 
     def _start(self, source: Source, key: PRNGKeyArray) -> Float[np.ndarray, "codes d"]:
+        check_choice(self.init, "init", ("k-means++", "random"))
         if self.init == "k-means++":
             return hard.kmeans_plus_plus(source, self.n_clusters, key=key)
         chance = None if source.weight is None else source.weight / source.weight.sum()

@@ -18,7 +18,7 @@ from .._core import (
     to_host,
     unshared,
 )
-from .base import AbstractQuantizer, Progress, key_of, warn_if_few_distinct
+from .base import AbstractQuantizer, Progress, key_of
 from .stochastic_recipe import Recipe
 
 _DEFAULT_CODES = 32
@@ -88,7 +88,6 @@ class StochasticVQ(AbstractQuantizer):
         recipe, n_init = self._recipe(), check_count(self.n_init, "n_init")
         source = self._fit_source(X, sample_weight)
         check_enough_rows(source, recipe.n_codes)
-        warn_if_few_distinct(source, recipe.n_codes)
         fits = [recipe.fit(source, key, progress) for key in jax.random.split(self._key(), n_init)]
         best = min(fits, key=lambda fit: fit.evaluation.loss)
         self.model_, self.history_, self.evaluation_ = to_host(best.model), *best[1:3]

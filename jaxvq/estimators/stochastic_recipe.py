@@ -12,11 +12,11 @@ import optax
 from jaxtyping import Float, PRNGKeyArray
 
 from .. import soft
-from .._core import Source
+from .._core import Source, host_generator
 from ..graphs import Graph
 from .base import Progress
+from .kmeans import KMeans
 
-_KMEANS_STARTS = 3
 _FLOAT32_CELL = 3e-3  # cells smaller than this share of the data's spread need float64 logits
 
 
@@ -39,15 +39,11 @@ class Recipe(NamedTuple):
     max_iter: int
     learning_rate: float
 
-    def fit(
-        self, source: Source, key: PRNGKeyArray, progress: Progress | None, wide: bool = False
-    ) -> Fit:
-        source = source.framed(frame := source.frame or source.standard_frame(), source.dtype)
-        with jax.enable_x64(wide):
-            codebook, kmeans_loss = _kmeans(source, self.n_codes, key)
-            cell = math.sqrt(kmeans_loss / 2) / float(frame.scale.value)
-            if cell < _FLOAT32_CELL and not wide:
-                return self.fit(source, key, progress, wide=True)
+    def fit(self, source: Source, key: PRNGKeyArray, progress: Progress | None) -> Fit:
+        source = source.framed(frame := source.standard_frame(), source.dtype)
+        codebook, kmeans_loss = _kmeans(source, self.n_codes, key)
+        cell = math.sqrt(kmeans_loss / 2) / float(frame.scale.value)
+        with jax.enable_x64(cell < _FLOAT32_CELL):
             model, history = self._train(source, codebook, cell, key, progress)
             return Fit(model, history, soft.evaluate(model, source), kmeans_loss)
 
@@ -104,19 +100,14 @@ class Recipe(NamedTuple):
         if self.n_groups == 1:
             return codebook
         size, keys = self.n_codes // self.n_groups, jax.random.split(key, self.n_groups)
-        return np.concatenate([_kmeans(source, size, k, starts=1)[0] for k in keys])
+        return np.concatenate([_kmeans(source, size, k)[0] for k in keys])
 
 
-def _kmeans(
-    source: Source, n_codes: int, key: PRNGKeyArray, starts: int = _KMEANS_STARTS
-) -> tuple[Float[np.ndarray, "codes d"], float]:
+def _kmeans(source: Source, n_codes: int, key: PRNGKeyArray) -> tuple[np.ndarray, float]:
     """The best codebook for one event, and its loss."""
-    fits = [
-        soft.alternate(soft.Quantizer.init(source, n_codes, 1, "exact", key=k), source, tol=1e-4)
-        for k in jax.random.split(key, starts)
-    ]
-    model = min(fits, key=lambda fit: fit[1].loss[-1])[0]
-    return np.asarray(model.codebook), soft.evaluate(model, source).loss
+    seed = host_generator(key).integers(2**31)
+    kmeans = KMeans(n_codes, random_state=seed).fit(source.rows, sample_weight=source.weight)
+    return kmeans.codebook_, 2 * kmeans.inertia_ / (len(source) * source.mean_weight)
 
 
 def _order(

@@ -81,7 +81,7 @@ def train_batch(
     outcome = drive(
         learner(0, prototypes),  # pyright: ignore[reportArgumentType]
         prototypes,
-        served(rule, source, len(prototypes)),
+        served(rule, source),
         check_count(max_iter, "max_iter"),
         progress and (lambda done, total: progress(done, float(total[0]) / len(source))),
         learner if settings or rebuild else None,

@@ -36,7 +36,7 @@ def checked_kind(kind: str) -> str:
 class Topology(eqx.Module):
     """A graph's distances, for traced code. Geometry keeps only positions, so maps can be large."""
 
-    table: Float[AnyArray, "nodes _"]
+    table: Float[AnyArray, "_ nodes"]
     periods: Float[AnyArray, " axes"] | None
     metric: str = eqx.field(static=True)
 
@@ -50,19 +50,17 @@ class Topology(eqx.Module):
         elif graph.positions is None:
             raise ValueError('Only a lattice has a geometry. For this graph use metric="hops".')
         else:
-            self.table = graph.positions
+            self.table = graph.positions.T.copy()
             self.periods = None if graph.periods is None else np.array(graph.periods, float)
 
     def distances(self, node: Int[Array, ""], n_codes: int) -> Float[Array, " nodes"]:
         """From one node to all."""
         table = jnp.asarray(self.table)
-        if len(table) != n_codes:
-            raise ValueError(
-                f"The graph has {len(table)} nodes, but there are {n_codes} prototypes."
-            )
+        if (nodes := table.shape[1]) != n_codes:
+            raise ValueError(f"The graph has {nodes} nodes, but there are {n_codes} prototypes.")
         if self.metric == "hops":
             return table[node]
-        apart = [jnp.abs(column - column[node]) for column in table.T]
+        apart = [jnp.abs(column - column[node]) for column in table]
         if self.periods is not None:
             apart = [jnp.minimum(a, p - a) for a, p in zip(apart, self.periods, strict=True)]
         return jnp.sqrt(sum(a**2 for a in apart))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +15,7 @@ from .._core import (
     check_features,
     check_finite,
     placed,
+    queued,
 )
 from .rule import Rule
 from .schedules import Rebuild, Schedule, sample, with_graph, with_settings
@@ -96,7 +96,7 @@ def train_online(
     return result
 
 
-@eqx.filter_jit
+@queued
 def _run(
     rule: Rule,
     start: tuple[Float[Array, "codes d"], Float[Array, " codes"] | None],
@@ -117,4 +117,4 @@ def _run(
             return (jnp.where(present, moved, prototypes), mass), None
         return (step(now, prototypes, v, rate), mass), None
 
-    return jax.lax.scan(one, start, (run.order, rates, settings))[0]
+    return jax.lax.scan(one, start, (run.order, rates, settings), unroll=4)[0]

@@ -69,12 +69,12 @@ def energy(
 
 def sum_rows(rule: Rule, prototypes: np.ndarray, source: Source) -> Cells | Pull:
     """`summarise`'s sums over all the rows."""
-    return sweep(_sums, (rule, prototypes), served(rule, source, len(prototypes)))
+    return sweep(_sums, (rule, prototypes), served(rule, source))
 
 
-def served(rule: Rule, source: Source, n_codes: int) -> Source:
+def served(rule: Rule, source: Source) -> Source:
     """The rows as the rule reads them best."""
-    return source.for_kernel(n_codes) if isinstance(rule, AbstractNearestRule) else source
+    return source.for_kernel if isinstance(rule, AbstractNearestRule) else source
 
 
 def _sums(given: tuple[Rule, Array], chunk: Chunk) -> Cells | Pull:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._core import AnyArray, Chunk, Won, is_traced
+from .._core import AnyArray, Chunk, Won, is_traced, matmul
 
 
 class Rule(Protocol):
@@ -73,8 +73,10 @@ def distances_from(
             f"Expected prototypes (codes, d) and one datum (d,), got {w.shape} and "
             f"{datum.shape}. For a batch, use jax.vmap(rule.psi, (None, 0))."
         )
-    # The barrier gives every comparison the same roundings, so that ties stay ties.
-    return jax.lax.optimization_barrier(jnp.sum(jnp.asarray(1.0 * datum - w) ** 2, axis=1))
+    squares = jnp.asarray(1.0 * datum - w) ** 2
+    # XLA sums short rows faster as a product. The barrier gives every comparison the same
+    # roundings, so that ties stay ties.
+    return jax.lax.optimization_barrier(matmul(squares, np.ones(w.shape[1], squares.dtype)))
 
 
 def setting(value: ArrayLike, name: str, most: float = np.inf) -> AnyArray:

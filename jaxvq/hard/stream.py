@@ -13,7 +13,7 @@ from .._core import Loop, Source, check_count, host_generator, nearest
 
 State = TypeVar("State")
 
-RUN_LENGTH = 1000
+RUN_LENGTH = 4000
 _PROBE_ROWS = 512
 _FLOAT32_CELL = 3e-3  # small steps in cells below this share of the data's spread would round away
 
@@ -60,7 +60,9 @@ def follow(
 
     loop = Loop(state, identity)
     for run in itertools.islice(runs(source, steps, key, length), len(loop.history), None):
-        loop.keep(advance(jax.block_until_ready(loop.state), run))
+        following = advance(loop.state, run)
+        jax.block_until_ready(loop.state)  # the device stays one run ahead, and no more
+        loop.keep(following)
         if progress is not None:
             progress(int(run.step[-1]) + 1)
     return loop.state

@@ -1,4 +1,4 @@
-"""The quadratic programme behind the exact encoder, solved for a tile of rows at once.
+"""The quadratic programme behind the exact encoder, solved in XLA for a tile of rows at once.
 
 With u_y = c_y - x, row x minimises  sum_y p_y (|u_y|^2 + s_y) + (n - 1) |sum_y p_y u_y|^2  over
 the simplex; s is the spread that a leak adds to each code. Few codes fire, so each row keeps its

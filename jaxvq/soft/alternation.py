@@ -16,10 +16,13 @@ from .._core import (
     check_count,
     check_non_negative,
     drive,
+    kernel,
+    matmul,
 )
 from .encoders import Encoder
 from .evaluation import History, widen
-from .exact import is_exact
+from .exact import ExactEncoder, is_exact
+from .leak import Leaky
 from .loss import Terms, sum_terms
 from .objectives import Moments
 from .quantizer import Quantizer
@@ -86,6 +89,14 @@ class _Alternation(AbstractLearner[_State, _Statistics]):
         return _State(codebook, jnp.array(jnp.inf, jnp.float64))
 
     def summarise(self, state: _State, chunk: Chunk) -> _Statistics:
+        encoder, leak = self.encoder, None
+        if isinstance(encoder, Leaky):
+            encoder, leak = encoder.encoder, encoder.leak.astype(chunk.x.dtype)
+        if isinstance(encoder, ExactEncoder) and kernel.blends(len(state.codes)):
+            d1, d2, moments = encoder.sparse_sums(chunk, state.codes, leak)
+            weight = chunk.weight.astype(jnp.float64)
+            terms = Terms(matmul(weight, d1), matmul(weight, d2), moments.usage)
+            return terms, moments, Farthest.of(chunk, d1 + d2, moments.usage)
         p = self.encoder(chunk.x, state.codes)
         stage = widen(Stage(chunk.x, p, state.codes, self.n_events))
         moments = Moments.of(stage.x, stage.p, chunk.weight)

@@ -1,5 +1,6 @@
 """The optimal recognition model, which has no weights: it solves for Pr(y|x) row by row."""
 
+import functools
 from typing import final
 
 import equinox as eqx
@@ -8,17 +9,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from .._core import (
+    Chunk,
     as_matrix,
     blur,
     check_count,
     check_features,
     check_non_negative,
+    kernel,
     matmul,
     squared_distances,
     widened,
 )
 from .active_set import solve
-from .objectives import checked
+from .objectives import Moments, checked, weigh
 
 
 @final
@@ -50,7 +53,27 @@ class ExactEncoder(eqx.Module):
         """With a leak L, the p for which p L is best."""
         x, codebook = jax.lax.stop_gradient((x, codebook))
         codes, spread = _through(leak, codebook)
-        return solve(x, codes, spread, self.n_events, self.tolerance)
+        settings = {"n_events": self.n_events, "tolerance": self.tolerance}
+        in_xla = functools.partial(solve, **settings)
+        if self.n_events == 1 or not kernel.blends(len(codes)):
+            return in_xla(x, codes, spread)
+
+        def in_kernel(x: Array, codes: Array, spread: Array | None) -> Array:
+            return kernel.blend(x, codes, spread, **settings).p.astype(x.dtype)
+
+        return jax.lax.platform_dependent(x, codes, spread, cpu=in_kernel, default=in_xla)
+
+    def sparse_sums(
+        self,
+        chunk: Chunk,
+        codebook: Float[Array, "codes d"],
+        leak: Float[Array, "codes codes"] | None,
+    ) -> tuple[Float[Array, " rows"], Float[Array, " rows"], Moments]:
+        """Each row's D1 and D2, and the moments of p L, from the codes that fire alone. CPU only."""
+        codes, spread = _through(leak, codebook)
+        best = kernel.blend(chunk.x, codes, spread, self.n_events, self.tolerance, chunk.weight)
+        moments = Moments(best.usage, best.pairs, best.pull)
+        return *weigh(best.spread, best.miss, self.n_events), moments.leaked(leak)
 
 
 @widened

@@ -96,6 +96,14 @@ class Moments(NamedTuple):
         weighted = (p * weight[:, None]).T
         return cls(weighted.sum(axis=1), matmul(weighted, p), matmul(weighted, x))
 
+    def leaked(self, leak: Float[Array, "codes codes"] | None) -> Self:
+        """The moments of p L."""
+        if leak is None:
+            return self
+        leak = (leak / leak.sum(axis=1, keepdims=True, dtype=self.usage.dtype)).T
+        pairs = matmul(matmul(leak, self.pairs), leak.T)
+        return type(self)(matmul(leak, self.usage), pairs, matmul(leak, self.pull))
+
     def solve(self, n_events: int) -> Float[Array, "codes d"]:
         """The best codebook, with zeros for codes that never fire."""
         # Scaled by usage, the eigenvalues lie between 1 and n however rarely a code fires.

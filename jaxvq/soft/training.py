@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._core import Batches, Chunk, Loop, Source, check_count, host_generator
+from .._core import Batches, Chunk, Loop, Source, check_count, host_generator, queued
 from .evaluation import FIRING, History, codes_in_use
 from .loss import Terms, check_rate, objective
 from .revival import revive
@@ -86,10 +86,11 @@ def train(
     batches = draw(first)
     for start in range(first, steps, length):
         done = min(start + length, steps)
-        model, state, terms, finite = _run(
+        weights, state, terms, finite = _run(
             model, state, optimizer, batches, whole, done - start, price
         )
         batches = draw(done)  # while the device is still busy
+        model = eqx.combine(weights, model)
         table = np.column_stack(terms)
         latest = History.of(model, table)
         opening = History.of(model, loop.history[0]) if loop.history else latest
@@ -119,7 +120,7 @@ def _initial_state(optimizer: optax.GradientTransformation, model: AbstractModel
     return jax.tree.map(lambda a: a.astype(a.dtype) if eqx.is_inexact_array(a) else a, state)
 
 
-@eqx.filter_jit
+@queued
 def _run(
     model: Model,
     state: Any,
@@ -150,7 +151,7 @@ def _run(
     with jax.default_matmul_precision("highest"):  # for users' modules and optax's own products
         (weights, state), terms = jax.lax.scan(step, (weights, state), order, length=steps)
     finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(weights)]).all()
-    return eqx.combine(weights, fixed), state, terms, finite
+    return weights, state, terms, finite
 
 
 def _check_stable(

@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <random>
 
+#include "blend.h"
 #include "search.h"
 
 template <class T, bool Short>
@@ -43,6 +44,30 @@ int wrong_winners(int64_t rows, int64_t d, int64_t n, int64_t k, std::mt19937& r
   return wrong;
 }
 
+// Rows whose blend is no distribution, or has a duality gap.
+int wrong_blends(int64_t rows, int64_t d, int64_t m, double n, std::mt19937& random) {
+  std::vector<double> x(rows * d), codes(m * d), apart(m * m), none(m), weight(rows, 1);
+  std::vector<double> p(rows * m), spread(rows), miss(rows), usage(m), pairs(m * m), pull(m * d);
+  for (double& value : x) value = random() % 9 / 2.0;
+  for (double& value : codes) value = random() % 5;
+  for (int64_t i = 0; i < m * m; ++i) apart[i] = squared_distance<double>(&codes[i / m * d], &codes[i % m * d], d);
+  Blend<double>({rows, d, m, 1, n, 0, x.data(), codes.data(), apart.data(), none.data(), weight.data(),
+                 p.data(), spread.data(), miss.data(), usage.data(), pairs.data(), pull.data()}).run(0);
+  int wrong = 0;
+  for (int64_t r = 0; r < rows; ++r) {
+    std::vector<double> z(d);
+    for (int64_t j = 0; j < d; ++j) z[j] = n * x[r * d + j];
+    for (int64_t i = 0; i < m * d; ++i) z[i % d] -= (n - 1) * p[r * m + i / d] * codes[i];
+    double mass = 0, level = 0, least = INFINITY;
+    for (int64_t y = 0; y < m; ++y) {
+      const double g = squared_distance<double>(z.data(), &codes[y * d], d);
+      mass += std::abs(p[r * m + y]), level += p[r * m + y] * g, least = std::min(least, g);
+    }
+    wrong += !(std::abs(mass - 1) < 1e-12 && level - least < 1e-8);
+  }
+  return wrong;
+}
+
 int main() {
   std::mt19937 random(0);
   int wrong = 0;
@@ -53,6 +78,9 @@ int main() {
           if (rows * d * n < 5'000'000)
             wrong += wrong_winners<float, true>(rows, d, n, k, random) +
                      wrong_winners<double, false>(rows, d, n, k, random);
+  for (int64_t d : {1, 2, 3, 19})
+    for (int64_t m : {1, 2, 9, 70})
+      for (double n : {1, 2, 50}) wrong += wrong_blends(67, d, m, n, random);
   std::printf("%d wrong\n", wrong);
   return wrong > 0;
 }

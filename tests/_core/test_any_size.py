@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import jaxvq
-from jaxvq import SOM, KMeans, NeuralGas, StochasticVQ, hard
-from jaxvq._core import devices, driver
+from jaxvq import SOM, KMeans, NeuralGas, StochasticVQ
+from jaxvq._core import devices
 
 FITS = """
 import jax, jaxvq, numpy as np
@@ -87,12 +87,6 @@ with pytest.raises(ValueError, match="different rows"):
     first, second = (np.load(tmp_path / f"{i}.npy") for i in "01")
     np.testing.assert_array_equal(first, second)
     np.testing.assert_allclose(first[:-1], on_one_device, atol=1e-4)
-
-
-def test_running_a_pass_ahead_as_on_accelerators_changes_nothing(blobs, monkeypatch):
-    expected = hard.train_batch(hard.KMeansRule(), blobs[:6], blobs)
-    monkeypatch.setattr(driver, "is_cpu", lambda: False)
-    np.testing.assert_equal(hard.train_batch(hard.KMeansRule(), blobs[:6], blobs), expected)
 
 
 @pytest.mark.parametrize(

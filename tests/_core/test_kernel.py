@@ -86,7 +86,7 @@ def test_memory_stays_under_its_cap(monkeypatch, rng):
     monkeypatch.setattr(source_module, "_MEMORY_BYTES", 2**27)
     source = Source.of(rng.random((600_000, 2), np.float32))
     hard.train_batch(hard.KMeansRule(), source.rows[:700], source, max_iter=2)
-    kept = sum(a.nbytes for a in jax.tree.leaves(source.for_kernel(700).memories))
+    kept = sum(a.nbytes for a in jax.tree.leaves(source.for_kernel.memories))
     assert 2**26 < kept <= 2**27
 
 

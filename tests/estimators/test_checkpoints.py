@@ -27,9 +27,9 @@ class Counter:
     [
         KMeans(6),
         SOM((3, 3)),
-        NeuralGas(6, method="online"),
+        NeuralGas(6, method="online", n_epochs=30),
         GrowingNeuralGas(8, n_epochs=70),
-        RecruitingRegressor(6, n_epochs=10),
+        RecruitingRegressor(6, n_epochs=30),
         StochasticVQ(6, 3),
         StochasticVQ(6, 3, "exact"),
     ],

@@ -31,7 +31,7 @@ def test_default_inertia_is_no_worse_than_scikit_learns(digits):
 
 @pytest.mark.parametrize("init", ["k-means++", "random"])
 def test_many_rows_start_from_a_sample_and_finish_on_all(rng, init):
-    x = rng.normal(size=(50_000, 2)) + 30 * rng.integers(2, size=(50_000, 2))
+    x = rng.normal(size=(300_000, 2)) + 30 * rng.integers(2, size=(300_000, 2))
     model = KMeans(4, init=init, random_state=0).fit(x)
     means = [x[model.labels_ == k].mean(axis=0) for k in range(4)]
     np.testing.assert_allclose(model.cluster_centers_, means, atol=1e-9)

@@ -150,3 +150,11 @@ def test_bad_rules_are_named():
         hard.KohonenRule(graphs.chain(3)).psi(np.eye(2), np.ones(2))
     with pytest.raises(ValueError, match="jax.vmap"):
         hard.KMeansRule().psi(np.eye(2), np.eye(2))
+
+
+@pytest.mark.parametrize("shape", [(13, 7), (403, 67)])
+def test_coincident_prototypes_tie_wherever_they_are_listed(rng, shape):
+    w = np.tile(np.float32(rng.normal(size=shape[1])), (shape[0], 1))
+    x = np.float32(rng.normal(size=(9, shape[1])))
+    psi = jax.jit(lambda w, v: hard.AllWinnersRule().psi(w, v))
+    assert all(psi(w, v).all() for v in x) and jax.vmap(psi, (None, 0))(w, x).all()

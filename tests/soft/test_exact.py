@@ -1,10 +1,23 @@
 import equinox as eqx
+import jax
 import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
 from jaxvq import graphs, soft
+from jaxvq._core import kernel
+
+
+@pytest.fixture(autouse=True, scope="module", params=["kernel", "xla"])
+def solver(request):
+    """Every test holds for both solvers."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "xla":
+            patch.setattr(kernel, "blends", lambda n_codes: False)
+        jax.clear_caches()
+        yield
+    jax.clear_caches()
 
 
 def costs(x, p, codebook, n):
@@ -78,3 +91,14 @@ def test_with_a_leak_it_matches_a_general_solver(rng, n):
             tol=1e-13,
         )
         assert cost == pytest.approx(best.fun, abs=1e-8)
+
+
+@pytest.mark.parametrize("leak", [None, soft.lattice_leak(graphs.chain(6))])
+def test_a_round_of_alternation_is_the_two_closed_steps(blobs, key, leak):
+    start = soft.Quantizer.init(blobs, 6, 4, "exact", key=key, leak=leak)
+    model, history = soft.alternate(start, blobs, max_iter=1)
+    p = soft.optimal_probabilities(blobs, start.codebook, 4, leak=leak)
+    p = p if leak is None else p @ leak
+    np.testing.assert_allclose(model.codebook, soft.optimal_codebook(blobs, p, 4), atol=1e-4)
+    expected = soft.distortion(blobs, p, start.codebook, 4)
+    np.testing.assert_allclose([history.d1[0], history.d2[0]], expected, rtol=1e-4)

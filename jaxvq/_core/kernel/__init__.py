@@ -1,10 +1,12 @@
 """The fused CPU search: C++ behind `jax.ffi`. Without it, everything runs in XLA."""
 
-from .calls import Memory, group, is_small, search, search_in_place, sum_cells
+from .calls import Memory, blend, blends, group, is_small, search, search_in_place, sum_cells
 from .loading import build, in_use
 
 __all__ = [
     "Memory",
+    "blend",
+    "blends",
     "build",
     "group",
     "in_use",

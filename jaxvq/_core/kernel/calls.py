@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from ..xla_search import squared_distances
 from . import loading
 
 _GROUP = 16
@@ -99,13 +101,7 @@ def sum_cells(
     )
     winner, errors, bounds, *sums = results
     memory = memory and Memory(memory.order, jnp.copy(codebook), winner, bounds)
-    # XLA adds the tasks' shares one by one faster than it reduces so short an axis.
-    return (
-        winner[:, 0],
-        errors[:, 0],
-        [functools.reduce(jnp.add, shares) for shares in sums],
-        memory,
-    )
+    return winner[:, 0], errors[:, 0], list(map(_add_shares, sums)), memory
 
 
 def _call(
@@ -123,8 +119,7 @@ def _call(
 ) -> Any:
     rows, (n_codes, d), dtype = shape[0], codebook.shape, jnp.result_type(x, codebook)
     summed = 0 if weight is None else n_codes
-    # Several tasks for each thread even out the work, unless their sums would outweigh the rows.
-    tasks = 4 * _threads() if rows >= 256 * summed else min(_threads(), max(2, rows // summed))
+    tasks = _tasks(rows, summed)
     results = [
         (shape, np.int32),
         (shape, dtype),
@@ -152,6 +147,68 @@ def _call(
     return call(*(jnp.asarray(empty if a is None else a, t) for a, t in arguments), gaps=gaps)
 
 
+class Blend(NamedTuple):
+    """The optimal probabilities, or else their weighted sums, and each row's two costs."""
+
+    p: Float[Array, "rows codes"]
+    spread: Float[Array, " rows"]
+    miss: Float[Array, " rows"]
+    usage: Float[Array, " codes"]
+    pairs: Float[Array, "codes codes"]
+    pull: Float[Array, "codes d"]
+
+
+def blends(n_codes: int) -> bool:
+    """Whether to use `blend`, which needs the table of distances between the codes."""
+    return n_codes <= 4096 and loading.in_use()
+
+
+def blend(
+    x: Float[Array, "rows d"],
+    codebook: Float[Array, "codes d"],
+    surcharge: Float[Array, " codes"] | None,
+    n_events: int,
+    tolerance: float,
+    weight: Float[Array, " rows"] | None = None,
+) -> Blend:
+    """Solve the programme of blend.h. With `weight`, which needs float64 on, no p is built."""
+    (rows, d), n_codes = x.shape, len(codebook)
+    dtype, summed = jnp.result_type(x, codebook, np.float32), 0 if weight is None else n_codes
+    tasks, wide = _tasks(rows, summed), jnp.result_type(float)
+    results = [
+        ((rows, n_codes - summed), dtype),
+        ((rows,), dtype),
+        ((rows,), dtype),
+        ((tasks, summed), wide),
+        ((tasks, summed, summed), wide),
+        ((tasks, summed, d), wide),
+    ]
+    assert weight is None or wide == np.float64
+    surcharge = jnp.zeros(n_codes) if surcharge is None else surcharge
+    arguments = (
+        x,
+        codebook,
+        squared_distances(codebook, codebook),
+        surcharge,
+        () if weight is None else weight,
+    )
+    call = _ffi("blend", [_like(*result, x, codebook) for result in results])
+    settings = {"n": np.float64(n_events), "tolerance": np.float64(tolerance)}
+    p, spread, miss, *sums = call(*(jnp.asarray(a, dtype) for a in arguments), **settings)
+    return Blend(p, spread, miss, *map(_add_shares, sums))
+
+
+def _add_shares(shares: Array) -> Array:
+    """XLA adds the tasks' shares one by one faster than it reduces so short an axis."""
+    return functools.reduce(jnp.add, shares)
+
+
+def _tasks(rows: int, n_sums: int) -> int:
+    """Several for each thread even out the work, unless their sums would outweigh the rows."""
+    threads = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return 4 * threads if rows >= 256 * n_sums else min(threads, max(2, rows // n_sums))
+
+
 def _ffi(name: str, results: Any, in_place: dict[int, int] | None = None) -> Any:
     target = f"jaxvq_{name}_{loading.build()}"
     return jax.ffi.ffi_call(
@@ -171,7 +228,3 @@ def _like(shape: tuple[int, ...], dtype: Any, *inputs: Array) -> Any:
 
 def _padded_groups(n_codes: int) -> int:
     return -(-n_codes // _GROUP**2) * _GROUP
-
-
-def _threads() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

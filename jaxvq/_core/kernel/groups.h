@@ -47,7 +47,7 @@ void arrange(const T* codes, int64_t d, int32_t* list, int64_t count) {
 template <class T, bool Short>
 struct Groups {
   int64_t count, padded;
-  std::vector<int32_t> members, group_of, numbers;
+  std::vector<int32_t> members, place_of, numbers;
   std::vector<T> origin, centres;
   std::vector<float> radius, drift;
   Screen<T, Short> codes, balls;
@@ -55,7 +55,7 @@ struct Groups {
   // `order` and `previous`, the codebook that the remembered bounds hold for, may be null.
   Groups(const T* codebook, int64_t n, int64_t d, const int32_t* order, const T* previous)
       : count(round_up(n, kGroup) / kGroup), padded(round_up(count, kGroup)),
-        members(listing(n, order)), group_of(n), numbers(listing(order ? count : 0, nullptr)),
+        members(listing(n, order)), place_of(n), numbers(listing(order ? count : 0, nullptr)),
         origin(means(codebook, n, d, n)), centres(order ? means(codebook, n, d, kGroup) : origin),
         radius(padded), drift(padded), codes(codebook, members, origin.data(), d),
         balls(centres.data(), numbers, origin.data(), d) {
@@ -64,7 +64,8 @@ struct Groups {
       limit = std::max(limit, length * (1 + (d + 8) * kRounding));
     };
     for (int64_t place = 0; place < n; ++place) {
-      const int64_t code = members[place], group = group_of[code] = place / kGroup;
+      const int64_t code = members[place], group = place / kGroup;
+      place_of[code] = place;
       if (order) widen(radius[group], codebook + code * d, &centres[group * d]);
       if (previous) widen(drift[group], codebook + code * d, previous + code * d);
     }

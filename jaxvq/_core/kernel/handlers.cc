@@ -2,6 +2,7 @@
 #include <atomic>
 #include <memory>
 
+#include "blend.h"
 #include "search.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -22,25 +23,31 @@ T* data(const Buffer& buffer) {
 
 // Each task has fixed rows and sums of its own, so results do not depend on which thread takes it.
 // No thread waits: the last task to finish completes the future.
-template <class T, bool Short>
-ffi::Future launch(ffi::ThreadPool& pool, const Problem<T>& p) {
-  auto groups = std::make_shared<Groups<T, Short>>(p.codebook, p.n_codes, p.d, p.order, p.previous);
+template <class MakeWorker>
+ffi::Future share_out(ffi::ThreadPool& pool, int64_t tasks, int64_t products, MakeWorker make_worker) {
   auto next = std::make_shared<std::atomic<int64_t>>(0);
-  ffi::CountDownPromise pending(p.tasks);
+  ffi::CountDownPromise pending(tasks);
   ffi::Future done(pending);
   auto work = [=]() mutable {
-    std::unique_ptr<Search<T, Short>> search;
-    for (int64_t task; (task = next->fetch_add(1)) < p.tasks; pending.CountDown()) {
-      if (!search) search = std::make_unique<Search<T, Short>>(p, *groups);
-      search->run(task);
+    decltype(make_worker()) worker;
+    for (int64_t task; (task = next->fetch_add(1)) < tasks; pending.CountDown()) {
+      if (!worker) worker = make_worker();
+      worker->run(task);
     }
   };
-  std::fill(p.index + p.live * p.k, p.index + p.rows * p.k, 0);
-  std::fill(p.distance + p.live * p.k, p.distance + p.rows * p.k, 0);
-  const int64_t threads = std::min(p.tasks, p.live * p.n_codes * (p.d + 8) < kSmallJob ? 1 : pool.num_threads());
+  const int64_t threads = std::min(tasks, products < kSmallJob ? 1 : pool.num_threads());
   for (int64_t helper = 1; helper < threads; ++helper) pool.Schedule(decltype(work)(work));
   work();
   return done;
+}
+
+template <class T, bool Short>
+ffi::Future launch(ffi::ThreadPool& pool, const Problem<T>& p) {
+  auto groups = std::make_shared<Groups<T, Short>>(p.codebook, p.n_codes, p.d, p.order, p.previous);
+  std::fill(p.index + p.live * p.k, p.index + p.rows * p.k, 0);
+  std::fill(p.distance + p.live * p.k, p.distance + p.rows * p.k, 0);
+  return share_out(pool, p.tasks, p.live * p.n_codes * (p.d + 8),
+                   [=] { return std::make_unique<Search<T, Short>>(p, *groups); });
 }
 
 // `index` and `bounds` share their memory with the last call's, when those are given.
@@ -59,6 +66,22 @@ ffi::Future search(ffi::ThreadPool pool, Any x, Indices address, Any codebook, I
         data<T>(weight), data<T>(previous), data<int32_t>(*index), data<T>(*distance),
         data<float>(*bounds), data<T>(*mass), data<T>(*offset), data<T>(*error)};
     return problem.d < kShortFrom || problem.is_small() ? launch<T, false>(pool, problem) : launch<T, true>(pool, problem);
+  };
+  return x.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
+}
+
+ffi::Future blend(ffi::ThreadPool pool, Any x, Any codebook, Any apart, Any surcharge, Any weight,
+                  ffi::Result<Any> p, ffi::Result<Any> spread, ffi::Result<Any> miss,
+                  ffi::Result<Any> usage, ffi::Result<Any> pairs, ffi::Result<Any> pull,
+                  double n, double tolerance) {
+  auto typed = [&](auto zero) {
+    using T = decltype(zero);
+    const BlendProblem<T> q{
+        x.dimensions()[0], x.dimensions()[1], codebook.dimensions()[0], usage->dimensions()[0], n, tolerance,
+        data<T>(x), data<T>(codebook), data<T>(apart), data<T>(surcharge), data<T>(weight), data<T>(*p),
+        data<T>(*spread), data<T>(*miss), data<double>(*usage), data<double>(*pairs), data<double>(*pull)};
+    return share_out(pool, q.tasks, q.rows * q.n_codes * (q.d + 200),
+                     [=] { return std::make_unique<Blend<T>>(q); });
   };
   return x.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
 }
@@ -83,6 +106,14 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(
         .Arg<Any>().Arg<Any>().Arg<Indices>().Arg<Bounds>()
         .Ret<Indices>().Ret<Any>().Ret<Bounds>().Ret<Any>().Ret<Any>().Ret<Any>()
         .Attr<bool>("gaps"));
+
+EXPORT XLA_FFI_Error* jaxvq_blend(XLA_FFI_CallFrame*);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    jaxvq_blend, blend,
+    ffi::Ffi::Bind().Ctx<ffi::ThreadPool>()
+        .Arg<Any>().Arg<Any>().Arg<Any>().Arg<Any>().Arg<Any>()
+        .Ret<Any>().Ret<Any>().Ret<Any>().Ret<Any>().Ret<Any>().Ret<Any>()
+        .Attr<double>("n").Attr<double>("tolerance"));
 
 EXPORT XLA_FFI_Error* jaxvq_group(XLA_FFI_CallFrame*);
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_group, group, ffi::Ffi::Bind().Arg<Any>().Ret<Indices>());

@@ -35,6 +35,6 @@ def library(name: str) -> ctypes.CDLL:
 
 def register(handlers: ctypes.CDLL, name: str) -> None:
     jax.local_devices(backend="cpu")  # started, so that a version mismatch raises here
-    for call in ("jaxvq_search", "jaxvq_group"):
+    for call in ("jaxvq_search", "jaxvq_group", "jaxvq_blend"):
         capsule = jax.ffi.pycapsule(getattr(handlers, call))
         jax.ffi.register_ffi_target(f"{call}_{name}", capsule, platform="cpu")

@@ -42,7 +42,8 @@ class Screen {
     std::vector<Word> row(words_);
     for (size_t place = 0; place < members.size(); ++place) {
       if (members[place] < 0) continue;
-      Size size = encode(points + members[place] * d, row.data());
+      const Size size = size_of(points + members[place] * d);
+      encode(points + members[place] * d, size, row.data());
       usable &= size.usable();
       norms_[place] = size.norm, steps_[place] = -2 * size.step;
       Word* lane = &panels_[place / kGroup * kGroup * words_ + place % kGroup];
@@ -53,25 +54,32 @@ class Screen {
   bool usable = true;  // false if some point is too large for float32, or NaN
   int64_t words() const { return words_; }
 
-  [[gnu::always_inline]] Size encode(const T* __restrict x, Word* __restrict out) const {
-    const T* __restrict origin = origin_;
+  [[gnu::always_inline]] Size size_of(const T* x) const {
+    const T norm = squared_distance<T>(x, origin_, d_);
+    if (!(norm < kOverflow)) return {INFINITY, 1};
+    return {keep_ * float(norm) - kUnderflow, Short ? std::sqrt(float(norm) + kUnderflow) * (1 / kLength) : 1};
+  }
+
+  [[gnu::always_inline]] void encode(const T* x, Size size, Word* out) const {
+    const T* origin = origin_;
     const int64_t d = d_;
-    T norm = squared_distance<T>(x, origin, d);
-    if (!(norm < kOverflow)) return {INFINITY, 0};
-    float step = 1;
     if constexpr (Short) {
-      typedef int16_t __attribute__((may_alias)) Half;
-      step = std::sqrt(float(norm) + kUnderflow) / kLength;
-      const float gain = 1 / step, shift = 0x1.8p23f;  // adding this rounds into the low bits
-      out[words_ - 1] = 0;
-      for (int64_t j = 0; j < d; ++j) {
-        float rounded = float(x[j] - origin[j]) * gain + shift;
-        reinterpret_cast<Half*>(out)[j] = int16_t(load<int32_t>(&rounded));
-      }
+      const float gain = 1 / size.step, shift = 0x1.8p23f;  // adding this rounds into the low bits
+      auto rounded = [&](int64_t j) {
+        using Wide = Vector<T>;
+        return (Ints)(__builtin_convertvector(load<Wide>(x + j) - load<Wide>(origin + j), Floats) * gain + shift);
+      };
+      // Which features share a word does not matter, as long as rows and codes agree.
+      int64_t j = 0;
+      for (; j + 2 * LANES <= d; j += 2 * LANES) store(out + j / 2, pair_up(rounded(j), rounded(j + LANES)));
+      auto one = [&](int64_t i) {
+        const float value = i < d ? float(x[i] - origin[i]) * gain + shift : 0;
+        return load<int32_t>(&value);
+      };
+      for (; j < d; j += 2) out[j / 2] = pair_up(one(j), one(j + 1));
     } else {
       for_features(d, [&](int64_t j) { out[j] = float(x[j] - origin[j]); });
     }
-    return {keep_ * float(norm) - kUnderflow, step};
   }
 
   // Calls sink(row, bounds) for each listed row. The list is readable for kRowsAtOnce past `count`.

@@ -96,7 +96,7 @@ class Search {
     float* bound = bounds(r);
     for (int64_t j = 0, count = g.count, end = g.padded; j < end; j += LANES)
       store(bound + j, lane_numbers() < int32_t(count - j) ? Floats{} : INFINITY - Floats{});
-    reach_[r] = INFINITY;
+    reach_[r] = INFINITY, known_[r] = -1;
     return g.count;
   }
 
@@ -104,7 +104,7 @@ class Search {
   int64_t recall(int r) {
     distance_[r] = squared_distance<T>(row(r), code(index_[r]), p.d);
     if (!(distance_[r] < kOverflow)) return forget(r);
-    reach_[r] = above(distance_[r]);
+    reach_[r] = above(distance_[r]), known_[r] = g.place_of[index_[r]];
     const Floats radius = radius_of(r);
     const float* drift = g.drift.data();
     float* bound = bounds(r);
@@ -117,15 +117,16 @@ class Search {
     return needed;
   }
 
-  void encode_open_rows() {
+  [[gnu::noinline]] void encode_open_rows() {
     int kept = 0;
     for (int i = 0; i < n_open_; ++i) {
       const int r = open_[i];
-      sizes_[r] = g.codes.encode(row(r), &words_[r * g.codes.words()]);
+      sizes_[r] = g.codes.size_of(row(r));
       if (sizes_[r].usable() && g.codes.usable) open_[kept++] = r;
       else measure_all(r);
     }
     n_open_ = kept;
+    for (int i = 0; i < kept; ++i) g.codes.encode(row(open_[i]), sizes_[open_[i]], &words_[open_[i] * g.codes.words()]);
   }
 
   // No code is nearer than the ball round its group. A new row then tries the nearest ball.
@@ -174,10 +175,21 @@ class Search {
   }
 
   // Lists each open row under the groups within its reach. Returns the number of entries.
-  int64_t enlist() {
+  [[gnu::noinline]] int64_t enlist() {
     int64_t entries = 0;
     uint8_t* const lists = lists_.data();
     int32_t* const counts = counts_.data();
+    if (g.count <= LANES) {  // with few groups, a branch for each entry would often miss
+      uint16_t needs[kTile];
+      for (int i = 0; i < n_open_; ++i) needs[i] = below(load<Floats>(bounds(open_[i])), radius_of(open_[i]));
+      for (int64_t group = 0; group < g.count; ++group) {
+        int count = 0;
+        for (int i = 0, open = n_open_; i < open; ++i)
+          lists[group * kListStride + count] = open_[i], count += needs[i] >> group & 1;
+        entries += counts[group] = count;
+      }
+      return entries;
+    }
     for (int i = 0, open = n_open_; i < open; ++i) {
       const int r = open_[i];
       const Floats radius = radius_of(r);
@@ -195,11 +207,17 @@ class Search {
     return entries;
   }
 
-  void screen_lists(bool keep_bounds) {
+  [[gnu::noinline]] void screen_lists(bool keep_bounds) {
+    // Memory is idle while the products run, so the next tile is fetched meanwhile.
+    const int64_t next = std::min(first_ + p.tasks * tile_, p.live), lines = p.d / 24 + 1;
+    const char *ahead = reinterpret_cast<const char*>(p.x + next * p.d),
+               *end = reinterpret_cast<const char*>(p.x + std::min(next + tile_, p.live) * p.d);
     for (int64_t group = 0; group < g.count; ++group) {
       int32_t hits[kTile], n_hits = 0;
       g.codes.bound(group, &lists_[group * kListStride], counts_[group], words_.data(), sizes_,
-                    [&](int r, const Floats* to) {
+                    [&](int r, Floats* to) {
+                      for (int line = 0; line < lines && ahead < end; ++line, ahead += 64) __builtin_prefetch(ahead, 0, 2);
+                      strike(to, known_[r] - group * kGroup);
                       for (int part = 0; part < kParts; ++part) screened_[n_hits][part] = to[part];
                       const float least = least_[r] = least_of(to);
                       hits[n_hits] = r, n_hits += least < reach_[r];
@@ -222,8 +240,7 @@ class Search {
     float& bound = bounds(r)[group] = INFINITY;  // codes that lose their place will lower it
     do {
       const int lane = lane_of(to, least);
-      for (int part = 0; part < kParts; ++part)
-        to[part] = lane_numbers() + part * LANES == lane ? INFINITY - Floats{} : to[part];
+      strike(to, lane);
       offer<false>(r, g.members[group * kGroup + lane]);
     } while ((least = least_of(to)) < reach_[r]);
     least_[r] = lesser(least, bound * bound * kShrink);
@@ -256,12 +273,12 @@ class Search {
     };
     auto drop = [&](int32_t loser, T measured) {
       if (loser < 0 || !p.bounds) return;
-      float& bound = bounds(r)[g.group_of[loser]];
+      float& bound = bounds(r)[g.place_of[loser] / kGroup];
       bound = lesser(bound, length_below(float(measured) * (1 - slack_) - kUnderflow));
     };
     int64_t place = k - 1;
     if (!beats(place)) return drop(c, own);
-    drop(index[place], distance[place]);
+    drop(index[place], distance[place]), known_[r] = -1;
     for (; place > 0 && beats(place - 1); --place)
       index[place] = index[place - 1], distance[place] = distance[place - 1];
     index[place] = c, distance[place] = own;
@@ -287,6 +304,11 @@ class Search {
 
   Floats radius_of(int r) const { return std::sqrt(reach_[r]) * (2 - kShrink) - Floats{}; }
   static float length_below(float squared) { return std::sqrt(greater(squared, 0.0f)) * kShrink; }
+
+  static void strike(Floats* to, int32_t lane) {
+    for (int part = 0; part < kParts; ++part)
+      to[part] = lane_numbers() + part * LANES == lane ? INFINITY - Floats{} : to[part];
+  }
 
   static float least_of(const Floats* to) {
     Floats least = to[0];
@@ -318,6 +340,7 @@ class Search {
   int n_open_ = 0;
   uint8_t open_[kListStride] = {};
   float reach_[kTile], least_[kTile];
+  int32_t known_[kTile];  // the place of the last winner while it still leads, or -1
   Size sizes_[kTile];
   Floats screened_[kTile + 1][kParts];
 };

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #if defined(__SSE2__)
 #include <immintrin.h>
@@ -99,6 +100,13 @@ inline Floats root(Floats v) {
   for (int i = 0; i < LANES; ++i) v[i] = std::sqrt(v[i]);
   return v;
 #endif
+}
+
+// The low halves of a and b in one word.
+template <class I>
+inline I pair_up(I a, I b) {
+  using U = std::conditional_t<sizeof(I) == 4, uint32_t, Vector<uint32_t>>;
+  return (a & 0xffff) | (I)((U)b << 16);
 }
 
 // Each lane holds two 16-bit integers; this is the sum of their two products.

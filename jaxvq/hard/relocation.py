@@ -1,0 +1,61 @@
+"""Getting k-means out of a local minimum, by moving the codes that are least missed.
+
+The idea is that of Fritzke, "Breathing K-Means", at a fixed number of codes.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float
+
+from .._core import Source, nearest
+
+_ROUNDS = 8
+_FAILURES = 3
+
+
+def relocate(
+    codes: Float[np.ndarray, "codes d"],
+    source: Source,
+    settle: Callable[[np.ndarray], np.ndarray],
+    rng: np.random.Generator,
+) -> Float[np.ndarray, "codes d"]:
+    """Move idle codes into the cells of largest error, `settle` them, and keep what is better."""
+    if len(codes) < 2:
+        return codes
+    best, count, failures = _Survey(codes, source), -(-len(codes) // 12), 0
+    for _ in range(_ROUNDS):
+        if failures == _FAILURES or not best.error.any():
+            break
+        trial = _Survey(settle(best.moved(count, failures, rng)), source)
+        if trial.error.sum() < best.error.sum():
+            best = trial
+        else:
+            count, failures = -(-count // 2), failures + 1
+    return best.codes
+
+
+class _Survey:
+    """What each code's cell costs now, and how much more it would cost without the code."""
+
+    def __init__(self, codes: np.ndarray, source: Source):
+        index, squared = map(np.asarray, nearest(source, codes, k=2))
+        self.codes, self.source, self.index = codes, source, np.maximum(index, 0)
+        self.costs = np.nan_to_num(squared) * source.weights(slice(None))[:, None]
+        self.error, without = (np.bincount(self.index[:, 0], c, len(codes)) for c in self.costs.T)
+        self.utility = without - self.error
+
+    def moved(self, count: int, skip: int, rng: np.random.Generator) -> np.ndarray:
+        """The codes with `count` of them moved, passing over the `skip` worst cells."""
+        codes, (first, second) = self.codes.copy(), self.index.T
+        cells = np.roll(np.argsort(-self.error)[: np.count_nonzero(self.error)], -skip)[:count]
+        held = np.isin(np.arange(len(codes)), cells)
+        idle = (code for code in np.argsort(self.utility) if not held[code])
+        for cell, code in zip(cells, idle, strict=False):
+            rows = np.flatnonzero(first == cell)
+            codes[code] = self.source.filled(
+                rng.choice(rows, p=self.costs[rows, 0] / self.error[cell])
+            )
+            if (heirs := second[first == code]).size:  # it looked idle only beside this neighbour
+                held[np.bincount(heirs).argmax()] = True
+        return codes
