@@ -5,6 +5,7 @@ After S. P. Luttrell, "Some Theoretical Properties of a Network of Discretely Fi
 
 from .alternation import alternate
 from .chain import Chain
+from .chosen import choose_events
 from .encoders import (
     AbstractLogitEncoder,
     Encoder,
@@ -48,6 +49,7 @@ __all__ = [
     "alternate",
     "best_decoder_distortion",
     "check_gradients",
+    "choose_events",
     "correlated_distortion",
     "description_length",
     "distortion",
