@@ -37,6 +37,12 @@ def rows() -> Iterator[Row]:
         truth = cdist(x, x[:256], "sqeuclidean").argmin(axis=1)
         yield _row(f"wrong winners, {name}", np.sum(jaxvq.nearest(x, x[:256])[0] != truth), 0)
 
+    x = datasets.patches(20_000).astype(np.float64)
+    labels = cdist(x, x[:64], "sqeuclidean").argmin(axis=1)
+    means = np.array([x[labels == code].mean(axis=0) for code in range(64)])
+    centres = jaxvq.KMeans(64, init=x[:64], max_iter=1).fit(np.float32(x)).cluster_centers_
+    yield _row("k-means step, largest error", np.abs(centres - means).max(), 1e-5)
+
     x, n = datasets.digits(), 4
     model = soft.Quantizer.init(x, 32, n, "softmax", key=jax.random.key(0))
     rows, weight, bias, codes = (

@@ -1,9 +1,11 @@
 """Maps beside MiniSom and fastersom, for speed and for quality."""
 
+import itertools
 from collections.abc import Iterator
 
 import jax
 import numpy as np
+from scipy.spatial.distance import cdist
 
 import jaxvq
 from jaxvq import graphs, hard, metrics
@@ -76,32 +78,37 @@ def batch_row() -> Row:
     return row._replace(met=row.met and bool(np.less_equal(ours, other).all()))
 
 
-def tuned_minisom(x: np.ndarray, shape: tuple[int, int], seed: int) -> np.ndarray:
-    """A PCA start, a wide radius that decays to 1, and 500 steps per unit."""
+def tuned_minisom(
+    x: np.ndarray, shape: tuple[int, int], lattice: str, seed: int
+) -> tuple[float, float]:
+    """The errors after a PCA start, a wide radius that decays to 1, and 500 steps per unit."""
     som = optional("minisom").MiniSom(
-        *shape,
+        *shape[::-1],
         x.shape[1],
         sigma=max(shape) / 2,
         learning_rate=0.5,
+        topology={"hex": "hexagonal", "rect": "rectangular"}[lattice],
         decay_function="linear_decay_to_zero",
         sigma_decay_function="linear_decay_to_one",
         random_seed=seed,
     )
     som.pca_weights_init(x)
     som.train(x, 500 * shape[0] * shape[1], random_order=True)
-    return som.get_weights()
+    places = np.column_stack([axis.ravel() for axis in som.get_euclidean_coordinates()])
+    return errors(x, som.get_weights(), graphs.from_edges(np.argwhere(cdist(places, places) < 1.2)))
 
 
 def quality_rows() -> Iterator[Row]:
     data = {"digits": datasets.digits(), "penguins": datasets.penguins()}
-    for name, x in data.items():
+    for (name, x), lattice in itertools.product(data.items(), ("hex", "rect")):
         if x is not None and optional("minisom"):
-            som = jaxvq.SOM(lattice="rect").fit(x)
+            som = jaxvq.SOM(lattice=lattice).fit(x)
             ours = errors(x, som.codebook_, som.graph_)
-            fits = [tuned_minisom(x, som.shape_, seed) for seed in range(3)]
-            peer = np.mean([errors(x, codes, som.graph_) for codes in fits], axis=0)
+            peer = np.mean(
+                [tuned_minisom(x, som.shape_, lattice, seed) for seed in range(3)], axis=0
+            )
             yield Row(
-                f"default map, {name}, {som.shape_[0]}x{som.shape_[1]}, tuned MiniSom",
+                f"default map, {name}, {lattice} {som.shape_[0]}x{som.shape_[1]}, tuned MiniSom",
                 quality=compare(ours, tuple(peer)),
                 target="≤ peer, ≤ peer + 0.02",
                 met=bool(ours[0] <= peer[0] and ours[1] <= peer[1] + 0.02),

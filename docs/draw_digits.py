@@ -20,9 +20,9 @@ figure, (curves, codes, firing) = plt.subplots(
 plot.training_curves(vq.history_, ax=curves).set(title="Training", ylim=(0, 1.1 * vq.kmeans_loss_))
 curves.axhline(vq.kmeans_loss_, color="grey", linestyle=":", label="k-means")
 curves.legend(frameon=False, ncols=2, loc="lower center")
-plot.codebook_images(vq.codebook_, (8, 8), columns=8, limits=(0, 16), ax=codes)
+plot.codebook_images(vq.codebook_, (8, 8), columns=8, limits=(0, 16), label=None, ax=codes)
 codes.set_title(f"The {len(vq.codebook_)} codes")
-plot.codebook_images(story, (8, 8), columns=10, limits=(0, 16), ax=firing)
+plot.codebook_images(story, (8, 8), columns=10, limits=(0, 16), label=None, ax=firing)
 firing.set_title(f"A digit, the {vq.n_events} codes it fires, their mean")
 for below in (1, 1 + vq.n_events):
     firing.axhline(9 * below - 1, color="tab:blue", linewidth=1)

@@ -8,10 +8,11 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import graphs, hard, io, metrics, plot, soft, theory
+    from . import graphs, hard, io, metrics, nn, plot, soft, theory
     from ._core import nearest, search_backend
     from .estimators import (
         SOM,
+        Codec,
         GrowingCellStructures,
         GrowingGrid,
         GrowingNeuralGas,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "Codec",
     "GrowingCellStructures",
     "GrowingGrid",
     "GrowingNeuralGas",
@@ -42,6 +44,7 @@ __all__ = [
     "load",
     "metrics",
     "nearest",
+    "nn",
     "plot",
     "save",
     "search_backend",

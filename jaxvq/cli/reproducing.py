@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..report import papers
-from .files import note
+from .terminal import note
 
 
 def run(output: Path) -> None:

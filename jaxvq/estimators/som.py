@@ -14,7 +14,8 @@ from .annealing import anneal, count_epochs, ends
 from .base import AbstractRunningQuantizer, Progress, given_codes, warn_if_few_distinct
 
 _LATTICES = {"hex": graphs.hexagonal, "rect": graphs.rectangular}
-_LAST_RADIUS = {"gaussian": 0.95, "exponential": 0.5, "bubble": 1.0}
+_LAST_RADIUS = {"gaussian": 0.93, "exponential": 0.5, "bubble": 1.0}
+_NARROWING = 1.17  # the most that the default radius shrinks by in an epoch
 _BATCH_EPOCHS = 30
 _LARGEST_DEFAULT = 1600
 _LARGEST = 2**16  # smoothing an epoch costs the square of this
@@ -32,7 +33,7 @@ class SOM(AbstractRunningQuantizer):
         n_epochs: Passes over the data: by default 30 in batch, and online 500 steps per unit.
         method: "batch" or "online".
         radius: The neighbourhood's (first, last) width, in lattice steps. By default it falls
-            from a quarter of the longer side to about 1.
+            from a quarter of the longer side (less with few epochs) to about 1.
         neighbourhood: "gaussian", "exponential" or "bubble".
         learning_rate: The online method's (first, last) rate.
         init: "pca", "random" (rows of the data), or an array of codes.
@@ -108,8 +109,9 @@ class SOM(AbstractRunningQuantizer):
         """Train the map from its start."""
         source = self._fit_source(X, sample_weight)
         shape, graph = self._lay_out(source)
-        rule, radii = self._rule(graph, shape)
         n_epochs = count_epochs(self.n_epochs, self.method, len(graph), len(source), _BATCH_EPOCHS)
+        radii = self._radii(shape, n_epochs)
+        rule = hard.KohonenRule(graph, radii[1], self.neighbourhood, "geometry")
         rates, start = ends(self.learning_rate, "learning_rate"), self._start(source, graph)
         warn_if_few_distinct(source, min(len(graph), len(source) // 2))
         codes = anneal(
@@ -143,19 +145,22 @@ class SOM(AbstractRunningQuantizer):
             )
         return shape, _LATTICES[self.lattice](*shape, toroidal=self.toroidal)
 
-    def _rule(
-        self, graph: graphs.Graph, shape: Sequence[int]
-    ) -> tuple[hard.KohonenRule, tuple[float, float]]:
-        """The rule at its last radius, and the radius's two ends."""
+    def _radii(self, shape: Sequence[int], n_epochs: int) -> tuple[float, float]:
         check_choice(self.neighbourhood, "neighbourhood", _LAST_RADIUS)
-        last = _LAST_RADIUS[self.neighbourhood] * min(1, max(shape) / 6)  # tiny maps would collapse
-        last = 1.0 if self.neighbourhood == "bubble" else last
-        default = max(max(shape) / 4, last), last
-        radii = ends(default if self.radius is None else self.radius, "radius")
-        return hard.KohonenRule(graph, radii[1], self.neighbourhood, "geometry"), radii
+        if self.radius is not None:
+            return ends(self.radius, "radius")
+        first, last = max(shape) / 4, _LAST_RADIUS[self.neighbourhood]
+        if self.neighbourhood != "bubble":
+            last *= min(1, max(shape) / 6)  # a tiny map would collapse
+        is_ordered = isinstance(self.init, str) and self.init == "pca" and not self.toroidal
+        if is_ordered and self.method == "batch":
+            # A map that starts in order needs no wide radius, and narrowing it fast leaves folds.
+            first = min(first, last * _NARROWING ** min(n_epochs - 1, 100))
+        return max(first, last), last
 
     def _last_rule(self) -> hard.KohonenRule:
-        return self._rule(self.graph_, self.shape_)[0]
+        last = self._radii(self.shape_, 1)[1]
+        return hard.KohonenRule(self.graph_, last, self.neighbourhood, "geometry")
 
     def _start(self, source: Source, graph: graphs.Graph) -> Float[np.ndarray, "codes d"]:
         if not isinstance(self.init, str):

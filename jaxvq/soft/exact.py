@@ -69,7 +69,7 @@ class ExactEncoder(eqx.Module):
         codebook: Float[Array, "codes d"],
         leak: Float[Array, "codes codes"] | None,
     ) -> tuple[Float[Array, " rows"], Float[Array, " rows"], Moments]:
-        """Each row's D1 and D2, and the moments of p L, from the codes that fire alone. CPU only."""
+        """Each row's D1 and D2, and the moments of p L, from the firing codes alone. CPU only."""
         codes, spread = _through(leak, codebook)
         best = kernel.blend(chunk.x, codes, spread, self.n_events, self.tolerance, chunk.weight)
         moments = Moments(best.usage, best.pairs, best.pull)

@@ -63,7 +63,7 @@ def search_in_place(
     """`search` on NumPy's own memory, with results of this shape. None if the rows need a copy.
 
     JAX copies arrays unless they start on a 64-byte boundary, which for few codes takes as long as
-    the search. So the kernel gets the rows' address, and JAX an aligned piece that keeps them alive.
+    the search. So the kernel gets their address, and JAX an aligned piece that keeps them alive.
     """
     if x.dtype != codebook.dtype or not (x.flags.c_contiguous and x.flags.aligned) or x.size < 32:
         return None

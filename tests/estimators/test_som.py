@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from jaxvq import SOM, KMeans, NeuralGas
+
+
+@pytest.mark.parametrize("method", ["batch", "online"])
+def test_the_default_map_of_the_digits_is_as_good_as_a_tuned_minisom(digits, method):
+    """MiniSom's figures, from benchmarks/som.py, are 20.7 and 0.017."""
+    som = SOM(method=method, random_state=0).fit(digits)
+    assert som.quantization_error(digits) <= 20.7 and som.topographic_error(digits) <= 0.037
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"init": "random"},
+        {"lattice": "rect"},
+        {"neighbourhood": "bubble"},
+        {"neighbourhood": "exponential"},
+    ],
+)
+def test_a_map_unfolds_on_a_square(rng, options):
+    x = rng.uniform(size=(3000, 2))
+    som = SOM((8, 8), random_state=0, **options).fit(x)
+    affine = np.column_stack([som.positions_, np.ones(64)])
+    flat = affine @ np.linalg.lstsq(affine, som.codebook_)[0]
+    assert np.abs(som.codebook_ - flat).mean() < 0.04 and som.quantization_error(x) < 0.07
+    assert som.umatrix().shape == som.hits(x).shape == (8, 8) and som.hits(x).sum() == len(x)
+
+
+def test_a_toroidal_map_closes_round_a_circle():
+    angle = np.linspace(0, 2 * np.pi, 500, endpoint=False)
+    x = np.column_stack([np.cos(angle), np.sin(angle)])
+    closed, cut = (SOM((1, 12), toroidal=toroidal).fit(x) for toroidal in (True, False))
+    assert closed.topographic_error(x) == 0 < cut.topographic_error(x)
+
+
+@pytest.mark.parametrize("method", ["batch", "online"])
+def test_the_default_gas_quantises_as_well_as_kmeans(digits, method):
+    gas = NeuralGas(32, method=method, random_state=0).fit(digits)
+    assert gas.inertia_ < 1.03 * KMeans(32, random_state=0).fit(digits).inertia_
+    pairs = np.unique(np.sort(np.argsort(gas.transform(digits), axis=1)[:, :2], axis=1), axis=0)
+    np.testing.assert_array_equal(gas.edges_, pairs)
