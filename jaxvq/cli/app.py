@@ -19,6 +19,7 @@ app = typer.Typer(
         "fit digits --method kmeans --codes 10 -o digits.npz",
         "apply digits.npz digits -o codes.csv",
         "export out/model.npz -o penguins.cod",
+        "compress embeddings.npy --bits 64 -o embeddings.jvq",
     ),
     no_args_is_help=True,
     add_completion=False,
@@ -202,6 +203,34 @@ def export(
 
     files.check_output(output, model)
     exporting.run(model, output)
+
+
+@app.command(epilog=_examples("compress embeddings.npy --bits 64 -o embeddings.jvq"))
+def compress(
+    vectors: Annotated[str, Argument(help="A .npy, .fvecs, .ivecs or .bvecs file, or 'digits'.")],
+    output: Annotated[Path, Option("--output", "-o", help="The file to write.")],
+    bits: Annotated[int, Option(help="Bits per vector, a multiple of 8.")] = 64,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Store vectors in a few bytes each, with loss, and print the size and the error."""
+    from . import compressing, files
+
+    files.check_output(output, vectors)
+    compressing.compress(vectors, output, bits, seed, as_json)
+
+
+@app.command(epilog=_examples("decompress embeddings.jvq -o embeddings.fvecs"))
+def decompress(
+    file: Annotated[Path, Argument(help="A file from 'compress'.")],
+    output: Annotated[Path, Option("--output", "-o", help="A .npy or .fvecs file.")],
+    as_json: AsJson = False,
+) -> None:
+    """Check a compressed file, and write out its vectors."""
+    from . import compressing, files
+
+    files.check_output(output, file)
+    compressing.decompress(file, output, as_json)
 
 
 @app.command(epilog=_examples("reproduce -o papers"))

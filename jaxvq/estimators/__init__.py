@@ -1,6 +1,7 @@
 """The scikit-learn face of jaxvq."""
 
 from .checkpoints import checkpoint
+from .codec import Codec
 from .growing import GrowingCellStructures, GrowingGrid, GrowingNeuralGas, GrowingSOM
 from .kmeans import KMeans
 from .neural_gas import NeuralGas
@@ -10,6 +11,7 @@ from .som import SOM
 from .stochastic import StochasticVQ
 
 __all__ = [
+    "Codec",
     "GrowingCellStructures",
     "GrowingGrid",
     "GrowingNeuralGas",

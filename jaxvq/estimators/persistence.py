@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 from .. import graphs, hard, soft
 from .._core import Constant, Frame
+from ..codec import Cascade, Multisets
 from ..io import is_map_file, read_archive, write_archive
 from .exchange import load_map
 
@@ -66,7 +67,7 @@ def _known() -> dict[str, type]:
     from .. import estimators
 
     public = [getattr(m, name) for m in (estimators, graphs, hard, soft) for name in m.__all__]
-    classes = [Constant, Frame, Pipeline, StandardScaler, *public]
+    classes = [Cascade, Constant, Frame, Multisets, Pipeline, StandardScaler, *public]
     return {kind.__name__: kind for kind in classes if isinstance(kind, type)}
 
 

@@ -4,7 +4,9 @@ from ._archive import read_archive, write_archive
 from ._columns import match_names
 from ._maps import MAP_SUFFIXES, MapFile, is_map_file, read_map, write_map
 from ._rows import write_rows
+from ._sealed import read_sealed, write_sealed
 from ._table import Table, read_table
+from ._vector_writer import write_vectors
 from ._vectors import VECTOR_SUFFIXES, read_vectors
 from .atomic import atomic_folder, atomic_write
 
@@ -19,9 +21,12 @@ __all__ = [
     "match_names",
     "read_archive",
     "read_map",
+    "read_sealed",
     "read_table",
     "read_vectors",
     "write_archive",
     "write_map",
     "write_rows",
+    "write_sealed",
+    "write_vectors",
 ]

@@ -110,7 +110,7 @@ def _beam_search(
 def _best_distinct(
     errors: Float[Array, "rows choices"], marks: UInt[Array, "rows choices"], count: int
 ) -> Int[Array, "rows count"]:
-    """The least errors, one for each mark. Otherwise a beam fills with one choice in many orders."""
+    """The least errors, one for each mark, or a beam would fill with one choice in many orders."""
 
     def take(errors: Array, _: None) -> tuple[Array, Array]:
         best = jnp.argmin(errors, axis=1, keepdims=True)

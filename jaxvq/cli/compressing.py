@@ -1,0 +1,53 @@
+"""`jaxvq compress` and `jaxvq decompress`."""
+
+from pathlib import Path
+
+from .. import codec, io
+from ..estimators import Codec
+from .files import blaming, describe, is_table, read
+from .terminal import note, show, working
+
+
+def compress(name: str, output: Path, bits: int, seed: int, as_json: bool) -> None:
+    if is_table(name):
+        raise ValueError(f"{name}: expected vectors, in one of {', '.join(io.VECTOR_SUFFIXES)}.")
+    if output.suffix.lower() in io.VECTOR_SUFFIXES:
+        raise ValueError(f"{output} would not be a {output.suffix} file. End its name in .jvq.")
+    data, estimator = read(name), Codec(bits, random_state=seed)
+    describe(data, scaled=False)
+    with blaming(data):
+        with working("Fitting") as progress:
+            estimator.fit(data.x, progress=progress)
+        with working("Encoding") as progress:
+            estimator.write(data.x, output, progress=progress)
+    note(f"Wrote {output}")
+    if output.stat().st_size >= data.x.nbytes:
+        note("Note: the file is no smaller than the vectors. Give more of them, or fewer --bits.")
+    _report(codec.read_compressed(output), output, data.x.nbytes, as_json)
+
+
+def decompress(path: Path, output: Path, as_json: bool) -> None:
+    with working("Decoding"):
+        stored = codec.read_compressed(path)
+        stored.write_vectors(output)
+    written = io.read_vectors(output)
+    note(f"Wrote {output}")
+    if written.dtype != stored.cascade.dtype:
+        note("Note: .fvecs rounds these float64 vectors to float32, which adds to the error.")
+    _report(stored, path, written.nbytes, as_json)
+
+
+def _report(stored: codec.Compressed, path: Path, plain_bytes: int, as_json: bool) -> None:
+    cascade, codes, error, variance = stored
+    size, rows = path.stat().st_size, len(codes)
+    figures = [
+        ("bytes", "File size, bytes", size),
+        ("code_bytes", "  codes", codes.size),
+        ("codebook_bytes", "  codebook and header", size - codes.size),
+        ("bits_per_vector", "Bits per vector, in all", 8 * size / rows),
+        ("ratio", "Times smaller", plain_bytes / size),
+        ("error", "Mean squared error", error),
+        ("relative_error", "  share of variance", error / variance if variance else 0.0),
+    ]
+    features = [f"x{i}" for i in range(cascade.n_features)]
+    show(figures, {"rows": rows, "features": features, "bits": 8 * cascade.n_bytes}, as_json)

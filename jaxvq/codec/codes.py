@@ -1,0 +1,70 @@
+"""Packed bytes that remember which codec wrote them."""
+
+from typing import Any, Self, final
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike
+
+
+@final
+class Codes(np.ndarray):
+    """A uint8 array of (rows, bytes) that carries its codec's fingerprint beside the bytes.
+
+    The fingerprint survives indexing, copying, pickling and `np.concatenate`. `np.save`,
+    `np.asarray` and `tobytes` keep only the bytes; `Codes(array, fingerprint)` puts it back.
+    """
+
+    fingerprint: str | None
+
+    def __new__(cls, packed: ArrayLike, fingerprint: str | None) -> Self:
+        codes = np.asarray(packed).view(cls)
+        codes.fingerprint = fingerprint
+        return codes
+
+    def __array_finalize__(self, parent: Any) -> None:
+        self.fingerprint = getattr(parent, "fingerprint", None)
+
+    def __reduce__(self) -> tuple:
+        return Codes, (np.asarray(self), self.fingerprint)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _common_fingerprint([self, value])
+        super().__setitem__(index, value)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """What is computed from codes is not codes."""
+        return np.asarray(array)[()] if return_scalar else np.asarray(array)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        result = super().__array_function__(function, types, args, kwargs)
+        if function in (np.concatenate, np.vstack, np.stack, np.append, np.insert):
+            return Codes(result, _common_fingerprint(jax.tree.leaves((args, kwargs))))
+        return result
+
+
+def check_codes(codes: ArrayLike, n_bytes: int, fingerprint: str) -> np.ndarray:
+    """The plain bytes, unless something shows that another codec wrote them."""
+    pieces = codes if isinstance(codes, list | tuple) else [codes]
+    if (written_by := _common_fingerprint(pieces)) not in (None, fingerprint):
+        raise ValueError(
+            f"These codes come from another codec: its fingerprint is {written_by}, and this "
+            f"one's is {fingerprint}. Use the codec that encoded them, or encode the vectors again."
+        )
+    packed = np.asarray(codes)
+    if packed.dtype != np.uint8 or packed.ndim != 2 or packed.shape[1] != n_bytes:
+        raise ValueError(
+            f"Expected codes as `encode` gives them, uint8 of shape (rows, {n_bytes}); "
+            f"got {packed.dtype} of shape {packed.shape}."
+        )
+    return packed
+
+
+def _common_fingerprint(arrays: Any) -> str | None:
+    found = {a.fingerprint for a in arrays if isinstance(a, Codes) and a.fingerprint}
+    if len(found) > 1:
+        raise ValueError(
+            f"Cannot mix codes from different codecs ({', '.join(sorted(found))}). "
+            "Encode all the vectors with one codec."
+        )
+    return next(iter(found), None)

@@ -1,0 +1,115 @@
+"""Training a cascade: each stage starts as a residual quantiser, and is refined on batches."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from jaxtyping import ArrayLike, Float, PRNGKeyArray
+
+from .. import hard
+from .._core import Source, check_count, drive, float_dtype, host_generator, nearest
+from .cascade import CHUNK_WIDTH, Cascade, quantise
+from .learner import Fit, Round
+from .multisets import Multisets, plan
+
+_SAMPLE_ELEMENTS, _SAMPLE_ROWS = 2**26, (2**14, 2**17)
+_BATCH = 4096
+_BEAM = 3
+_LAST_STEP = 0.3
+_REVIVING = 0.7  # the share of the rounds in which rare codes move
+_START_ROWS, _START_ITERATIONS = 8192, 8
+_MOST_AXES = 2048  # with more features, finding the principal axes costs more than it gains
+
+Rows = Float[np.ndarray, "rows d"]
+
+
+def train(
+    x: Float[ArrayLike, "rows d"] | Source,
+    n_bytes: int,
+    rounds: int,
+    *,
+    key: PRNGKeyArray,
+    progress: Callable[[int, int, float], None] | None = None,
+) -> Cascade:
+    """A codec of `n_bytes` for each row. Each stage trains for `rounds` batches of 4,096 rows.
+
+    `progress` is called with the rounds done, their total, and the last batch's error.
+    """
+    source, rng, rounds = Source.of(x), host_generator(key), check_count(rounds, "rounds")
+    sample = _sample(source, rng)
+    frame = sample.standard_frame()
+    rest = sample.framed(frame, np.float32).map(lambda rows: rows)
+    stages, codebooks, done = (
+        plan(check_count(n_bytes, "n_bytes"), len(rest)),
+        [],
+        itertools.count(1),
+    )
+
+    def report(error: float) -> None:
+        if progress is not None:
+            progress(next(done), rounds * len(stages), error * float(frame.scale.value) ** 2)
+
+    for stage in stages:
+        codebooks.append(_train_stage(rest, stage, rounds, rng, report))
+        if len(codebooks) < len(stages):
+            rest = _left_by(rest, codebooks[-1], stage)
+    return Cascade(frame, stages, tuple(codebooks), float_dtype(source.rows).name)
+
+
+def _sample(source: Source, rng: np.random.Generator) -> Source:
+    most = int(np.clip(_SAMPLE_ELEMENTS // source.n_features, *_SAMPLE_ROWS))
+    if len(source) <= most:
+        return source
+    return Source.of(source.rows[np.sort(rng.choice(len(source), most, replace=False))])
+
+
+def _served(rows: Rows) -> Source:
+    return Source(rows, None, rows.dtype, width=CHUNK_WIDTH)
+
+
+def _left_by(rows: Rows, codebook: np.ndarray, stage: Multisets) -> Rows:
+    return _served(rows).map(lambda x: quantise(x, codebook, stage.n_events, _BEAM)[1])
+
+
+def _train_stage(
+    rows: Rows,
+    stage: Multisets,
+    rounds: int,
+    rng: np.random.Generator,
+    report: Callable[[float], None],
+) -> Float[np.ndarray, "codes d"]:
+    axes = np.linalg.eigh(rows.T @ rows)[1] if rows.shape[1] <= _MOST_AXES else None
+    rows = rows if axes is None else rows @ axes
+    codebook, error = _residual_start(rows, stage, rng)
+    fit = Fit(codebook, np.zeros(stage.n_codes, np.float32), np.asarray(error, np.float32))
+    for age, batch in zip(np.linspace(0, 1, rounds), _batches(len(rows), rng), strict=False):
+        settings = _LAST_STEP**age**2, len(batch) / len(rows), 0 < age < _REVIVING
+        learner = Round(fit, *map(np.asarray, settings), n_events=stage.n_events, beam=_BEAM)
+        fit = drive(learner, fit.codebook, _served(rows[batch]), max_iter=1).state
+        report(float(fit.error))
+    return np.asarray(fit.codebook if axes is None else fit.codebook @ axes.T)
+
+
+def _batches(n_rows: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Shuffled, and each row as long after its last turn as can be.
+
+    A row that has just pulled on its codes would choose them again, and so lock in its own noise.
+    """
+    order, size = rng.permutation(n_rows), min(n_rows, _BATCH)
+    for start in itertools.count(0, size):
+        yield rng.permutation(order[np.arange(start, start + size) % n_rows])
+
+
+def _residual_start(
+    rows: Rows, stage: Multisets, rng: np.random.Generator
+) -> tuple[Float[np.ndarray, "codes d"], float]:
+    """One k-means for each event, on what those before it leave, and the error left at the end."""
+    rest = rows[rng.permutation(len(rows))[:_START_ROWS]]
+    codebook = np.zeros((stage.n_codes, rows.shape[1]), np.float32)
+    size = stage.n_codes // stage.n_events
+    for level in np.split(codebook[: size * stage.n_events], stage.n_events):
+        # Seeds near the origin share out the rows; with many features, one on a row wins only it.
+        seeds = 0.1 * rest.std(axis=0) * rng.standard_normal(level.shape, np.float32)
+        level[:] = hard.train_batch(hard.KMeansRule(), seeds, rest, max_iter=_START_ITERATIONS)[0]
+        rest = rest - level[nearest(rest, level)[0]]
+    return stage.n_events * codebook, float(np.sum(rest**2)) / len(rest)

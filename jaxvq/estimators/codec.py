@@ -1,0 +1,102 @@
+"""A vector codec, with scikit-learn's conventions."""
+
+import os
+from typing import Any, Self, final
+
+import numpy as np
+from jaxtyping import ArrayLike, Float, Int
+from sklearn.utils.validation import check_is_fitted
+
+from .. import codec
+from .._core import Source, check_count
+from .base import AbstractEstimator, Progress
+
+_MOST_BITS = 1024
+
+
+@final
+class Codec(AbstractEstimator):
+    """Stores each vector in a fixed number of bits, as unordered events from a shared codebook.
+
+    Args:
+        bits: Bits per vector, a multiple of 8. The numbers of codes and events follow from it and
+            from the number of rows.
+        beam: How many partial choices `encode` keeps. More is slower and lowers the error. It does
+            not affect `fit`, and may be changed afterwards.
+        max_iter: The training rounds for each stage of up to 64 bits.
+        random_state: Seeds the training.
+
+    Attributes:
+        model_: The `codec.Cascade`. Its `stages` give the numbers of codes and events.
+        fingerprint_: Tells this codec from others. The array from `encode` carries it too.
+        n_iter_: The rounds run for each stage.
+    """
+
+    def __init__(
+        self, bits: int = 64, *, beam: int = 3, max_iter: int = 40, random_state: Any = None
+    ):
+        self.bits = bits
+        self.beam = beam
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    @property
+    def fingerprint_(self) -> str:
+        return self._model.fingerprint
+
+    def fit(self, X: ArrayLike, y: None = None, *, progress: Progress | None = None) -> Self:
+        """Learn the codebooks. X may be a memory map; of very many rows, a sample is used."""
+        if (bits := check_count(self.bits, "bits", least=8)) % 8 or bits > _MOST_BITS:
+            raise ValueError(f"bits must be a multiple of 8 up to {_MOST_BITS}, got {bits}.")
+        check_count(self.beam, "beam")
+        rounds, source = check_count(self.max_iter, "max_iter"), self._fit_source(X, None)
+        self.model_ = codec.train(source, bits // 8, rounds, key=self._key(), progress=progress)
+        self.n_iter_ = rounds
+        return self
+
+    def encode(self, X: ArrayLike) -> codec.Codes:
+        """The packed codes: uint8, of shape (rows, bits / 8)."""
+        return self._model.encode(self._source(X), self.beam)
+
+    def decode(self, codes: ArrayLike) -> Float[np.ndarray, "rows d"]:
+        """The vectors that the codes stand for, in the precision of the training rows."""
+        return self._model.decode(codes)
+
+    def search(
+        self, queries: ArrayLike, codes: ArrayLike, k: int = 10
+    ) -> tuple[Int[np.ndarray, "queries k"], Float[np.ndarray, "queries k"]]:
+        """The `k` coded vectors nearest to each query, found without decoding them.
+
+        Returns:
+            Their rows in `codes` and their squared distances, nearest first.
+        """
+        return codec.search(self._model, self._source(queries), codes, k)
+
+    def score(self, X: ArrayLike, y: None = None) -> float:
+        """Minus the mean squared distance from a row to its decoded form."""
+        source = self._source(X)
+        misses = self.decode(self._model.encode(source, self.beam)) - source.rows
+        return -float(np.einsum("ij,ij->", misses, misses, dtype=np.float64)) / len(source)
+
+    def write(
+        self, X: ArrayLike, path: str | os.PathLike, *, progress: Progress | None = None
+    ) -> None:
+        """Encode X into one checksummed file that also holds the codec, a block at a time."""
+        codec.write_compressed(path, self._model, self._source(X), self.beam, progress)
+
+    @classmethod
+    def read(cls, path: str | os.PathLike) -> tuple[Self, codec.Codes]:
+        """The codec and the memory-mapped codes of a file from `write` or `jaxvq compress`."""
+        model, codes, *_ = codec.read_compressed(path)
+        fitted = cls(8 * model.n_bytes)
+        fitted.model_, fitted.n_features_in_ = model, model.n_features
+        return fitted, codes
+
+    @property
+    def _model(self) -> codec.Cascade:
+        check_is_fitted(self, "model_")
+        return self.model_
+
+    def _source(self, X: ArrayLike, sample_weight: None = None) -> Source:  # pyright: ignore
+        check_is_fitted(self, "model_")
+        return Source.of(self._validate(X, reset=False))

@@ -1,0 +1,56 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxvq
+from jaxvq import io
+from jaxvq.codec import files
+
+
+@pytest.fixture
+def x(digits):
+    return digits[:1500].astype(np.float32)
+
+
+def test_a_round_trip_reports_the_true_size_and_error(command, x, monkeypatch):
+    monkeypatch.setattr(files, "_BLOCK_ELEMENTS", 1)  # so that the rows come in three blocks
+    np.column_stack([np.full(len(x), 64, "<i4"), x.view("<i4")]).tofile("x.fvecs")
+    packing = command("compress x.fvecs --bits 32 -o x.jvq --json")
+    assert packing.status == command("decompress x.jvq -o back.fvecs").status == 0
+    said, size = json.loads(packing.out), Path("x.jvq").stat().st_size
+    assert json.loads(command("decompress x.jvq -o back.npy --json").out) == said
+
+    back = np.load("back.npy")
+    np.testing.assert_array_equal(io.read_vectors("back.fvecs"), back)
+    codec, codes = jaxvq.Codec.read("x.jvq")
+    np.testing.assert_array_equal(codec.decode(codes), back)
+    assert said["error"] == pytest.approx(np.sum((back - x) ** 2, dtype=float) / len(x))
+    assert said["relative_error"] == pytest.approx(said["error"] / x.var(0).sum(), rel=1e-4)
+    assert (said["bytes"], said["code_bytes"], said["ratio"]) == (size, 6000, x.nbytes / size)
+
+    assert "ending in .npy or .fvecs" in command("decompress x.jvq -o back.csv").err
+    Path("x.jvq").write_bytes(Path("x.jvq").read_bytes()[:-100])
+    result = command("decompress x.jvq -o cut.npy")
+    assert result.status == 2 and "x.jvq is truncated" in result.err
+    assert not Path("cut.npy").exists()
+
+
+@pytest.mark.parametrize(
+    "line, message",
+    [
+        ("compress x.npy --bits 20 -o out", "multiple of 8"),
+        ("compress x.npy -o x.npy", "overwrite an input"),
+        ("compress x.npy -o out.npy", "End its name in .jvq"),
+        ("compress x.csv -o out", "expected vectors"),
+        ("compress x.npy -o out", "x.npy: x contains NaN at row 9, column 2"),
+        ("decompress x.npy -o out.npy", "not a file of compressed vectors"),
+    ],
+)
+def test_bad_input_leaves_one_message_and_no_file(command, x, line, message):
+    x[9, 2] = np.nan
+    np.save("x.npy", x)
+    result = command(line)
+    assert result.status == 2 and message in result.err
+    assert [path.name for path in Path().iterdir()] == ["x.npy"]
