@@ -1,0 +1,83 @@
+"""The rows of one call, which may be masked and may lie on several devices."""
+
+from collections.abc import Hashable
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, DTypeLike, Float, Int, PRNGKeyArray
+
+from .._core import Farthest
+
+
+class Batch(NamedTuple):
+    """This device's rows. Every method answers for the valid rows of all devices together."""
+
+    x: Float[Array, "rows d"]
+    valid: Bool[Array, " rows"]
+    axis_name: Hashable | None
+
+    @classmethod
+    def of(
+        cls,
+        z: Float[Array, "*batch d"],
+        mask: Bool[Array, "*batch"],
+        dtype: DTypeLike,
+        axis_name: Hashable | None,
+    ) -> Self:
+        """Rows that are not finite are left out too, so that one overflow spoils no codebook."""
+        x = z.reshape(-1, z.shape[-1]).astype(dtype)
+        valid = mask.ravel() & jnp.isfinite(x).all(axis=1)
+        return cls(jnp.where(valid[:, None], x, 0), valid, axis_name)
+
+    def size(self) -> Int[Array, ""]:
+        return self._across_devices(self.valid.sum())
+
+    def mean(self, terms: Float[Array, "rows ..."]) -> Float[Array, "..."]:
+        """Zero if no row is valid."""
+        return self._across_devices(self._kept(terms).sum(axis=0)) / jnp.maximum(self.size(), 1)
+
+    def scatter(self, origin: Float[Array, " d"]) -> Float[Array, ""]:
+        """The mean squared distance from a point."""
+        return self.mean(jnp.sum(self._kept(self.x - origin) ** 2, axis=1))
+
+    def sum_by_code(
+        self, terms: Float[Array, "rows ..."], events: Int[Array, "rows n"], n_codes: int
+    ) -> Float[Array, "codes ..."]:
+        """Each row's term, added to a code once for every time that the row fired it."""
+        terms = jnp.repeat(self._kept(terms), events.shape[1], axis=0)
+        return self._across_devices(jax.ops.segment_sum(terms, events.ravel(), n_codes))
+
+    def draw(self, chance: Float[Array, " rows"], count: int, key: PRNGKeyArray) -> Farthest:
+        """Up to `count` rows without replacement, the same however the batch is split.
+
+        Rows race on exponential clocks that run at their chance. Those that had none come last,
+        with an `error` of zero.
+        """
+        if self.axis_name is not None:
+            shape = jax.lax.axis_size(self.axis_name), len(chance)
+            clock = jax.random.exponential(key, shape)[jax.lax.axis_index(self.axis_name)]
+        else:
+            clock = jax.random.exponential(key, chance.shape)
+        speed = self._kept(chance / (clock + jnp.finfo(clock.dtype).eps))
+        drawn = _fastest(self.x, speed, count)
+        if self.axis_name is None:
+            return drawn
+        return _fastest(self._gathered(drawn.rows), self._gathered(drawn.error), count)
+
+    def _kept(self, terms: Array) -> Array:
+        return jnp.where(jnp.expand_dims(self.valid, range(1, terms.ndim)), terms, 0)
+
+    def _across_devices(self, total: Array) -> Array:
+        return total if self.axis_name is None else jax.lax.psum(total, self.axis_name)
+
+    def _gathered(self, part: Array) -> Array:
+        """By a sum, because `shard_map` then knows that all devices hold the same result."""
+        devices, own = jax.lax.axis_size(self.axis_name), jax.lax.axis_index(self.axis_name)
+        parts = jnp.zeros((devices, *part.shape), part.dtype).at[own].set(part)
+        return self._across_devices(parts).reshape(-1, *part.shape[1:])
+
+
+def _fastest(rows: Float[Array, "rows d"], speed: Float[Array, " rows"], count: int) -> Farthest:
+    speed, index = jax.lax.top_k(speed, min(count, len(speed)))
+    return Farthest(rows[index], speed)

@@ -1,0 +1,99 @@
+"""What every quantising layer takes and returns."""
+
+import abc
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+NO_CODE = -1
+
+
+class Quantized(NamedTuple):
+    """The result of a layer.
+
+    Attributes:
+        values: The quantised vectors, in the shape and dtype of z; zero where masked. Their
+            gradient passes straight through to z.
+        codes: int32 indices, with the layer's `code_shape` for each vector; -1 where masked.
+        loss: The scalar to add to the network's loss. It has no units.
+        perplexity: The exponential of the entropy of the batch's codes, from 1 to `n_codes`.
+        distortion: D1 + D2 in the units of z: twice the mean squared distance to the values.
+    """
+
+    values: Float[Array, "*batch dim"]
+    codes: Int[Array, "..."]
+    loss: Float[Array, ""]
+    perplexity: Float[Array, ""]
+    distortion: Float[Array, ""]
+
+
+class AbstractQuantizer(eqx.Module):
+    """A `VectorQuantizer`, or a `Residual` or `Grouped` made of quantisers.
+
+    Attributes:
+        dim: The number of features in a vector.
+        code_shape: The shape of one vector's code.
+    """
+
+    dim: eqx.AbstractVar[int]
+    code_shape: eqx.AbstractVar[tuple[int, ...]]
+
+    @abc.abstractmethod
+    def __call__(
+        self,
+        z: Float[ArrayLike, "*batch dim"],
+        state: eqx.nn.State,
+        *,
+        mask: Bool[ArrayLike, "*batch"] | None = None,
+        key: PRNGKeyArray | None = None,
+    ) -> tuple[Quantized, eqx.nn.State]:
+        """Quantise a whole batch and, unless in inference mode, learn from it."""
+
+    @abc.abstractmethod
+    def decode(
+        self, codes: Int[ArrayLike, "..."], state: eqx.nn.State
+    ) -> Float[Array, "*batch dim"]:
+        """The values that codes stand for."""
+
+
+def checked_input(
+    layer: AbstractQuantizer, z: ArrayLike, mask: ArrayLike | None
+) -> tuple[Float[Array, "*batch dim"], Bool[Array, "*batch"]]:
+    """z as floats and the mask as booleans, once their shapes are known to suit the layer."""
+    z = jnp.asarray(z)
+    if jnp.iscomplexobj(z):
+        raise ValueError(f"Expected real numbers in z, got dtype {z.dtype}.")
+    if z.shape[-1:] != (layer.dim,):
+        raise ValueError(
+            f"Expected z of shape (..., {layer.dim}), got {z.shape}. The features go on the last "
+            "axis: move channels there with jnp.moveaxis."
+        )
+    if z.size == 0:
+        raise ValueError(f"z is empty: it has shape {z.shape}.")
+    mask = jnp.ones(z.shape[:-1], bool) if mask is None else jnp.asarray(mask, bool)
+    if mask.shape != z.shape[:-1]:
+        raise ValueError(
+            f"Expected a mask of shape {z.shape[:-1]}, one flag per vector, got {mask.shape}."
+        )
+    return z if jnp.issubdtype(z.dtype, jnp.floating) else z.astype(float), mask
+
+
+def checked_codes(layer: AbstractQuantizer, codes: ArrayLike) -> Int[Array, "..."]:
+    codes, shape = jnp.asarray(codes), layer.code_shape
+    if not jnp.issubdtype(codes.dtype, jnp.integer):
+        raise ValueError(f"Expected integer codes, got dtype {codes.dtype}.")
+    if shape and codes.shape[-len(shape) :] != shape:
+        expected = ", ".join(map(str, shape))
+        raise ValueError(f"Expected codes of shape (..., {expected}), got {codes.shape}.")
+    return codes.astype(int)
+
+
+def straight_through(
+    z: Float[Array, "*batch dim"], values: Float[Array, "*batch dim"], mask: Bool[Array, "*batch"]
+) -> Float[Array, "*batch dim"]:
+    """`values` with the gradient of z. Unlike z + (values - z), this rounds nothing."""
+    values = jax.lax.stop_gradient(values).astype(z.dtype) + (z - jax.lax.stop_gradient(z))
+    return jnp.where(mask[..., None], values, 0)

@@ -1,0 +1,206 @@
+"""The vector-quantisation layer."""
+
+from collections.abc import Hashable
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import stop_gradient
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from .. import soft
+from .._core import as_matrix, check_count, check_finite, check_non_negative, is_traced
+from .batch import Batch
+from .events import AbstractEvents, ChosenEvents, Fired
+from .interface import (
+    NO_CODE,
+    AbstractQuantizer,
+    Quantized,
+    checked_codes,
+    checked_input,
+    straight_through,
+)
+from .memory import Memory
+from .revival import Revival
+from .updates import AbstractUpdate, MovingAverage
+
+
+@final
+class VectorQuantizer(AbstractQuantizer):
+    r"""Replaces each vector by its nearest code, or by the mean of `n_events` codes.
+
+    Build it with `eqx.nn.make_with_state`, and call it on a whole batch:
+    `out, state = layer(z, state, mask=None, key=None)`. The loss is
+    $\beta (D_1 + D_2 + \rho V) / V_0$. V is the batch's total variance and $V_0$ its peak over the
+    first 100 batches, so neither the scale nor the offset of z matters.
+
+    Args:
+        dim: The number of features, on the last axis of z.
+        n_codes: The size of the codebook.
+        n_events: How many codes are averaged. With more than one, codes gain a last axis.
+        commitment: $\beta$, how hard the loss pulls z towards its codes. The default suits a task
+            loss that is a mean squared error on data of about unit range; scale it with that loss.
+        restraint: $\rho$. Straight-through gradients inflate z. This holds it in from all sides,
+            where commitment alone would flatten it onto a few directions.
+        codebook: Codes to start from. By default k-means++ picks them from the first batch.
+        events: `ChosenEvents()` or `SampledEvents()`.
+        update: `MovingAverage()` or `GradientUpdate()`.
+        revival: What to do about dead codes. With None they stay where they are.
+        axis_name: The `shard_map`, `pmap` or `vmap` axis over which the batch is split.
+        inference: Leave the state as it is. `eqx.nn.inference_mode` sets this.
+        key: Decides the start and the revivals.
+    """
+
+    dim: int = eqx.field(static=True)
+    n_codes: int = eqx.field(static=True)
+    n_events: int = eqx.field(static=True)
+    commitment: float = eqx.field(static=True)
+    restraint: float = eqx.field(static=True)
+    axis_name: Hashable | None = eqx.field(static=True)
+    events: AbstractEvents
+    update: AbstractUpdate
+    revival: Revival | None
+    shift: Float[Array, "codes dim"] | None
+    memory: eqx.nn.StateIndex[Memory]
+    inference: bool
+
+    def __init__(
+        self,
+        dim: int,
+        n_codes: int,
+        n_events: int = 1,
+        *,
+        commitment: float = 0.01,
+        restraint: float = 0.2,
+        codebook: Float[ArrayLike, "codes dim"] | None = None,
+        events: AbstractEvents = ChosenEvents(),  # noqa: B008
+        update: AbstractUpdate = MovingAverage(),  # noqa: B008
+        revival: Revival | None = Revival(),  # noqa: B008
+        axis_name: Hashable | None = None,
+        inference: bool = False,
+        key: PRNGKeyArray,
+    ):
+        self.dim, self.n_codes = check_count(dim, "dim"), check_count(n_codes, "n_codes")
+        self.n_events = check_count(n_events, "n_events")
+        self.commitment = check_non_negative(commitment, "commitment")
+        self.restraint = check_non_negative(restraint, "restraint")
+        _check_kind(events, "events", AbstractEvents, "ChosenEvents() or SampledEvents()")
+        _check_kind(update, "update", AbstractUpdate, "MovingAverage() or GradientUpdate()")
+        _check_kind(revival, "revival", Revival | None, "Revival() or None")
+        self.events = eqx.nn.inference_mode(events) if inference else events
+        self.update, self.revival = update, revival
+        self.axis_name, self.inference = axis_name, inference
+
+        shape, (code_key, memory_key) = (self.n_codes, self.dim), jax.random.split(key)
+        codes = jax.random.normal(code_key, shape) if codebook is None else _given(codebook, shape)
+        self.shift = update.parameters(codes)
+        memory = Memory.fresh(codes, codebook is not None, self.shift, memory_key)
+        self.memory = eqx.nn.StateIndex(memory)
+
+    @property
+    def code_shape(self) -> tuple[int, ...]:
+        return () if self.n_events == 1 else (self.n_events,)
+
+    def __call__(
+        self,
+        z: Float[ArrayLike, "*batch dim"],
+        state: eqx.nn.State,
+        *,
+        mask: Bool[ArrayLike, "*batch"] | None = None,
+        key: PRNGKeyArray | None = None,
+    ) -> tuple[Quantized, eqx.nn.State]:
+        out, memory = self._quantize(state.get(self.memory), *checked_input(self, z, mask), key)
+        return out, state if self.inference else state.set(self.memory, memory)
+
+    def codebook(self, state: eqx.nn.State) -> Float[Array, "codes dim"]:
+        """The codes as they stand, in the units of z."""
+        return state.get(self.memory).shifted(self.shift).codebook
+
+    def decode(
+        self, codes: Int[ArrayLike, "..."], state: eqx.nn.State
+    ) -> Float[Array, "*batch dim"]:
+        """The values that codes stand for; zeros for -1, the code of a masked vector.
+
+        Any other code outside the codebook is an error, or under `jit` gives NaN.
+        """
+        codes = checked_codes(self, codes)
+        if not is_traced(codes) and codes.size:
+            low, high = np.min(np.asarray(codes)), np.max(np.asarray(codes))
+            if low < NO_CODE or high >= self.n_codes:
+                raise ValueError(
+                    f"Codes must lie between -1 and {self.n_codes - 1}, got {low} to {high}."
+                )
+        values = _look_up(codes.reshape(-1, self.n_events), self.codebook(state))
+        return values.reshape(*codes.shape[: codes.ndim - len(self.code_shape)], self.dim)
+
+    @eqx.filter_jit
+    def _quantize(
+        self, memory: Memory, z: Array, mask: Array, key: PRNGKeyArray | None
+    ) -> tuple[Quantized, Memory]:
+        live = Batch.of(z, mask, memory.codebook.dtype, self.axis_name)
+        batch = live._replace(x=stop_gradient(live.x))
+        memory = memory.shifted(self.shift)
+        if not self.inference:
+            memory = memory.started(batch, self.n_events)
+        if key is not None and self.axis_name is not None:
+            key = jax.random.fold_in(key, jax.lax.axis_index(self.axis_name))
+
+        fired = self.events(batch.x, memory.codebook, self.n_events, key)
+        errors = fired.distortion(live.x, memory.codebook)
+        distortion, variance = batch.mean(errors), live.scatter(live.mean(live.x))
+        loss = self.commitment * (distortion + self.restraint * variance)
+        loss += self._codebook_loss(memory, batch, fired)
+        # The distortion takes over for a batch with next to no variance, such as a single row.
+        memory = memory.gauged(stop_gradient(jnp.maximum(variance, distortion / 2)))
+
+        hits = batch.sum_by_code(jnp.ones_like(errors), fired.events, self.n_codes)
+        codes = jnp.where(batch.valid[:, None], fired.events, NO_CODE).astype(jnp.int32)
+        values = soft.mean_code(fired.events, memory.codebook).reshape(z.shape)
+        out = Quantized(
+            values=straight_through(z, values, mask),
+            codes=codes.reshape(mask.shape + self.code_shape),
+            loss=loss / jnp.where(memory.loss_unit > 0, memory.loss_unit, 1),
+            perplexity=jnp.exp(jax.scipy.special.entr(hits / jnp.maximum(hits.sum(), 1)).sum()),
+            distortion=distortion,
+        )
+        if self.inference:
+            return out, memory
+        memory = self.update(memory, batch, fired.events, hits).aged(hits)
+        if self.revival is not None:
+            memory = self.revival(memory, batch, stop_gradient(errors))
+        return out, memory
+
+    def _codebook_loss(self, memory: Memory, batch: Batch, fired: Fired) -> Array | float:
+        """D1 + D2 again, as a function of `shift` alone."""
+        if self.shift is None:
+            return 0.0
+        shift = stop_gradient(self.shift) if self.inference else self.shift
+        codebook = memory.codebook + memory.spread * (shift - stop_gradient(shift))
+        return batch.mean(fired.distortion(batch.x, codebook))
+
+
+@jax.jit
+def _look_up(events: Int[Array, "rows n"], codebook: Float[Array, "codes d"]) -> Array:
+    if events.size == 0:
+        return codebook[:0]
+    known = ((events >= 0) & (events < len(codebook))).all(axis=1, keepdims=True)
+    masked = (events == NO_CODE).all(axis=1, keepdims=True)
+    return jnp.where(known, soft.mean_code(events, codebook), jnp.where(masked, 0, jnp.nan))
+
+
+def _given(codebook: ArrayLike, shape: tuple[int, int]) -> Float[Array, "codes dim"]:
+    codebook = as_matrix(codebook, "codebook")
+    if codebook.shape != shape:
+        raise ValueError(
+            f"Expected a codebook of shape (n_codes, dim) = {shape}, got {codebook.shape}."
+        )
+    if not is_traced(codebook):
+        check_finite(codebook, "codebook")
+    return jnp.array(codebook, float)
+
+
+def _check_kind(value: Any, name: str, kind: Any, choices: str) -> None:
+    if not isinstance(value, kind):
+        raise ValueError(f"{name} must be {choices}, from jaxvq.nn; got {value!r}.")

@@ -1,0 +1,103 @@
+"""What a layer carries from one call to the next, and how the first batch starts it."""
+
+import math
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
+
+from .._core import greedy_seeds
+from .batch import Batch
+
+_SEEDING_ROWS = 4096
+_GAUGING_STEPS = 100
+
+
+class Memory(NamedTuple):
+    """A layer's state. Time passes in turns: one turn is one event for every code."""
+
+    codebook: Float[Array, "codes d"]
+    is_placed: Bool[Array, ""]  # if not, the codes are stand-ins until the first batch
+    counts: Float[Array, " codes"]  # running mean of each code's events per batch
+    idle: Float[Array, " codes"]  # turns since each code last fired
+    age: Float[Array, ""]  # turns so far
+    origin: Float[Array, " d"]  # running mean of the input
+    spread: Float[Array, ""]  # running root mean square of a feature about it
+    loss_unit: Float[Array, ""]  # the input's variance at its early peak
+    applied: Float[Array, "codes d"] | None  # the layer's `shift` that `codebook` includes
+    seed: UInt32[Array, ""]
+    steps: Int[Array, ""]
+
+    @classmethod
+    def fresh(
+        cls, codebook: Array, is_placed: bool, shift: Array | None, key: PRNGKeyArray
+    ) -> Self:
+        (n_codes, dim), dtype = codebook.shape, codebook.dtype
+        return cls(
+            codebook=codebook,
+            is_placed=jnp.array(is_placed),
+            counts=jnp.zeros(n_codes, dtype),
+            idle=jnp.zeros(n_codes, dtype),
+            age=jnp.zeros((), dtype),
+            origin=jnp.zeros(dim, dtype),
+            spread=jnp.zeros((), dtype),
+            loss_unit=jnp.zeros((), dtype),
+            applied=None if shift is None else jnp.copy(shift),  # a copy, so both can be donated
+            seed=jax.random.bits(key, dtype=jnp.uint32),
+            steps=jnp.zeros((), jnp.int32),
+        )
+
+    def key(self, purpose: int) -> PRNGKeyArray:
+        """Randomness on which all devices agree, whatever keys the caller gives them."""
+        return jax.random.fold_in(
+            jax.random.fold_in(jax.random.key(self.seed), self.steps), purpose
+        )
+
+    def shifted(self, shift: Float[Array, "codes d"] | None) -> Self:
+        """With the moves that the optimiser has made since the last call."""
+        if shift is None or self.applied is None:
+            return self
+        shift = jax.lax.stop_gradient(shift).astype(self.applied.dtype)
+        moves = self.spread * (shift - self.applied)
+        return self._replace(codebook=self.codebook + moves, applied=shift)
+
+    def started(self, batch: Batch, n_events: int) -> Self:
+        """Set up from this batch if it is the first to hold a row, and otherwise unchanged."""
+
+        def start() -> Self:
+            origin = batch.mean(batch.x)
+            return self._replace(
+                codebook=jax.lax.cond(
+                    self.is_placed, lambda: self.codebook, lambda: self._seeds(batch)
+                ),
+                is_placed=jnp.ones_like(self.is_placed),
+                counts=jnp.ones_like(self.counts) * batch.size() * n_events / len(self.counts),
+                origin=origin,
+                spread=jnp.sqrt(batch.scatter(origin) / len(origin)),
+            )
+
+        return jax.lax.cond((self.age == 0) & (batch.size() > 0), start, lambda: self)
+
+    def gauged(self, variance: Float[Array, ""]) -> Self:
+        """With the unit of the loss raised to this variance, if training has only begun.
+
+        A unit that went on following the variance would leave nothing to steady it. A fixed one
+        makes the loss press harder as the input grows, and less as it shrinks.
+        """
+        is_open = (self.steps < _GAUGING_STEPS) | (self.loss_unit == 0)
+        return self._replace(loss_unit=jnp.maximum(self.loss_unit, jnp.where(is_open, variance, 0)))
+
+    def aged(self, hits: Float[Array, " codes"]) -> Self:
+        """After a batch in which the codes fired this often."""
+        turns = hits.mean()
+        idle = jnp.where(hits > 0, 0, self.idle + turns)
+        return self._replace(idle=idle, age=self.age + turns, steps=self.steps + (turns > 0))
+
+    def _seeds(self, batch: Batch) -> Float[Array, "codes d"]:
+        n_codes, even = len(self.codebook), jnp.ones_like(batch.x[:, 0])
+        pool = batch.draw(even, max(_SEEDING_ROWS, 4 * n_codes), self.key(0))
+        is_real = pool.error > 0
+        rows = jnp.where(is_real[:, None], pool.rows, pool.rows[0])
+        draws = jax.random.uniform(self.key(1), (n_codes, 2 + int(math.log(n_codes))))
+        return rows[greedy_seeds(rows, is_real.astype(rows.dtype), draws)]

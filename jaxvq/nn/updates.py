@@ -1,0 +1,102 @@
+"""The two ways in which a layer's codes learn."""
+
+import abc
+from typing import final
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from .. import soft
+from .._core import check_non_negative
+from .batch import Batch
+from .memory import Memory
+
+_FASTEST_RATE = 0.1
+_LEAST_TURNS = 10  # an average over fewer events than this is mostly noise
+_LEAST_ROWS = 1000  # noise in the mean and spread shakes every code at once
+
+
+class AbstractUpdate(eqx.Module):
+    @abc.abstractmethod
+    def parameters(self, codebook: Float[Array, "codes d"]) -> Float[Array, "codes d"] | None:
+        """What the layer must hold for the optimiser to train."""
+
+    @abc.abstractmethod
+    def __call__(
+        self,
+        memory: Memory,
+        batch: Batch,
+        events: Int[Array, "rows n"],
+        hits: Float[Array, " codes"],
+    ) -> Memory:
+        """The memory after a batch that fired these events, `hits` of them on each code."""
+
+
+@final
+class MovingAverage(AbstractUpdate):
+    r"""Each code is the running mean of the vectors that fire it. No optimiser is involved.
+
+    With $h_y$ events in the batch, $N_y \leftarrow \gamma N_y + (1 - \gamma) h_y$, and $c_y$ moves
+    by $(1 - \gamma) h_y / N_y$ of the way to their mean. Among n events, a code stands for
+    $n x$ minus the other events, and moves at most 1/n of the way, since those move too.
+
+    Attributes:
+        decay: $\gamma$, per batch. The default is 0.9, or more if a batch has fewer events than
+            there are codes, so that a code always remembers about ten.
+    """
+
+    decay: float | None = eqx.field(static=True, default=None)
+
+    def __check_init__(self) -> None:
+        if self.decay is not None and check_non_negative(self.decay, "decay") > 1:
+            raise ValueError(f"decay must lie between 0 and 1, got {self.decay!r}.")
+
+    def parameters(self, codebook: Float[Array, "codes d"]) -> None:
+        return None
+
+    def __call__(
+        self,
+        memory: Memory,
+        batch: Batch,
+        events: Int[Array, "rows n"],
+        hits: Float[Array, " codes"],
+    ) -> Memory:
+        turns = hits.mean()
+        rate = jnp.minimum(_FASTEST_RATE, turns / _LEAST_TURNS)
+        if self.decay is not None:
+            rate = jnp.where(turns > 0, 1 - self.decay, 0)
+        counts = (1 - rate) * memory.counts + rate * hits
+        # Sums of differences, unlike sums of vectors, lose nothing far from the origin.
+        miss = batch.x - soft.mean_code(events, memory.codebook)
+        pull = batch.sum_by_code(miss, events, len(hits))
+        gain = jnp.where(hits > 0, jnp.minimum(events.shape[1] * rate / counts, 1 / hits), 0)
+        return memory._replace(codebook=memory.codebook + gain[:, None] * pull, counts=counts)
+
+
+@final
+class GradientUpdate(AbstractUpdate):
+    """The optimiser trains the codes, through the layer's loss and its parameter `shift`.
+
+    Codes are held relative to the running mean and spread of the input, as in Huh et al.,
+    "Straightening Out the Straight-Through Estimator". So one learning rate suits any scale, and
+    codes that seldom fire keep up with an encoder that drifts.
+    """
+
+    def parameters(self, codebook: Float[Array, "codes d"]) -> Float[Array, "codes d"]:
+        return jnp.zeros_like(codebook)
+
+    def __call__(
+        self,
+        memory: Memory,
+        batch: Batch,
+        events: Int[Array, "rows n"],
+        hits: Float[Array, " codes"],
+    ) -> Memory:
+        rate = jnp.minimum(_FASTEST_RATE, batch.size() / _LEAST_ROWS).astype(hits.dtype)
+        origin = memory.origin + rate * batch.mean(batch.x - memory.origin)
+        latest = jnp.sqrt(batch.scatter(origin) / len(origin))
+        spread = memory.spread + rate * (latest - memory.spread)
+        growth = jnp.where(memory.spread > 0, spread / memory.spread - 1, 0)
+        moves = origin - memory.origin + growth * (memory.codebook - memory.origin)
+        return memory._replace(codebook=memory.codebook + moves, origin=origin, spread=spread)
