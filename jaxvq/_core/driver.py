@@ -74,10 +74,13 @@ def drive(
     check_hosts_agree(learner, codebook, source.signature(), max_iter)
     with jax.enable_x64(True):
         codebook = jax.device_put(np.array(codebook, source.dtype))
-        loop = Loop(
-            (learner.init(codebook), np.False_),
-            lambda: (learner, codebook, source.signature(), max_iter),
-        )
+        first = learner.init(codebook)
+
+        def identity() -> Any:
+            last = adapt and adapt(max_iter - 1, first)
+            return learner, last, codebook, source.signature(), max_iter
+
+        loop = Loop((first, np.False_), identity)
         source.start_remembering(codebook)
         learner, state, started = placed(learner), loop.state[0], len(loop.history)
         pending = collections.deque()

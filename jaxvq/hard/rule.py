@@ -74,9 +74,11 @@ def distances_from(
             f"{datum.shape}. For a batch, use jax.vmap(rule.psi, (None, 0))."
         )
     squares = jnp.asarray(1.0 * datum - w) ** 2
-    # XLA sums short rows faster as a product. The barrier gives every comparison the same
-    # roundings, so that ties stay ties.
-    return jax.lax.optimization_barrier(matmul(squares, np.ones(w.shape[1], squares.dtype)))
+    # Ties must stay ties. A product is the faster sum, but rounds the rows past its last full
+    # block in another way; and the barrier gives every comparison the same roundings.
+    ones = np.ones(w.shape[1], squares.dtype)
+    total = squares.sum(axis=1) if len(w) % 16 else matmul(squares, ones)
+    return jax.lax.optimization_barrier(total)
 
 
 def setting(value: ArrayLike, name: str, most: float = np.inf) -> AnyArray:

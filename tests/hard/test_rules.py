@@ -152,7 +152,7 @@ def test_bad_rules_are_named():
         hard.KMeansRule().psi(np.eye(2), np.eye(2))
 
 
-@pytest.mark.parametrize("shape", [(13, 7), (403, 67)])
+@pytest.mark.parametrize("shape", [(13, 7), (403, 67), (400, 67)])
 def test_coincident_prototypes_tie_wherever_they_are_listed(rng, shape):
     w = np.tile(np.float32(rng.normal(size=shape[1])), (shape[0], 1))
     x = np.float32(rng.normal(size=(9, shape[1])))
