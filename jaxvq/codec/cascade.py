@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import final
 
 import equinox as eqx
@@ -16,7 +16,6 @@ from .._core import Frame, Source, check_count, check_features
 from .codes import Codes, check_codes
 from .multisets import Multisets
 
-CHUNK_WIDTH = 2048  # gives chunks of at most 4,096 rows, so that little work goes on padding
 _BLOCK_ELEMENTS = 2**17  # the host adds up codes in blocks that stay in the cache
 
 
@@ -56,20 +55,20 @@ class Cascade(eqx.Module):
         frame = np.append(self.frame.origin.value, self.frame.scale.value)
         return frame.astype("<f8").tobytes() + np.vstack(self.codebooks).astype("<f4").tobytes()
 
-    def encode(self, x: Float[ArrayLike, "rows d"] | Source, beam: int) -> Codes:
+    def encode(self, x: Float[ArrayLike, "rows d"] | Source, beam: int | None = None) -> Codes:
         """Each row's events, as bytes."""
-        source = Source.of(x).framed(self.frame, np.float32, CHUNK_WIDTH)
-        check_features(source.rows, self.n_features)
-        codebooks, beam = jax.device_put(self.codebooks), check_count(beam, "beam")
+        rows, codebooks = Source.of(x).rows, jax.device_put(self.codebooks)
+        check_features(rows, self.n_features)
+        beam = default_beam(self.n_features) if beam is None else check_count(beam, "beam")
 
-        def pack(rest: Array) -> np.ndarray:
-            parts = []
+        def pack(block: np.ndarray) -> np.ndarray:
+            rest, parts = self.frame.enter(block, np.float32), []
             for stage, codebook in zip(self.stages, codebooks, strict=True):
                 events, rest = quantise(rest, codebook, stage.n_events, beam)
                 parts.append(stage.pack(np.asarray(events)))
             return np.hstack(parts)
 
-        return Codes(source.map(pack), self.fingerprint)
+        return Codes(map_blocks(pack, rows), self.fingerprint)
 
     def decode(self, codes: ArrayLike) -> Float[np.ndarray, "rows d"]:
         """The vectors. They are added up on the host, so every device gives the same."""
@@ -105,6 +104,25 @@ def quantise(
     origin = jnp.zeros_like(codebook[0])
     events = soft.choose_events(x, codebook, n_events, beam=beam, sweeps=0, origin=origin)
     return events, x - soft.mean_code(events, codebook)
+
+
+def default_beam(n_features: int) -> int:
+    """With many features a search costs more, and a wider beam gains less."""
+    return 3 if n_features <= 128 else 2
+
+
+def map_blocks(function: Callable[[np.ndarray], ArrayLike], rows: np.ndarray) -> np.ndarray:
+    """A row-wise function of all the rows, in padded blocks of one of three sizes.
+
+    A `Source` would serve smaller chunks, in which the search cannot gain by grouping the codes.
+    """
+    size = 2048 if len(rows) > 2048 else 512 if len(rows) > 8 else 8
+    results = [np.asarray(function(padded(rows[where], size))) for where in blocks(len(rows), size)]
+    return np.vstack(results)[: len(rows)]
+
+
+def padded(rows: np.ndarray, size: int) -> np.ndarray:
+    return np.pad(rows, ((0, size - len(rows)), (0, 0)), mode="edge")
 
 
 def blocks(n_rows: int, size: int) -> Iterator[slice]:

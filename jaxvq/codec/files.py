@@ -47,7 +47,7 @@ def write_compressed(
     path: str | os.PathLike,
     cascade: Cascade,
     x: Float[ArrayLike, "rows d"] | Source,
-    beam: int,
+    beam: int | None = None,
     progress: Callable[[int, int, float], None] | None = None,
 ) -> None:
     """Encode the rows into a file, a block at a time."""

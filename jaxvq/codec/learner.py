@@ -83,12 +83,12 @@ class Round(AbstractLearner[Fit, _Statistics]):
         codebook = self._shrink(codebook, firings, noise)
 
         usage = jnp.where(state.usage.any(), 0.7 * state.usage + 0.3 * firings, firings)
-        codebook, moved = new_codes.repair(codebook, self.revives & (usage < _RARE * usage.mean()))
+        codebook, moved = new_codes.repair(codebook, (usage < _RARE * usage.mean()) & self.revives)
         fit = Fit(codebook, jnp.where(moved, usage.mean(), usage), noise.sum())
         return fit, Report(jnp.array(False), noise.sum()[None])
 
     def _shrink(
-        self, codebook: Array, firings: Float[Array, " codes"], noise: Float[Array, " d"]
+        self, codebook: AnyArray, firings: Float[Array, " codes"], noise: Float[Array, " d"]
     ) -> Array:
         """A ridge from a Gaussian prior with the codes' own variance along each axis.
 
@@ -96,7 +96,7 @@ class Round(AbstractLearner[Fit, _Statistics]):
         """
         signal = matmul(firings, (codebook / self.n_events) ** 2) / firings.sum()
         ridge = self.batch_share * noise / (signal + _TINY)
-        return codebook / (1 + self.step * ridge / (firings[:, None] + _INERTIA))
+        return jnp.divide(codebook, 1 + self.step * ridge / (firings[:, None] + _INERTIA))
 
 
 def _pair_sums(

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._core import Source, check_count, check_features, matmul
-from .cascade import Cascade, blocks
+from .cascade import Cascade, blocks, padded
 
 _QUERIES, _ROWS = 64, 4096  # a tile of distances stays in the cache
 _QUERIES_PER_PASS = 4096  # bounds the tables' memory
@@ -32,7 +32,7 @@ def search(
         terms = jnp.asarray(cascade.terms())
         products = matmul(terms, terms.T)
         for where in blocks(len(rows), _QUERIES_PER_PASS):
-            near = cascade.frame.enter(rows[where], np.float64)
+            near = np.asarray(cascade.frame.enter(rows[where], np.float64))
             index[where], distance[where] = _scan(cascade, near, packed, terms, products, k)
     return index, distance * cascade.frame.scale.value**2
 
@@ -42,11 +42,11 @@ def _scan(
 ) -> tuple[np.ndarray, np.ndarray]:
     """One pass over the codes. Each block of them is unpacked once, for all the queries."""
     size = _QUERIES if len(queries) > 1 else 1
-    tables = [_table(_padded(queries[some], size), terms) for some in blocks(len(queries), size)]
+    tables = [_table(padded(queries[some], size), terms) for some in blocks(len(queries), size)]
     best = [(np.zeros((size, k), np.int64), np.full((size, k), np.inf, np.float32))] * len(tables)
     for where in blocks(len(packed), _ROWS):
         events = cascade.events(packed[where])
-        count, events = len(events), jnp.asarray(_padded(events, _ROWS))
+        count, events = len(events), jnp.asarray(padded(events, _ROWS))
         lengths = _squared_lengths(events, products, count)
         best = [
             _improve(*found, *table, events, lengths, where.start)
@@ -54,10 +54,6 @@ def _scan(
         ]
     index, distance = (np.vstack(parts)[: len(queries)] for parts in zip(*best, strict=True))
     return index, distance
-
-
-def _padded(rows: np.ndarray, size: int) -> np.ndarray:
-    return np.pad(rows, ((0, size - len(rows)), (0, 0)))
 
 
 @jax.jit

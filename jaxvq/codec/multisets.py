@@ -10,7 +10,7 @@ from jaxtyping import Int, UInt8, UInt64
 
 _STAGE_BYTES = 8  # a rank must fit in 64 bits
 _MOST_CODES = 1024  # more would slow every search, and gain little
-_ROWS_PER_CODE = 16
+_ROWS_PER_CODE = 2  # with shrinkage, even so few do better than a smaller codebook
 _MOST_EVENTS_PER_BYTE = 2
 
 

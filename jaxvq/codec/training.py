@@ -8,13 +8,12 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from .. import hard
 from .._core import Source, check_count, drive, float_dtype, host_generator, nearest
-from .cascade import CHUNK_WIDTH, Cascade, quantise
+from .cascade import Cascade, default_beam, map_blocks, quantise
 from .learner import Fit, Round
 from .multisets import Multisets, plan
 
 _SAMPLE_ELEMENTS, _SAMPLE_ROWS = 2**26, (2**14, 2**17)
 _BATCH = 4096
-_BEAM = 3
 _LAST_STEP = 0.3
 _REVIVING = 0.7  # the share of the rounds in which rare codes move
 _START_ROWS, _START_ITERATIONS = 8192, 8
@@ -38,12 +37,9 @@ def train(
     source, rng, rounds = Source.of(x), host_generator(key), check_count(rounds, "rounds")
     sample = _sample(source, rng)
     frame = sample.standard_frame()
-    rest = sample.framed(frame, np.float32).map(lambda rows: rows)
-    stages, codebooks, done = (
-        plan(check_count(n_bytes, "n_bytes"), len(rest)),
-        [],
-        itertools.count(1),
-    )
+    rest = map_blocks(lambda block: frame.enter(block, np.float32), sample.rows)
+    stages = plan(check_count(n_bytes, "n_bytes"), len(rest))
+    codebooks, done = [], itertools.count(1)
 
     def report(error: float) -> None:
         if progress is not None:
@@ -63,12 +59,9 @@ def _sample(source: Source, rng: np.random.Generator) -> Source:
     return Source.of(source.rows[np.sort(rng.choice(len(source), most, replace=False))])
 
 
-def _served(rows: Rows) -> Source:
-    return Source(rows, None, rows.dtype, width=CHUNK_WIDTH)
-
-
 def _left_by(rows: Rows, codebook: np.ndarray, stage: Multisets) -> Rows:
-    return _served(rows).map(lambda x: quantise(x, codebook, stage.n_events, _BEAM)[1])
+    beam = default_beam(rows.shape[1])
+    return map_blocks(lambda block: quantise(block, codebook, stage.n_events, beam)[1], rows)
 
 
 def _train_stage(
@@ -82,12 +75,13 @@ def _train_stage(
     rows = rows if axes is None else rows @ axes
     codebook, error = _residual_start(rows, stage, rng)
     fit = Fit(codebook, np.zeros(stage.n_codes, np.float32), np.asarray(error, np.float32))
+    beam = default_beam(rows.shape[1])
     for age, batch in zip(np.linspace(0, 1, rounds), _batches(len(rows), rng), strict=False):
         settings = _LAST_STEP**age**2, len(batch) / len(rows), 0 < age < _REVIVING
-        learner = Round(fit, *map(np.asarray, settings), n_events=stage.n_events, beam=_BEAM)
-        fit = drive(learner, fit.codebook, _served(rows[batch]), max_iter=1).state
+        learner = Round(fit, *map(np.asarray, settings), n_events=stage.n_events, beam=beam)
+        fit = drive(learner, fit.codebook, Source.of(rows[batch]), max_iter=1).state
         report(float(fit.error))
-    return np.asarray(fit.codebook if axes is None else fit.codebook @ axes.T)
+    return np.asarray(fit.codebook if axes is None else fit.codebook @ axes.T, np.float32)
 
 
 def _batches(n_rows: int, rng: np.random.Generator) -> Iterator[np.ndarray]:

@@ -21,8 +21,8 @@ class Codec(AbstractEstimator):
     Args:
         bits: Bits per vector, a multiple of 8. The numbers of codes and events follow from it and
             from the number of rows.
-        beam: How many partial choices `encode` keeps. More is slower and lowers the error. It does
-            not affect `fit`, and may be changed afterwards.
+        beam: How many partial choices `encode` keeps. More is slower and lowers the error. By
+            default 3, or 2 beyond 128 features. It may be changed after `fit`, which ignores it.
         max_iter: The training rounds for each stage of up to 64 bits.
         random_state: Seeds the training.
 
@@ -32,8 +32,15 @@ class Codec(AbstractEstimator):
         n_iter_: The rounds run for each stage.
     """
 
+    n_features_in_: int
+
     def __init__(
-        self, bits: int = 64, *, beam: int = 3, max_iter: int = 40, random_state: Any = None
+        self,
+        bits: int = 64,
+        *,
+        beam: int | None = None,
+        max_iter: int = 40,
+        random_state: Any = None,
     ):
         self.bits = bits
         self.beam = beam
@@ -48,7 +55,8 @@ class Codec(AbstractEstimator):
         """Learn the codebooks. X may be a memory map; of very many rows, a sample is used."""
         if (bits := check_count(self.bits, "bits", least=8)) % 8 or bits > _MOST_BITS:
             raise ValueError(f"bits must be a multiple of 8 up to {_MOST_BITS}, got {bits}.")
-        check_count(self.beam, "beam")
+        if self.beam is not None:
+            check_count(self.beam, "beam")
         rounds, source = check_count(self.max_iter, "max_iter"), self._fit_source(X, None)
         self.model_ = codec.train(source, bits // 8, rounds, key=self._key(), progress=progress)
         self.n_iter_ = rounds

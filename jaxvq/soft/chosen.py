@@ -57,9 +57,9 @@ def choose_events(
         xp, dtype = np, np.float64
         check_finite(x)
         check_finite(codebook, "codebook")
-    x, codebook = xp.asarray(x, dtype), xp.asarray(codebook, dtype)
-    centre = codebook.mean(axis=0) if origin is None else xp.asarray(origin, dtype)
-    return _choose(n_events * (x - centre), codebook - centre, n_events, beam, sweeps)
+    rows, codes = xp.asarray(x, dtype), xp.asarray(codebook, dtype)
+    centre = codes.mean(axis=0) if origin is None else xp.asarray(origin, dtype)
+    return _choose(n_events * (rows - centre), codes - centre, n_events, beam, sweeps)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))

@@ -39,4 +39,4 @@ def test_plans_spend_every_byte_and_give_few_rows_few_codes():
         assert sum(stage.n_bytes for stage in stages) == n_bytes
         assert all(0.8 * 256**s.n_bytes < s.size <= 256**s.n_bytes for s in stages)
     assert plan(4, 10**6) == (Multisets(565, 4, 4),)
-    assert plan(4, 2000)[0].n_codes <= 2000 / 16
+    assert plan(4, 300)[0].n_codes <= 150
