@@ -19,7 +19,7 @@ def quantization_error(
     source = Source.of(x, sample_weight)
     _, squared = nearest(source, codebook)
     distances = np.sqrt(np.nan_to_num(squared), dtype=np.float64)  # an empty row weighs nothing
-    return float(np.average(distances, weights=source.weight))
+    return _mean(distances, source)
 
 
 def topographic_error(
@@ -33,7 +33,7 @@ def topographic_error(
     if len(codes) == 1:
         return 0.0
     first, second = nearest(source, codes, k=2)[0].T
-    return float(np.average(graph.adjacency[first, second] == 0, weights=source.weight))
+    return _mean(graph.adjacency[first, second] == 0, source)
 
 
 def umatrix(codebook: Float[ArrayLike, "codes d"], graph: Graph) -> Float[np.ndarray, " codes"]:
@@ -62,6 +62,12 @@ def code_usage(counts: Float[ArrayLike, " codes"]) -> float:
 def perplexity(counts: Float[ArrayLike, " codes"]) -> float:
     """The number of equally used codes that would have the same entropy as these `hits`."""
     return float(np.exp(entr(_shares(counts)).sum()))
+
+
+def _mean(values: np.ndarray, source: Source) -> float:
+    if source.weight is not None and not source.weight.any():
+        raise ValueError("No row has both a value and a weight, so there is no mean.")
+    return float(np.average(values, weights=source.weight))
 
 
 def _shares(counts: ArrayLike) -> np.ndarray:

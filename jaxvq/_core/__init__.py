@@ -33,6 +33,7 @@ from .validation import (
     check_features,
     check_finite,
     check_non_negative,
+    unmasked,
 )
 from .xla_search import squared_distances
 
@@ -83,6 +84,7 @@ __all__ = [
     "sweep",
     "tile_rows",
     "to_host",
+    "unmasked",
     "unshared",
     "widened",
 ]

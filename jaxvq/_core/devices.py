@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -72,16 +73,17 @@ def check_hosts_agree(*trees: Any) -> None:
     if jax.process_count() > 1 and np.ptp(from_every_host(fingerprint(*trees)), axis=0).any():
         raise ValueError(
             "The hosts were given different rows, settings or seeds. Every host must make the same "
-            "call on the same rows; jaxvq shares out the work."
+            "call on the same rows, with any checkpoint where all can read it."
         )
 
 
 def fingerprint(*trees: Any) -> np.ndarray:
-    """A digest of the arrays and plain values in some pytrees, the same in every process."""
-    digest = hashlib.sha256()
-    for path, leaf in jax.tree.leaves_with_path(trees):
+    """A digest of some pytrees, the same in every process."""
+    # The structure names the classes and their static settings, and functions by their addresses.
+    digest = hashlib.sha256(re.sub("0x[0-9a-f]+", "", str(jax.tree.structure(trees))).encode())
+    for leaf in jax.tree.leaves(trees):
         if eqx.is_array_like(leaf) or isinstance(leaf, str):
             array = np.ascontiguousarray(leaf)
-            digest.update(f"{jax.tree_util.keystr(path)}{array.dtype}{array.shape}".encode())
+            digest.update(f"{array.dtype}{array.shape}".encode())
             digest.update(array.tobytes())
     return np.frombuffer(digest.digest(), np.uint8)

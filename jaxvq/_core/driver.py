@@ -81,6 +81,7 @@ def drive(
             return learner, last, codebook, source.signature(), max_iter
 
         loop = Loop((first, np.False_), identity)
+        check_hosts_agree(loop.state)
         source.start_remembering(codebook)
         learner, state, started = placed(learner), loop.state[0], len(loop.history)
         pending = collections.deque()

@@ -61,6 +61,7 @@ def search_backend() -> str:
 
 
 def _on_host(source: Source, codebook: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    assert source.frame is None, "the codebook is in the user's units"
     source = source.holding(codebook, check_finite(codebook, "codebook"))
     if kernel_serves(k) and source.gaps is None:
         source = source.for_kernel
@@ -79,8 +80,7 @@ def _on_host(source: Source, codebook: np.ndarray, k: int) -> tuple[np.ndarray, 
         def in_place(rows: np.ndarray) -> tuple[Array, Array] | None:
             return kernel.search_in_place(rows, codes, (source.chunk_rows, k), order)
 
-        as_they_lie = source.kernel_rows and source.frame is None
-        index, distance = source.map_chunks(find, in_place if as_they_lie else None)
+        index, distance = source.map_chunks(find, in_place if source.kernel_rows else None)
     if source.gaps is not None:
         index[source.gaps.empty] = -1
     return index, distance

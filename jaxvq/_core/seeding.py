@@ -94,7 +94,7 @@ def greedy_seeds(
     def distances(row: Array) -> Array:
         return jnp.sum((x - x[row]) ** 2, axis=1)
 
-    centred = x - x.mean(axis=0)
+    centred = x - matmul((weight / weight.sum()).astype(x.dtype), x)
     norms = jnp.sum(centred**2, axis=1)
     first = pick(weight, draws[0, :1])
     _, rest = jax.lax.scan(step, distances(first[0]), draws[1:])

@@ -54,6 +54,7 @@ class Source(AbstractRows):
         allow_nan: bool = False,
     ) -> "Source":
         if isinstance(x, Source):
+            assert sample_weight is None, "a source carries its own weights"
             return x
         rows = np.asarray(as_matrix(x))
         size = check_finite(rows, allow_nan=allow_nan)
@@ -93,7 +94,7 @@ class Source(AbstractRows):
     def start_remembering(self, codebook: Array) -> None:
         """Let the search keep notes on as many chunks as the cap allows."""
         self.memories.clear()
-        if self.kernel_rows and not kernel.is_small(*codebook.shape):
+        if self.kernel_rows and kernel.memory_pays(*codebook.shape):
             room = _MEMORY_BYTES // kernel.Memory.size(self.chunk_rows, *codebook.shape)
             order = kernel.group(codebook)
             for number in self._own_numbers[:room]:

@@ -17,11 +17,11 @@ _LARGEST = 1e150  # squares must fit in float64
 
 def as_matrix(values: Any, name: str = "x") -> AnyArray:
     """`values` as a real (rows, features) array, without copying one that already is."""
-    x = values if isinstance(values, jax.Array) else np.asarray(values)
+    x = values if isinstance(values, jax.Array) else np.asarray(unmasked(values))
     if not any(jnp.issubdtype(x.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
         raise ValueError(f"Expected real numbers in {name}, got dtype {x.dtype}.")
     if x.ndim != 2:
-        cure = f" For one value per row, pass {name}.reshape(-1, 1)." if x.ndim == 1 else ""
+        cure = " Use reshape(-1, 1) for one feature, or reshape(1, -1) for one row." * (x.ndim == 1)
         raise ValueError(f"Expected {name} of shape (rows, features), got {x.shape}.{cure}")
     if 0 in x.shape:
         raise ValueError(f"{name} is empty: it has shape {x.shape}.")
@@ -31,6 +31,15 @@ def as_matrix(values: Any, name: str = "x") -> AnyArray:
             "features. Use partial_fit on pieces, or reduce the features."
         )
     return x
+
+
+def unmasked(values: Any) -> Any:
+    """A masked array with NaN under its mask, which NumPy's conversions would drop."""
+    return (
+        np.ma.filled(1.0 * values, np.nan)
+        if np.ma.isMaskedArray(values) and np.ma.is_masked(values)
+        else values
+    )
 
 
 def check_finite(x: AnyArray, name: str = "x", allow_nan: bool = False) -> float:

@@ -149,6 +149,9 @@ def fit(
     target: Annotated[
         str | None, Option(metavar="COLUMN", help="What 'recruiting' is to predict.")
     ] = None,
+    checkpoint: Annotated[
+        Path | None, Option(metavar="FILE", help="Save progress here, and resume from it.")
+    ] = None,
     ignore: Ignore = None,
     use: Use = None,
     scale: Scale = True,
@@ -165,13 +168,15 @@ def fit(
     from . import files, fitting, methods
 
     files.check_output(output, data)
+    files.check_output(checkpoint, data)
+    files.check_suffix(output, "a model ('jaxvq export' writes its codes)", ".npz")
     options = {"codes": codes, "events": events, "encoder": encoder, "max-iter": max_iter}
     options |= {"shape": shape, "lattice": lattice, "toroidal": toroidal}
     estimator = methods.make_estimator(method, options, seed)
     fitting.check_target(estimator, target)
     layout = _layout(encoding, separator, decimal, header, sheet)
     rows = files.read(data, label=target, ignore=ignore, columns=use, **layout)
-    fitting.run(estimator, rows, scale, output, as_json)
+    fitting.run(estimator, rows, scale, output, checkpoint, as_json)
 
 
 @app.command(epilog=_examples("apply out/model.npz new.csv --fill -o coded.csv"))
@@ -190,6 +195,7 @@ def apply(
     from . import applying, files
 
     files.check_output(output, data, model)
+    files.check_suffix(output, "CSV", ".csv")
     applying.run(model, data, output, fill, _layout(encoding, separator, decimal, header, sheet))
 
 

@@ -33,6 +33,10 @@ def run(path: Path, name: str, output: Path, fill: bool, layout: dict[str, Any])
 
 
 def load_fitted(path: Path) -> Any:
+    if path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".npy"):
+        raise ValueError(
+            f"{path} is not a jaxvq model. Name the model first, such as out/model.npz."
+        )
     model = load(path)
     if not hasattr(estimator := pipelines.estimator_of(model), "codebook_"):
         raise ValueError(

@@ -11,6 +11,17 @@ from .. import io
 from .terminal import note, working
 
 _MOST_NAMES = 40
+_FORMATS = {
+    ".csv",
+    ".tsv",
+    ".xlsx",
+    ".xls",
+    ".parquet",
+    ".npz",
+    ".cod",
+    ".wts",
+    *io.VECTOR_SUFFIXES,
+}
 
 
 class Data(NamedTuple):
@@ -89,6 +100,12 @@ def admit_gaps(estimator: Any, data: Data) -> None:
             f"{data.name}: {gap}: the value is missing, and {type(estimator).__name__} takes no "
             "gaps. Fill it in, or fit with --method som or --method kmeans, which do."
         )
+
+
+def check_suffix(output: Path | None, holds: str, *fitting: str) -> None:
+    """Refuse a name that promises another format."""
+    if output is not None and output.suffix.lower() in _FORMATS - set(fitting):
+        raise ValueError(f"{output} would hold {holds}. End its name in {fitting[0]}.")
 
 
 def check_output(output: Path | None, *inputs: str | Path) -> None:

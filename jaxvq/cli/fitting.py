@@ -1,12 +1,13 @@
 """`jaxvq fit`."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_regressor
 
-from ..estimators import save
+from ..estimators import checkpoint, save
 from ..estimators.pipelines import behind_scaler, prepared
 from .files import Data, admit_gaps, blaming, describe
 from .methods import figures
@@ -20,7 +21,9 @@ def check_target(estimator: Any, target: str | None) -> None:
         raise ValueError("--target goes with --method recruiting. Use --ignore to leave one out.")
 
 
-def run(estimator: Any, data: Data, scale: bool, output: Path | None, as_json: bool) -> None:
+def run(
+    estimator: Any, data: Data, scale: bool, output: Path | None, resume: Path | None, as_json: bool
+) -> None:
     describe(data, scale)
     admit_gaps(estimator, data)
     model, x, y = estimator, data.x, None
@@ -28,7 +31,8 @@ def run(estimator: Any, data: Data, scale: bool, output: Path | None, as_json: b
         model = behind_scaler(estimator, data.table.numbers, scale)
         x = prepared(model, x)
         y = _target(data) if is_regressor(estimator) else None
-    with blaming(data), working("Fitting") as progress:
+    saving = contextlib.nullcontext() if resume is None else checkpoint(resume)
+    with saving, blaming(data), working("Fitting") as progress:
         estimator.fit(x, y, progress=progress)
         found = figures(estimator, x, y)
     if output is not None:

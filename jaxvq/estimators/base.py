@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
-from .. import hard, metrics
+from .. import metrics
 from .._core import (
     Loop,
     Source,
@@ -23,7 +23,9 @@ from .._core import (
     from_first_host,
     nearest,
     squared_distances,
+    unmasked,
 )
+from ..hard.pieces import absorb, wins
 from ..hard.rule import AbstractWinnerRule
 
 Progress = Callable[[int, int, float], None]
@@ -54,8 +56,12 @@ class AbstractEstimator(BaseEstimator):
         return get_tags(self).input_tags.allow_nan
 
     def _validate(self, X: Any, reset: bool) -> np.ndarray:
+        X = unmasked(X)
         try:
             return validate_data(self, X, reset=reset, dtype="numeric", ensure_all_finite=False)  # pyright: ignore
+        except np.exceptions.DTypePromotionError:
+            others = list(X.select_dtypes(exclude=["number", "bool"]))
+            raise ValueError(f"The columns {others} do not hold numbers. Leave them out.") from None
         except ValueError as error:
             if "same order" not in str(error):
                 raise
@@ -133,11 +139,14 @@ class AbstractRunningQuantizer(AbstractHardQuantizer):
     distances are scaled up to the full number of features. A row with none gets the code -1.
 
     Attributes:
-        counts_: The weight that each code has won, which `partial_fit` carries on from.
+        counts_: The weight that each code has won.
+        feature_counts_: The weight behind each code, which `partial_fit` carries on from: one
+            column, or one for each feature if rows had gaps.
     """
 
     allow_missing: bool
     counts_: Float[np.ndarray, " codes"]
+    feature_counts_: Float[np.ndarray, "codes _"]
 
     @abc.abstractmethod
     def _last_rule(self) -> AbstractWinnerRule:
@@ -148,13 +157,16 @@ class AbstractRunningQuantizer(AbstractHardQuantizer):
     ) -> Self:
         """Learn from one more piece of the data, so that each code stays a mean over all pieces.
 
-        The first piece is fitted in full and settles the layout, so it should be typical.
+        The first piece is fitted in full and settles the layout, so it should be typical. From
+        the second on, the codes are kept in float64.
         """
         if not hasattr(self, "codebook_"):
             return self.fit(X, sample_weight=sample_weight)
-        source = self._source(X, sample_weight).holding(self.codebook_)
-        codes, self.counts_ = hard.absorb(self._last_rule(), self.codebook_, self.counts_, source)
-        return self._keep(source, codes, self.n_iter_ + 1)
+        source = self._source(X, sample_weight)
+        rule, behind = self._last_rule(), self.feature_counts_
+        codes, self.feature_counts_, won = absorb(rule, self.codebook_, behind, source)
+        self.counts_ = self.counts_ + won
+        return self._keep(source.holding(codes), codes, self.n_iter_ + 1)
 
     def fill(self, X: ArrayLike) -> Float[np.ndarray, "rows d"]:
         """A copy with each gap filled from the row's code. A row with no value stays NaN."""
@@ -170,7 +182,11 @@ class AbstractRunningQuantizer(AbstractHardQuantizer):
 
     def _keep_counted(self, source: Source, codebook: ArrayLike, n_iter: int) -> Self:
         self._keep(source, codebook, n_iter)
-        self.counts_ = source.tally(self.labels_, len(self.codebook_)).astype(np.float64)
+        self.counts_ = 1.0 * source.tally(self.labels_, len(self.codebook_))
+        if source.gaps is None:
+            self.feature_counts_ = self.counts_[:, None]
+        else:
+            self.feature_counts_ = wins(self._last_rule(), self.codebook_, source)[1]
         return self
 
 
@@ -205,8 +221,10 @@ def _seed_of(random_state: Any) -> int:
     return check_random_state(random_state).randint(2**31 - 1)
 
 
-def warn_if_few_distinct(source: Source, n_codes: int) -> None:
-    if (distinct := source.count_distinct(n_codes)) < n_codes:
+def warn_if_few_distinct(source: Source, n_codes: int, expected: int | None = None) -> None:
+    """Warn if fewer distinct rows exist than `expected`, which is by default one for each code."""
+    expected = n_codes if expected is None else expected
+    if (distinct := source.count_distinct(expected)) < expected:
         warnings.warn(
             f"Only {distinct} distinct rows exist for {n_codes} codes, so some codes are spare.",
             ConvergenceWarning,

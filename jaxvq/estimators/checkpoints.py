@@ -38,7 +38,8 @@ def checkpoint(path: str | os.PathLike, every: float = 30.0) -> Iterator[None]:
         raise
     finally:
         journal.ACTIVE.reset(token)
-    _remove(path)
+    if book.opened == len(book.entries):  # or else the block never took up the saved work
+        _remove(path)
 
 
 def _remove(path: Path) -> None:

@@ -24,7 +24,7 @@ _TRIAL_ITERATIONS = 20
 
 
 @final
-class KMeans(AbstractRunningQuantizer, ClusterMixin):
+class KMeans(ClusterMixin, AbstractRunningQuantizer):
     """Lloyd's algorithm, with every row assigned exactly.
 
     Args:
@@ -32,7 +32,7 @@ class KMeans(AbstractRunningQuantizer, ClusterMixin):
         init: "k-means++", "random", or an array of centres.
         n_init: The number of starts; the lowest inertia is kept. "auto" makes one, and
             improves it by moving the centres that are least missed, which gains more in less time.
-        max_iter: The most iterations of one run.
+        max_iter: The most iterations from one start, those that try relocations included.
         tol: Stop when the centres' squared moves add up to this share of the features' mean
             variance.
         allow_missing: Take NaN for a missing value, rather than refuse it.
@@ -65,6 +65,10 @@ class KMeans(AbstractRunningQuantizer, ClusterMixin):
     def cluster_centers_(self) -> Float[np.ndarray, "codes d"]:
         return self.codebook_
 
+    @cluster_centers_.setter
+    def cluster_centers_(self, centres: ArrayLike) -> None:
+        self.codebook_ = np.asarray(centres)
+
     def fit(
         self,
         X: ArrayLike,
@@ -81,28 +85,37 @@ class KMeans(AbstractRunningQuantizer, ClusterMixin):
         if tol:
             tol *= float(source.standard_frame().scale.value) ** 2 / source.n_features
 
+        max_iter, spent = check_count(self.max_iter, "max_iter"), 0
+
         def report(done: int, energy: float) -> None:
             if progress is not None:
-                progress(done, self.max_iter, 2 * energy)
+                progress(spent + done, max_iter, 2 * energy)
 
-        def lloyd(start: np.ndarray, rows: Source, most: int = self.max_iter) -> hard.BatchResult:
-            rule, most = hard.KMeansRule(), min(most, check_count(self.max_iter, "max_iter"))
+        def lloyd(start: np.ndarray, rows: Source, most: int = max_iter) -> hard.BatchResult:
+            rule = hard.KMeansRule()
             return hard.train_batch(rule, start, rows, max_iter=most, tol=tol, progress=report)
 
+        trials = 2 * max_iter // 3 // _TRIAL_ITERATIONS
         if not isinstance(self.init, str):
             best = lloyd(given_codes(self.init, n_clusters, source), source)
-        elif self.n_init == "auto":
+        elif self.n_init == "auto" and trials > 1:
             rows = sketch(source, n_clusters, rng := host_generator(key := self._key()))
 
             def settle(codes: np.ndarray) -> np.ndarray:
-                return lloyd(codes, rows, _TRIAL_ITERATIONS).prototypes
+                nonlocal spent
+                trial = lloyd(codes, rows, _TRIAL_ITERATIONS)
+                spent += len(trial.energies)
+                return trial.prototypes
 
-            best = lloyd(relocate(settle(self._start(rows, key)), rows, settle, rng), source)
+            start = relocate(settle(self._start(rows, key)), rows, settle, trials - 1, rng)
+            best = lloyd(start, source, max_iter - spent)
         else:
-            keys = jax.random.split(self._key(), check_count(self.n_init, "n_init"))
-            fits = (lloyd(self._start(source, key), source) for key in keys)
-            best = min(fits, key=lambda fit: assign(source, fit.prototypes)[1])
-        self._keep_counted(source, best.prototypes, len(best.energies))
+            starts = 1 if self.n_init == "auto" else check_count(self.n_init, "n_init")
+            fits = [
+                lloyd(self._start(source, k), source) for k in jax.random.split(self._key(), starts)
+            ]
+            best = min(fits, key=lambda fit: starts > 1 and assign(source, fit.prototypes)[1])
+        self._keep_counted(source, best.prototypes, spent + len(best.energies))
         if not self.counts_.all():
             warn_if_few_distinct(source, n_clusters)
         return self

@@ -44,7 +44,10 @@ class SOM(AbstractRunningQuantizer):
         shape_: (rows, columns). Unit (r, c) is code r * columns + c.
         graph_: The lattice.
         positions_: Each unit's (x, y) on the lattice, with neighbours 1 apart.
+        clusters_: Each unit's cluster, in a map from `jaxvq map`. A new fit removes it.
     """
+
+    clusters_: np.ndarray
 
     def __init__(
         self,
@@ -89,6 +92,7 @@ class SOM(AbstractRunningQuantizer):
         som.codebook_ = given_codes(codebook, len(som.graph_), source).astype(source.dtype)
         som.labels_, som.inertia_, som.n_iter_ = np.empty(0, np.int32), 0.0, 0
         som.counts_ = np.ones(len(som.graph_))
+        som.feature_counts_ = som.counts_[:, None]
         if feature_names is not None:
             som.feature_names_in_ = np.array(feature_names, object)
         return som
@@ -113,13 +117,13 @@ class SOM(AbstractRunningQuantizer):
         radii = self._radii(shape, n_epochs)
         rule = hard.KohonenRule(graph, radii[1], self.neighbourhood, "geometry")
         rates, start = ends(self.learning_rate, "learning_rate"), self._start(source, graph)
-        warn_if_few_distinct(source, min(len(graph), len(source) // 2))
+        warn_if_few_distinct(source, len(graph), expected=min(len(graph), len(source) // 2))
         codes = anneal(
             rule, start, source, self.method, n_epochs, radii, rates, self._key(), progress
         )
-        self._keep_counted(source, codes, n_epochs)
         self.shape_, self.graph_ = shape, graph
-        return self
+        vars(self).pop("clusters_", None)
+        return self._keep_counted(source, codes, n_epochs)
 
     def umatrix(self) -> Float[np.ndarray, "rows columns"]:
         """Each unit's mean distance to its neighbours: high along the borders between clusters."""
@@ -149,11 +153,11 @@ class SOM(AbstractRunningQuantizer):
         check_choice(self.neighbourhood, "neighbourhood", _LAST_RADIUS)
         if self.radius is not None:
             return ends(self.radius, "radius")
-        first, last = max(shape) / 4, _LAST_RADIUS[self.neighbourhood]
+        is_ordered = isinstance(self.init, str) and self.init == "pca"
+        first, last = max(shape) / (4 if is_ordered else 2), _LAST_RADIUS[self.neighbourhood]
         if self.neighbourhood != "bubble":
             last *= min(1, max(shape) / 6)  # a tiny map would collapse
-        is_ordered = isinstance(self.init, str) and self.init == "pca" and not self.toroidal
-        if is_ordered and self.method == "batch":
+        if is_ordered and not self.toroidal and self.method == "batch":
             # A map that starts in order needs no wide radius, and narrowing it fast leaves folds.
             first = min(first, last * _NARROWING ** min(n_epochs - 1, 100))
         return max(first, last), last

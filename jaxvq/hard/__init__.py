@@ -22,7 +22,6 @@ from .neighbourhoods import NEIGHBOURHOODS, Topology, neighbourhood
 from .neural_gas import NeuralGasRule, RecruitingNeuralGasRule
 from .observable import GammaObservableRule
 from .online import step, train_online
-from .pieces import absorb
 from .pull import energy
 from .rule import Rule, distances_from
 from .schedules import decay
@@ -48,7 +47,6 @@ __all__ = [
     "RecruitingNeuralGasRule",
     "Rule",
     "Topology",
-    "absorb",
     "decay",
     "distances_from",
     "energy",

@@ -24,7 +24,7 @@ from .._core import (
 )
 from .kmeans import KMeansRule
 from .pull import Pull, rank_depth, served, summarise, total_pull
-from .rule import Rule
+from .rule import Rule, check_rule
 from .schedules import Rebuild, Schedule, sample, with_graph, with_settings
 
 
@@ -67,6 +67,7 @@ def train_batch(
     source, prototypes = Source.of(x, sample_weight), as_matrix(prototypes, "prototypes")
     check_features(source.rows, prototypes.shape[1])
     check_finite(prototypes, "prototypes")
+    check_rule(rule, prototypes)
     steps = np.arange(check_count(max_iter, "max_iter") if schedules else 0)
     settings = {name: sample(schedule, steps, name) for name, schedule in (schedules or {}).items()}
     tol = check_non_negative(tol, "tol")
@@ -86,6 +87,8 @@ def train_batch(
         progress and (lambda done, total: progress(done, float(total[0]) / len(source))),
         learner if settings or rebuild else None,
     )
+    if not np.isfinite(outcome.state).all():
+        raise FloatingPointError("The prototypes are no longer finite. Check that psi always is.")
     return BatchResult(outcome.state, outcome.figures[:, 0] / len(source), outcome.converged)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._core import (
+    Frame,
     Source,
     as_matrix,
     cast_floats,
@@ -17,7 +18,7 @@ from .._core import (
     placed,
     queued,
 )
-from .rule import Rule
+from .rule import Rule, check_rule, is_built_in
 from .schedules import Rebuild, Schedule, sample, with_graph, with_settings
 from .stream import RUN_LENGTH, Run, centred, follow
 
@@ -45,8 +46,7 @@ def train_online(
 ) -> Float[np.ndarray, "codes d"]:
     """Take `steps` steps, in runs that are each one `lax.scan`.
 
-    The rule sees the data centred and divided by one overall scale, which changes no comparison
-    of distances.
+    A rule of your own sees the data as it is, in float64.
 
     Args:
         rule: Any rule.
@@ -68,7 +68,8 @@ def train_online(
     )
     check_features(source.rows, prototypes.shape[1])
     check_finite(prototypes, "prototypes")
-    source = centred(source)
+    check_rule(rule, prototypes)
+    source = centred(source) if is_built_in(rule) else source.framed(Frame(0.0, 1.0), np.float64)
     assert (frame := source.frame) is not None
     length = RUN_LENGTH if rebuild is None else check_count(rebuild_every, "rebuild_every")
 
@@ -92,7 +93,9 @@ def train_online(
         codes, _ = follow(advance, start, source, steps, key, settings, progress, length)
     result = np.asarray(frame.leave(codes))
     if not np.isfinite(result).all():
-        raise FloatingPointError("Training diverged. Keep the learning rate times psi below 2.")
+        raise FloatingPointError(
+            "Training diverged. Keep psi finite, and the learning rate times psi below 2."
+        )
     return result
 
 

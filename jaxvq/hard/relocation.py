@@ -10,7 +10,6 @@ from jaxtyping import Float
 
 from .._core import Source, nearest
 
-_ROUNDS = 8
 _FAILURES = 3
 
 
@@ -18,13 +17,14 @@ def relocate(
     codes: Float[np.ndarray, "codes d"],
     source: Source,
     settle: Callable[[np.ndarray], np.ndarray],
+    rounds: int,
     rng: np.random.Generator,
 ) -> Float[np.ndarray, "codes d"]:
     """Move idle codes into the cells of largest error, `settle` them, and keep what is better."""
     if len(codes) < 2:
         return codes
     best, count, failures = _Survey(codes, source), -(-len(codes) // 12), 0
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         if failures == _FAILURES or not best.error.any():
             break
         trial = _Survey(settle(best.moved(count, failures, rng)), source)

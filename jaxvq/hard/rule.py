@@ -96,3 +96,21 @@ def per_code(values: AnyArray, name: str, n_codes: int) -> Float[Array, " codes"
     if values.shape != (n_codes,):
         raise ValueError(f"Expected {n_codes} {name}, one per prototype; got shape {values.shape}.")
     return jnp.asarray(values)
+
+
+def check_rule(rule: Rule, prototypes: AnyArray) -> None:
+    """Name the usual mistakes in a rule of the user's own."""
+    if not (isinstance(rule, eqx.Module) and hasattr(rule, "psi")):
+        raise ValueError(f"Expected a rule: an instance of an eqx.Module with psi. Got {rule!r}.")
+    if not is_built_in(rule):
+        zeros = np.zeros(prototypes.shape, np.float32)
+        shape = eqx.filter_eval_shape(rule.psi, zeros, zeros[0]).shape
+        if shape != (len(prototypes),):
+            raise ValueError(
+                f"psi must give one weight per prototype, {len(zeros)}; it gave {shape}."
+            )
+
+
+def is_built_in(rule: Rule) -> bool:
+    """Such rules only compare distances, so neither offset nor units change their psi."""
+    return type(rule).__module__.startswith(f"{__package__}.")

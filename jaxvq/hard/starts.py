@@ -27,14 +27,19 @@ def principal_plane(
 ) -> Float[np.ndarray, "codes d"]:
     """The lattice laid flat on the leading principal axes, with the data's mean and spread.
 
-    Its longest side follows the first axis.
+    Its longest side follows the first axis. A side that wraps round is bent into a circle.
     """
     if lattice.positions is None:
         raise ValueError("Only a lattice can be laid on the principal axes.")
-    mean, axes = principal_axes(Source.of(x, sample_weight), lattice.positions.shape[1])
-    places = lattice.positions - lattice.positions.mean(axis=0)
+    sides = np.argsort(-lattice.positions.std(axis=0), kind="stable")
+    places = lattice.positions[:, sides]
+    if lattice.periods is not None:
+        periods = np.array(lattice.periods)[sides]
+        angles = (2 * np.pi * places / periods + 0.3)[:, places.std(axis=0) > 0]  # no two coincide
+        places = np.hstack([np.cos(angles), np.sin(angles), np.zeros((len(places), 1))])
     extent = places.std(axis=0)
-    places = (places / np.where(extent > 0, extent, 1))[:, np.argsort(-extent, kind="stable")]
+    places = (places - places.mean(axis=0)) / np.where(extent > 0, extent, 1)
+    mean, axes = principal_axes(Source.of(x, sample_weight), places.shape[1])
     if axes.shape[1] == 1:  # with one feature, a second side would make prototypes coincide
         places[:, 0] += 0.1 * places[:, 1:].sum(axis=1) / len(places) ** 0.5
     return mean + places @ axes

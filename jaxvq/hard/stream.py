@@ -75,7 +75,7 @@ def centred(source: Source) -> Source:
     """
     frame = source.frame or source.standard_frame()
     probe = np.unique(source.filled(source.choose(np.random.default_rng(0), _PROBE_ROWS)), axis=0)
-    few = probe[:: max(2, len(probe) // 32)].astype(np.float64)
+    few = np.resize(probe[:: len(probe) // 32 + 2], (32, source.n_features)).astype(np.float64)
     squared = nearest(probe, few)[1]
     cell = np.sqrt(np.median(squared[squared > 0])) if squared.any() else np.inf
     fine = cell < _FLOAT32_CELL * frame.scale.value

@@ -19,6 +19,7 @@ from ._numbers import parse_numbers
 from ._som_pak import find_header, open_som_pak
 from ._text import read_text
 
+_SUMMARY_ROWS = 3  # totals may have a mean or a count below them
 _LARGEST = 1e150  # Squares must fit in float64.
 
 
@@ -187,7 +188,8 @@ def take_features(
     for values, name in zip(numbers.T, features, strict=True):
         _check_numbers(columns[name], name, names.index(name), source, can_ignore=wanted is None)
         values[:] = columns[name].values
-    _check_no_totals(numbers, source)
+    for end in range(max(len(numbers) - _SUMMARY_ROWS, 0), len(numbers)):
+        _check_no_totals(numbers[: end + 1], source)
     frame = pd.DataFrame(numbers, columns=pd.Index(wanted or features), copy=False)
     return Table(names, frame, left_out, labels, source)
 
@@ -198,7 +200,10 @@ def _settle(
     """The columns that the user or the file rules out. The user's label comes first."""
     settled = dict.fromkeys(match_names([] if label is None else [label], names), "label")
     for name in match_names(ignore, names):
-        settled.setdefault(name, "asked")
+        if settled.setdefault(name, "asked") == "label":
+            raise ValueError(
+                f"{name!r} is both the label, which is shown, and ignored. Choose one."
+            )
     for position, reason in declared.items():
         settled.setdefault(names[position], reason)
     return settled

@@ -94,7 +94,7 @@ def _gradients(model: AbstractModel, x: Float[Array, "rows d"]) -> tuple[Any, An
 
 def _closed_form(stage: Stage) -> tuple[Array, Array, Array]:
     """dD/dx, dD/dp (along the simplex) and dD/dC, with z = n x - (n - 1) m."""
-    x, p, codes, n, importance = stage
+    x, p, codes, n, importance, _ = stage
     mean = matmul(p, codes)
     z = n * x - (n - 1) * mean
     g = jnp.sum(codes**2, axis=1) - 2 * matmul(z, codes.T)

@@ -17,11 +17,15 @@ from .._core import (
     check_count,
     check_finite,
     host_generator,
+    nearest,
 )
 from .encoders import Encoder
 from .events import mean_code, sample_events
 from .stage import AbstractModel, Stage
 from .start import start
+
+_PROBE_ROWS = 256
+_FINE_CELL = 1e-2  # of the data's spread
 
 
 @final
@@ -33,12 +37,15 @@ class Quantizer(AbstractModel):
         codes: The generative model in working units. `codebook` gives it in yours.
         frame: The mean and overall scale of the data seen at `init`. No optimiser changes it.
         n_events: The number of events n.
+        fine: Whether the cells at `init` were tiny beside the data's spread. The loss then takes
+            a slower form that does not cancel.
     """
 
     encoder: Encoder
     codes: Float[Array, "codes d"]
     frame: Frame
     n_events: int = eqx.field(static=True)
+    fine: bool = eqx.field(static=True, default=False)
 
     @classmethod
     def init(
@@ -80,18 +87,21 @@ class Quantizer(AbstractModel):
             codes = _enter_codebook(codebook, frame, (n_codes, source.n_features), dtype)
         groups = check_count(n_groups, "n_groups")
         source, rng = source.framed(frame, dtype), host_generator(key)
+        named = isinstance(encoder, str)
         encoder, codes = start(
             source, n_codes, n_events, encoder, rng, leak, groups, blocks, codes, sharpness
         )
-        model = cls(
-            encoder=cast_floats(encoder, dtype), codes=codes, frame=frame, n_events=n_events
+        probe = source.draw(rng, _PROBE_ROWS)
+        if not named:
+            _check_encoder(encoder, probe, codes)
+        fine = bool(np.mean(nearest(np.asarray(probe), np.asarray(codes))[1]) < _FINE_CELL**2)
+        return cls(
+            encoder=cast_floats(encoder, dtype),
+            codes=codes,
+            frame=frame,
+            n_events=n_events,
+            fine=fine,
         )
-        shape = eqx.filter_eval_shape(model.encoder, jnp.zeros((3, source.n_features)), codes).shape
-        if shape != (3, n_codes):
-            raise ValueError(
-                f"For 3 rows the encoder must return shape (3, {n_codes}); it returned {shape}."
-            )
-        return model
 
     @property
     def codebook(self) -> Float[AnyArray, "codes d"]:
@@ -104,7 +114,7 @@ class Quantizer(AbstractModel):
         return eqx.tree_at(lambda model: model.codes, self, codes)
 
     def stages(self, x: Float[Array, "rows d"]) -> list[Stage]:
-        return [Stage(x, self.encoder(x, self.codes), self.codes, self.n_events)]
+        return [Stage(x, self.encoder(x, self.codes), self.codes, self.n_events, fine=self.fine)]
 
     def sample(self, x: Float[ArrayLike, "rows d"], *, key: PRNGKeyArray) -> Int[Array, "rows n"]:
         """Draw each row's n events."""
@@ -113,6 +123,20 @@ class Quantizer(AbstractModel):
     def reconstruct(self, events: Int[ArrayLike, "rows n"]) -> Float[AnyArray, "rows d"]:
         """The mean of the codes that fired, in the user's units."""
         return mean_code(events, self.codebook)
+
+
+def _check_encoder(
+    encoder: Encoder, x: Float[Array, "rows d"], codes: Float[Array, "codes d"]
+) -> None:
+    p = np.asarray(encoder(x, codes))
+    if p.shape != (expected := (len(x), len(codes))):
+        raise ValueError(
+            f"The encoder must return shape (rows, codes) = {expected}, not {p.shape}."
+        )
+    if not (p.min() >= 0 and np.allclose(p.sum(axis=1), 1, atol=1e-2)):
+        raise ValueError(
+            "The encoder must return probabilities: not negative, in rows that sum to 1."
+        )
 
 
 def _enter_codebook(

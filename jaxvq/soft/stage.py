@@ -7,25 +7,33 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core import Frame, Source, as_matrix, check_features, matmul
+from .._core import Frame, Source, as_matrix, check_features, matmul, squared_distances
 from .objectives import weigh
 
 
 class Stage(NamedTuple):
-    """A layer's input, probabilities and codebook, in that layer's working units."""
+    """A layer's input, probabilities and codebook, in that layer's working units.
+
+    `fine` marks cells so small beside the data's spread that D1's usual form would cancel.
+    """
 
     x: Float[Array, "rows d"]
     p: Float[Array, "rows codes"]
     codebook: Float[Array, "codes d"]
     n_events: int
     importance: float = 1.0
+    fine: bool = False
 
     def errors(self) -> Float[Array, " rows"]:
         """D1 + D2 of each row."""
         mean = matmul(self.p, self.codebook)
-        norms = matmul(self.p, jnp.sum(self.codebook**2, axis=1))
-        spread = jnp.sum(self.x * (self.x - 2 * mean), axis=1) + norms
-        d1, d2 = weigh(spread, jnp.sum((self.x - mean) ** 2, axis=1), self.n_events)
+        miss = jnp.sum((self.x - mean) ** 2, axis=1)
+        if self.fine:
+            spread = miss + self._scatter().sum(axis=1)
+        else:
+            norms = matmul(self.p, jnp.sum(self.codebook**2, axis=1))
+            spread = jnp.sum(self.x * (self.x - 2 * mean), axis=1) + norms
+        d1, d2 = weigh(spread, miss, self.n_events)
         return d1 + d2
 
     def sums(self, weight: Float[Array, " rows"] | None = None) -> tuple[Array, Array, Array]:
@@ -35,8 +43,18 @@ class Stage(NamedTuple):
             return jnp.sum(table if weight is None else weight[:, None] * table, axis)
 
         mean, usage = matmul(self.p, self.codebook), total(self.p, axis=0)
-        spread = total(self.x * (self.x - 2 * mean)) + jnp.sum(usage[:, None] * self.codebook**2)
-        return *weigh(spread, total((self.x - mean) ** 2), self.n_events), usage
+        miss = total((self.x - mean) ** 2)
+        if self.fine:
+            spread = miss + total(self._scatter())
+        else:
+            spread = total(self.x * (self.x - 2 * mean)) + jnp.sum(
+                usage[:, None] * self.codebook**2
+            )
+        return *weigh(spread, miss, self.n_events), usage
+
+    def _scatter(self) -> Float[Array, "rows codes"]:
+        """Each row adds up to the variance of the code that fires, and no term is negative."""
+        return self.p * matmul(self.p, squared_distances(self.codebook, self.codebook)) / 2
 
 
 class AbstractModel(eqx.Module):

@@ -61,6 +61,8 @@ def train(
     """
     steps = check_count(steps, "steps")
     check_rate(model, rate)
+    if not hasattr(optimizer, "update"):
+        raise ValueError(f"Expected an optimiser, such as optax.adam(1e-3); got {optimizer!r}.")
     source, seed = model.source(x, sample_weight), int(host_generator(key).integers(2**63))
     rows = len(source) if batch_size is None else check_count(batch_size, "batch_size")
     whole = source.whole() if rows >= len(source) else None
@@ -71,7 +73,8 @@ def train(
     state = _initial_state(optimizer, model)
 
     loop = Loop(
-        (model, state, np.array(0)), lambda: (model, source.signature(), seed, steps, rows, rate)
+        (model, state, np.array(0)),
+        lambda: (model, source.signature(), seed, steps, rows, rate, _habit(optimizer, model)),
     )
     model, state, next_revival = loop.state
 
@@ -105,6 +108,25 @@ def train(
         if progress is not None:
             progress(done, latest)
     return model, History.of(model, np.concatenate(loop.history))
+
+
+def _habit(optimizer: optax.GradientTransformation, model: AbstractModel) -> Any:
+    """Two steps down a parabola, by which a checkpoint knows its optimiser."""
+    update, weights = (
+        optax.with_extra_args_support(optimizer).update,
+        eqx.filter(model, eqx.is_inexact_array),
+    )
+
+    def height(weights: Any) -> Array:
+        return optax.tree.vdot(weights, weights) / 2
+
+    state = optimizer.init(weights)
+    for _ in range(2):
+        change, state = update(
+            weights, state, weights, value=height(weights), grad=weights, value_fn=height
+        )
+        weights = optax.apply_updates(weights, change)
+    return weights
 
 
 def _run_length(steps: int, limit: int) -> int:

@@ -9,7 +9,7 @@ import pytest
 
 import jaxvq
 from jaxvq import SOM, KMeans, NeuralGas, StochasticVQ
-from jaxvq._core import devices
+from jaxvq._core import chunks, devices
 
 FITS = """
 import jax, jaxvq, numpy as np
@@ -100,6 +100,7 @@ with pytest.raises(ValueError, match="different rows"):
     ids=lambda model: type(model).__name__,
 )
 def test_a_streamed_file_gives_the_in_memory_result(model, rng, tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "kernel_rows", lambda *_: 512)
     x = rng.integers(256, size=(9000, 3), dtype=np.uint8)
     np.hstack([np.tile(np.uint8([3, 0, 0, 0]), (len(x), 1)), x]).tofile(tmp_path / "x.bvecs")
     expected = model.set_params(random_state=0).fit(x).codebook_

@@ -12,7 +12,7 @@ import jaxvq
 from benchmarks import datasets
 from benchmarks.accuracy import awkward_data
 from jaxvq import hard
-from jaxvq._core import Source, devices, kernel, xla_search
+from jaxvq._core import Source, chunks, devices, kernel, xla_search
 from jaxvq._core import source as source_module
 from jaxvq._core.kernel import loading
 
@@ -68,6 +68,7 @@ def test_remembered_bounds_never_hide_a_winner(build, seed):
 
 @needs_kernel
 def test_memory_and_streaming_change_no_bit_and_xla_agrees(monkeypatch):
+    monkeypatch.setattr(chunks, "kernel_rows", lambda *_: 512)
     x = datasets.patches(9000).astype(np.float64)
 
     def fit():

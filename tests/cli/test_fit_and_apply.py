@@ -126,3 +126,24 @@ def test_exports_are_in_the_users_units(command, table):
 @pytest.mark.parametrize("name", ["", "map", "fit", "apply", "export"])
 def test_help_has_examples(command, name):
     assert f"  jaxvq {name}" in command(f"{name} --help").out.partition("Examples:")[2]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit table.csv -o centres.csv", "would hold a model"),
+        ("apply model.npz table.csv -o rows.xlsx", "would hold CSV"),
+        ("map table.csv --label name --ignore name -o out", "both the label"),
+    ],
+)
+def test_contradictions_are_refused(command, table, line, message):
+    assert message in command(line).err and [path.name for path in Path().iterdir()] == [
+        "table.csv"
+    ]
+
+
+def test_a_finished_fit_leaves_no_checkpoint(command, table):
+    assert command("fit table.csv --method kmeans --checkpoint saved.npz").status == 0
+    assert not Path("saved.npz").exists()
+    Path("saved.npz").write_text("notes")
+    assert "damaged" in command("fit table.csv --method kmeans --checkpoint saved.npz").err

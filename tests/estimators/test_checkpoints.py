@@ -3,11 +3,21 @@ import subprocess
 import sys
 
 import numpy as np
+import optax
 import pytest
 from sklearn import clone
 
 import jaxvq
-from jaxvq import SOM, GrowingNeuralGas, KMeans, NeuralGas, RecruitingRegressor, StochasticVQ
+from jaxvq import (
+    SOM,
+    GrowingNeuralGas,
+    KMeans,
+    NeuralGas,
+    RecruitingRegressor,
+    StochasticVQ,
+    hard,
+    soft,
+)
 
 
 class Counter:
@@ -72,7 +82,38 @@ def test_another_fit_is_refused_and_the_file_survives(blobs, tmp_path):
         with pytest.raises(ValueError, match="other rows, settings"), jaxvq.checkpoint(path):
             model.fit(x)
     with jaxvq.checkpoint(path):
-        KMeans(6).fit(blobs)  # unseeded: the seed comes from the file
+        pass
+    saved, results = path.read_bytes(), []
+    for _ in range(2):  # unseeded, so the seed must come from the file
+        path.write_bytes(saved)
+        with jaxvq.checkpoint(path):
+            results.append(KMeans(6).fit(blobs).codebook_)
+    np.testing.assert_array_equal(*results)
+
+
+def test_another_schedule_rule_or_optimiser_is_refused(blobs, key, tmp_path):
+    def batch(end=0.1, kind="gaussian", **options):
+        schedules = {"width": hard.decay(2, end, 5)}
+        hard.train_batch(
+            hard.NeuralGasRule(1, kind),
+            blobs[:4],
+            blobs,
+            max_iter=5,
+            schedules=schedules,
+            **options,
+        )
+
+    def train(rate=0.1, **options):
+        model = soft.Quantizer.init(blobs, 6, 4, key=key)
+        soft.train(model, blobs, optax.adam(rate), steps=8, key=key, **options)
+
+    for number, (fit, change) in enumerate(
+        [(batch, {"end": 0.2}), (batch, {"kind": "bubble"}), (train, {"rate": 0.01})]
+    ):
+        with pytest.raises(KeyboardInterrupt), jaxvq.checkpoint(path := tmp_path / f"{number}.npz"):
+            fit(progress=Counter(2))
+        with pytest.raises(ValueError, match="other rows, settings"), jaxvq.checkpoint(path):
+            fit(**change)
 
 
 def test_a_model_file_is_not_overwritten(tmp_path):

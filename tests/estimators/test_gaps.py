@@ -44,3 +44,17 @@ def test_infinity_and_an_empty_column_are_still_refused():
         KMeans(1, allow_missing=True).fit([[np.nan, 1], [np.inf, 2]])
     with pytest.raises(ValueError, match="Column 0"):
         KMeans(1, allow_missing=True).fit([[np.nan, 1], [np.nan, 2]])
+
+
+def test_pieces_weigh_each_feature_by_the_rows_that_had_it():
+    model = KMeans(1, allow_missing=True).fit([[0, 0]] + [[0, np.nan]] * 99)
+    np.testing.assert_allclose(model.partial_fit([[101, 10]]).cluster_centers_, [[1, 5]])
+    with pytest.raises(ValueError, match="no mean"):
+        model.quantization_error([[np.nan, np.nan]])
+
+
+def test_a_masked_value_is_a_gap():
+    x = np.ma.masked_equal([[1, 2], [3, -999]], -999)
+    assert KMeans(1, allow_missing=True).fit(x).cluster_centers_.tolist() == [[2, 2]]
+    with pytest.raises(ValueError, match="row 1, column 1"):
+        KMeans(1).fit(x)

@@ -45,3 +45,19 @@ def test_pieces_give_the_mean_of_all_their_rows(rng, model):
         model.partial_fit(x[piece], sample_weight=weight[piece])
     means = [np.average(x[k::2], axis=0, weights=weight[k::2]) for k in range(2)]
     np.testing.assert_allclose(np.sort(model.codebook_, axis=0), means, atol=1e-9)
+
+
+def test_late_pieces_still_move_float32_means():
+    model = KMeans(1).fit(np.full((1000, 1), 1e6, np.float32))
+    for _ in range(100):
+        model.partial_fit(np.full((10, 1), 1e6 + 2, np.float32))
+    assert model.cluster_centers_[0, 0] == pytest.approx(1e6 + 1, abs=1e-6)
+
+
+@pytest.mark.parametrize("max_iter", [5, 300])
+def test_progress_counts_every_iteration_once(digits, max_iter):
+    seen = []
+    model = KMeans(10, max_iter=max_iter, random_state=0).fit(
+        digits, progress=lambda done, *_: seen.append(done)
+    )
+    assert seen == list(range(1, model.n_iter_ + 1)) and 5 <= model.n_iter_ <= max_iter

@@ -135,3 +135,28 @@ def test_mistakes_are_named(blobs, key):
         hard.train_batch(RULES[0], blobs[:6], blobs, rebuild=graphs.gabriel)
     with pytest.raises(FloatingPointError, match="diverged"):
         hard.train_online(RULES[0], blobs[:6], blobs, 9.0, steps=1000, key=key)
+
+
+class Ball(eqx.Module):
+    def psi(self, prototypes, v):
+        return 1.0 * (hard.distances_from(prototypes, v) < 5**2) * (v[0] > 100)
+
+
+class Inverse(eqx.Module):
+    def psi(self, prototypes, v):
+        return 1 / hard.distances_from(prototypes, v)
+
+
+def test_a_rule_of_ones_own_sees_the_users_units(key):
+    x, start = np.c_[[99, 101, 103, 120, 122]], np.c_[[100, 119]]
+    online = hard.train_online(Ball(), start, x, steps=10, key=key)
+    np.testing.assert_allclose(
+        [online, hard.train_batch(Ball(), start, x)[0]], [[[102], [121]]] * 2
+    )
+
+
+def test_faulty_rules_are_named(blobs):
+    with pytest.raises(ValueError, match="an instance"):
+        hard.train_batch(hard.KMeansRule, blobs[:6], blobs)
+    with pytest.raises(FloatingPointError, match="psi"):
+        hard.train_batch(Inverse(), blobs[:6], blobs, max_iter=2)

@@ -119,3 +119,12 @@ def test_alternation_moves_dead_codes(key):
     x = np.array([[0.0], [1], [10], [11]])
     start = soft.Quantizer.init(x, 3, 1, "exact", key=key, codebook=[[0], [1], [100]])
     assert soft.evaluate(soft.alternate(start, x)[0], x).loss == pytest.approx(2 * 0.5 / 4)
+
+
+@pytest.mark.parametrize("encoder", ["softmax", "exact"])
+def test_the_loss_does_not_cancel_for_groups_far_apart(rng, key, encoder):
+    x = rng.normal(size=(400, 2)) + 1e4 * rng.integers(2, size=(400, 1))
+    model = soft.Quantizer.init(x, 6, 3, encoder, key=key)
+    p = np.asarray(model.probabilities(x), float)
+    expected = sum(soft.distortion(x, p / p.sum(axis=1, keepdims=True), model.codebook, 3))
+    assert float(soft.loss(model, x)) == pytest.approx(expected, rel=1e-3)

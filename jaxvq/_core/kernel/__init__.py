@@ -1,6 +1,6 @@
 """The fused CPU search: C++ behind `jax.ffi`. Without it, everything runs in XLA."""
 
-from .calls import Memory, blend, blends, group, is_small, search, search_in_place, sum_cells
+from .calls import Memory, blend, blends, group, memory_pays, search, search_in_place, sum_cells
 from .loading import build, in_use
 
 __all__ = [
@@ -10,7 +10,7 @@ __all__ = [
     "build",
     "group",
     "in_use",
-    "is_small",
+    "memory_pays",
     "search",
     "search_in_place",
     "sum_cells",

@@ -39,9 +39,9 @@ def group(codebook: Float[Array, "codes d"]) -> Int[Array, " codes"]:
     return _ffi("group", _like((len(codebook),), np.int32, codebook))(codebook)
 
 
-def is_small(n_codes: int, n_features: int) -> bool:
-    """Whether the kernel tries every code faster than it could use a `Memory`."""
-    return n_codes * (n_features + 5) <= 1200
+def memory_pays(n_codes: int, n_features: int) -> bool:
+    """Whether keeping a `Memory` costs less than searching afresh."""
+    return n_codes * (n_features + 5) > 1200
 
 
 def search(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 from ...estimators import SOM
 from ...estimators.base import Progress
@@ -14,6 +14,7 @@ from ...estimators.pipelines import Assignment, assign_rows, behind_scaler, prep
 from ...io import Table
 
 _MOST_NUMBERED_CLASSES = 30
+_SILHOUETTE_ROWS = 2000
 
 
 class Quality(NamedTuple):
@@ -23,7 +24,7 @@ class Quality(NamedTuple):
         mean_squared_distance: From a row to its code.
         quantization_error: The mean distance from a row to its code.
         topographic_error: The share of training rows whose two nearest units are not neighbours.
-        silhouette: Of the clusters, over the codes weighted by their hits.
+        silhouette: Of the clusters, over at most 2,000 training rows.
         adjusted_rand_index: Of the clusters against the labels, if the labels are classes.
     """
 
@@ -102,17 +103,28 @@ def map_rows(
 
     code, distance = assignment = assign_rows(model, x)
     hits = np.bincount(code[code >= 0], minlength=len(som.codebook_))
-    of_unit, silhouette = cluster_codes(som.codebook_, hits, n_clusters)
-    som.clusters_ = of_unit  # pyright: ignore[reportAttributeAccessIssue]
+    of_unit = cluster_codes(som.codebook_, hits, n_clusters).of_code
+    som.clusters_ = of_unit
     quality = Quality(
         float(np.nanmean(distance**2)),
         float(np.nanmean(distance)),
         som.topographic_error(training),
-        silhouette,
+        _silhouette(som, training),
         None if table is None else _agreement(table.labels, of_unit[code], code >= 0),
     )
     is_chosen = n_clusters is None
     return MappedRows(x, table, model, assignment, hits, of_unit, is_chosen, len(training), quality)
+
+
+def _silhouette(som: SOM, training: np.ndarray) -> float:
+    """Over rows: a map's units look well parted even when the rows are noise."""
+    some = _draw(np.flatnonzero(som.labels_ >= 0), _SILHOUETTE_ROWS, 0)
+    rows, clusters = training[some], som.clusters_[som.labels_[some]]
+    if not 1 < len(set(clusters)) < len(rows):
+        return np.nan
+    return float(
+        silhouette_score(np.where(np.isnan(rows), som.codebook_[som.labels_[some]], rows), clusters)
+    )
 
 
 def _draw(x: np.ndarray, most: int, seed: Any) -> np.ndarray:
