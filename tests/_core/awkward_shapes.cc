@@ -22,10 +22,26 @@ int wrong_winners(int64_t rows, int64_t d, int64_t n, int64_t k, std::mt19937& r
   const bool remember = k == 1 && (Short || n > 17);
   int wrong = 0;
   for (int pass = 0; pass < 3; ++pass) {
-    Problem<T> p{rows, rows, d, n, k, 0, 2, true, x.data(), codes.data(), nullptr, order.data(),
-                 k == 1 ? weight.data() : nullptr, remember && pass ? previous.data() : nullptr,
-                 index.data(), distance.data(), remember ? bounds.data() : nullptr,
-                 mass.data(), offset.data(), error.data()};
+    Problem<T> p{rows,
+                 rows,
+                 d,
+                 n,
+                 k,
+                 0,
+                 2,
+                 true,
+                 x.data(),
+                 codes.data(),
+                 nullptr,
+                 order.data(),
+                 k == 1 ? weight.data() : nullptr,
+                 remember && pass ? previous.data() : nullptr,
+                 index.data(),
+                 distance.data(),
+                 remember ? bounds.data() : nullptr,
+                 mass.data(),
+                 offset.data(),
+                 error.data()};
     Groups<T, Short> groups(p.codebook, n, d, p.order, p.previous);
     for (int task = 0; task < 2; ++task) Search<T, Short>(p, groups).run(task);
     for (int64_t r = 0; r < rows; ++r) {
@@ -50,9 +66,12 @@ int wrong_blends(int64_t rows, int64_t d, int64_t m, double n, std::mt19937& ran
   std::vector<double> p(rows * m), spread(rows), miss(rows), usage(m), pairs(m * m), pull(m * d);
   for (double& value : x) value = random() % 9 / 2.0;
   for (double& value : codes) value = random() % 5;
-  for (int64_t i = 0; i < m * m; ++i) apart[i] = squared_distance<double>(&codes[i / m * d], &codes[i % m * d], d);
-  Blend<double>({rows, d, m, 1, n, 0, x.data(), codes.data(), apart.data(), none.data(), weight.data(),
-                 p.data(), spread.data(), miss.data(), usage.data(), pairs.data(), pull.data()}).run(0);
+  for (int64_t i = 0; i < m * m; ++i)
+    apart[i] = squared_distance<double>(&codes[i / m * d], &codes[i % m * d], d);
+  Blend<double>({rows, d, m, 1, n, 0, x.data(), codes.data(), apart.data(), none.data(),
+                 weight.data(), p.data(), spread.data(), miss.data(), usage.data(), pairs.data(),
+                 pull.data()})
+      .run(0);
   int wrong = 0;
   for (int64_t r = 0; r < rows; ++r) {
     std::vector<double> z(d);

@@ -2,9 +2,9 @@
 //
 //   sum_y p_y (|c_y - x|^2 + s_y) + (n - 1) |sum_y p_y (c_y - x)|^2.
 //
-// With the squared distances A between the codes, the last term is sum_y p_y |c_y - x|^2 - p.A.p / 2.
-// So once a row's distances are known, an active-set method works on the few codes that fire and
-// never touches a feature again.
+// With the squared distances A between the codes, the last term is sum_y p_y |c_y - x|^2 - p.A.p
+// / 2. So once a row's distances are known, an active-set method works on the few codes that fire
+// and never touches a feature again.
 #pragma once
 
 #include <algorithm>
@@ -18,10 +18,10 @@ struct BlendProblem {
   int64_t rows, d, n_codes, tasks;
   double n, tolerance;
   const T *x, *codebook, *apart, *surcharge;
-  const T* weight;                // null for no sums
-  T *p;                           // (rows, n_codes), or null
-  T *spread, *miss;               // (rows): the first term, and the second without its factor
-  double *usage, *pairs, *pull;   // (tasks, n_codes, ...): weighted sums of p, p p^T and p x^T
+  const T* weight;               // null for no sums
+  T* p;                          // (rows, n_codes), or null
+  T *spread, *miss;              // (rows): the first term, and the second without its factor
+  double *usage, *pairs, *pull;  // (tasks, n_codes, ...): weighted sums of p, p p^T and p x^T
 };
 
 template <class T>
@@ -30,12 +30,15 @@ class Blend {
   static constexpr int64_t kTile = 64;
 
  public:
-  explicit Blend(const BlendProblem<T>& problem) : q(problem), cost_(q.n_codes), slope_(q.n_codes) {}
+  explicit Blend(const BlendProblem<T>& problem)
+      : q(problem), cost_(q.n_codes), slope_(q.n_codes) {}
 
   void run(int64_t task) {
     const int64_t m = q.n_codes, summed = q.weight ? m : 0;
-    double *usage = q.usage + task * summed, *pairs = q.pairs + task * summed * m, *pull = q.pull + task * summed * q.d;
-    std::fill_n(usage, summed, 0), std::fill_n(pairs, summed * m, 0), std::fill_n(pull, summed * q.d, 0);
+    double *usage = q.usage + task * summed, *pairs = q.pairs + task * summed * m,
+           *pull = q.pull + task * summed * q.d;
+    std::fill_n(usage, summed, 0), std::fill_n(pairs, summed * m, 0),
+        std::fill_n(pull, summed * q.d, 0);
     for (int64_t first = task * kTile; first < q.rows; first += q.tasks * kTile) {
       for (int64_t r = first; r < std::min(first + kTile, q.rows); ++r) {
         q.spread[r] = q.miss[r] = 0;
@@ -48,7 +51,8 @@ class Blend {
           const double share = q.weight[r] * p;
           usage[y] += share;
           for (auto [other, its] : firing_) pairs[y * m + other] += share * its;
-          for_features(q.d, [&, y = y](int64_t j) { pull[y * q.d + j] += share * q.x[r * q.d + j]; });
+          for_features(q.d,
+                       [&, y = y](int64_t j) { pull[y * q.d + j] += share * q.x[r * q.d + j]; });
         }
       }
     }
@@ -86,7 +90,8 @@ class Blend {
   }
 
   void solve(int64_t r) {
-    for (int64_t y = 0; y < q.n_codes; ++y) cost_[y] = squared_distance<T>(q.x + r * q.d, q.codebook + y * q.d, q.d);
+    for (int64_t y = 0; y < q.n_codes; ++y)
+      cost_[y] = squared_distance<T>(q.x + r * q.d, q.codebook + y * q.d, q.d);
     firing_.clear();
     firing_.push_back({steepest(), 1});
     double spread, miss, last = INFINITY;
@@ -94,22 +99,27 @@ class Blend {
       const int64_t rival = steepest();
       double level = 0, plain = 0;
       spread = 0;
-      for (auto [y, p] : firing_) level += p * slope_[y], plain += p * cost_[y], spread += p * (cost_[y] + q.surcharge[y]);
+      for (auto [y, p] : firing_)
+        level += p * slope_[y], plain += p * cost_[y], spread += p * (cost_[y] + q.surcharge[y]);
       const double value = (level + spread + (q.n - 1) * plain) / 2;
       miss = q.n > 1 ? (value - spread) / (q.n - 1) : 0;
       // Every round lowers the value, until rounding is all that is left.
-      if (!(value < last && level - slope_[rival] > q.tolerance * value + 4 * kEpsilon * q.n * spread)) break;
+      if (!(value < last &&
+            level - slope_[rival] > q.tolerance * value + 4 * kEpsilon * q.n * spread))
+        break;
       last = value;
       if (std::none_of(firing_.begin(), firing_.end(), [&](Firing f) { return f.code == rival; }))
         firing_.push_back({rival, 0});
-      while (newton_step()) {}
+      while (newton_step()) {
+      }
     }
     q.spread[r] = spread, q.miss[r] = miss < 0 ? 0 : miss;
   }
 
   // Walks towards the minimum over the firing codes. True if one fell to zero on the way.
   bool newton_step() {
-    std::iter_swap(firing_.begin(), std::max_element(firing_.begin(), firing_.end(), [](Firing a, Firing b) { return a.p < b.p; }));
+    std::iter_swap(firing_.begin(), std::max_element(firing_.begin(), firing_.end(),
+                                                     [](Firing a, Firing b) { return a.p < b.p; }));
     const int64_t size = firing_.size(), base = firing_[0].code;
     factor_.resize(size * size), step_.assign(size, 0);
     // Cholesky's method, with each code's probability traded against that of the first.
@@ -123,7 +133,9 @@ class Blend {
         double rest = entry;
         for (int64_t k = 1; k < j; ++k) rest -= row[k] * factor_[j * size + k];
         // For a code that depends on the others, the floor sends the step along the null space.
-        row[j] = j < i ? rest / factor_[j * size + j] : std::sqrt(std::max(rest, kEpsilon * (size * entry + std::abs(step_[i])) + 1e-300));
+        row[j] = j < i ? rest / factor_[j * size + j]
+                       : std::sqrt(std::max(
+                             rest, kEpsilon * (size * entry + std::abs(step_[i])) + 1e-300));
       }
       for (int64_t j = 1; j < i; ++j) step_[i] -= row[j] * step_[j];
       step_[i] /= row[i];
@@ -136,7 +148,8 @@ class Blend {
     int64_t wall = -1;
     for (int64_t i = 0; i < size; ++i)
       if (firing_[i].p + length * step_[i] < 0) length = firing_[i].p / -step_[wall = i];
-    for (int64_t i = 0; i < size; ++i) total += firing_[i].p = i == wall ? 0 : std::max(firing_[i].p + length * step_[i], 0.0);
+    for (int64_t i = 0; i < size; ++i)
+      total += firing_[i].p = i == wall ? 0 : std::max(firing_[i].p + length * step_[i], 0.0);
     for (Firing& firing : firing_) firing.p /= total;
     if (wall >= 0) firing_.erase(firing_.begin() + wall);
     return wall >= 0;

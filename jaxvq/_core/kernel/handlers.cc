@@ -13,7 +13,7 @@ namespace {
 using Any = ffi::AnyBuffer;
 using Indices = ffi::Buffer<ffi::S32>;
 using Bounds = ffi::Buffer<ffi::F32>;
-constexpr int64_t kShortFrom = 20;  // features, from which rounding to 16 bits pays
+constexpr int64_t kShortFrom = 20;      // features, from which rounding to 16 bits pays
 constexpr int64_t kSmallJob = 1 << 20;  // products, done before another thread would wake
 
 template <class T, class Buffer>
@@ -24,7 +24,8 @@ T* data(const Buffer& buffer) {
 // Each task has fixed rows and sums of its own, so results do not depend on which thread takes it.
 // No thread waits: the last task to finish completes the future.
 template <class MakeWorker>
-ffi::Future share_out(ffi::ThreadPool& pool, int64_t tasks, int64_t products, MakeWorker make_worker) {
+ffi::Future share_out(ffi::ThreadPool& pool, int64_t tasks, int64_t products,
+                      MakeWorker make_worker) {
   auto next = std::make_shared<std::atomic<int64_t>>(0);
   ffi::CountDownPromise pending(tasks);
   ffi::Future done(pending);
@@ -52,34 +53,63 @@ ffi::Future launch(ffi::ThreadPool& pool, const Problem<T>& p) {
 
 // `index` and `bounds` share their memory with the last call's, when those are given.
 // With an `address`, the rows lie there, and `x` is a piece of them that keeps them alive.
-ffi::Future search(ffi::ThreadPool pool, Any x, Indices address, Any codebook, Indices live, Indices excluded,
-                   Indices order, Any weight, Any previous, Indices, Bounds,
-                   ffi::Result<Indices> index, ffi::Result<Any> distance, ffi::Result<Bounds> bounds,
-                   ffi::Result<Any> mass, ffi::Result<Any> offset, ffi::Result<Any> error, bool gaps) {
+ffi::Future search(ffi::ThreadPool pool, Any x, Indices address, Any codebook, Indices live,
+                   Indices excluded, Indices order, Any weight, Any previous, Indices, Bounds,
+                   ffi::Result<Indices> index, ffi::Result<Any> distance,
+                   ffi::Result<Bounds> bounds, ffi::Result<Any> mass, ffi::Result<Any> offset,
+                   ffi::Result<Any> error, bool gaps) {
   auto typed = [&](auto zero) {
     using T = decltype(zero);
     const Problem<T> problem{
-        index->dimensions()[0], *live.typed_data(), codebook.dimensions()[1], codebook.dimensions()[0],
-        index->dimensions()[1], excluded.dimensions()[1], mass->dimensions()[0], gaps,
+        index->dimensions()[0],
+        *live.typed_data(),
+        codebook.dimensions()[1],
+        codebook.dimensions()[0],
+        index->dimensions()[1],
+        excluded.dimensions()[1],
+        mass->dimensions()[0],
+        gaps,
         address.element_count() ? load<const T*>(address.untyped_data()) : data<T>(x),
-        data<T>(codebook), data<int32_t>(excluded), data<int32_t>(order),
-        data<T>(weight), data<T>(previous), data<int32_t>(*index), data<T>(*distance),
-        data<float>(*bounds), data<T>(*mass), data<T>(*offset), data<T>(*error)};
-    return problem.d < kShortFrom || problem.is_small() ? launch<T, false>(pool, problem) : launch<T, true>(pool, problem);
+        data<T>(codebook),
+        data<int32_t>(excluded),
+        data<int32_t>(order),
+        data<T>(weight),
+        data<T>(previous),
+        data<int32_t>(*index),
+        data<T>(*distance),
+        data<float>(*bounds),
+        data<T>(*mass),
+        data<T>(*offset),
+        data<T>(*error)};
+    return problem.d < kShortFrom || problem.is_small() ? launch<T, false>(pool, problem)
+                                                        : launch<T, true>(pool, problem);
   };
   return x.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
 }
 
 ffi::Future blend(ffi::ThreadPool pool, Any x, Any codebook, Any apart, Any surcharge, Any weight,
                   ffi::Result<Any> p, ffi::Result<Any> spread, ffi::Result<Any> miss,
-                  ffi::Result<Any> usage, ffi::Result<Any> pairs, ffi::Result<Any> pull,
-                  double n, double tolerance) {
+                  ffi::Result<Any> usage, ffi::Result<Any> pairs, ffi::Result<Any> pull, double n,
+                  double tolerance) {
   auto typed = [&](auto zero) {
     using T = decltype(zero);
-    const BlendProblem<T> q{
-        x.dimensions()[0], x.dimensions()[1], codebook.dimensions()[0], usage->dimensions()[0], n, tolerance,
-        data<T>(x), data<T>(codebook), data<T>(apart), data<T>(surcharge), data<T>(weight), data<T>(*p),
-        data<T>(*spread), data<T>(*miss), data<double>(*usage), data<double>(*pairs), data<double>(*pull)};
+    const BlendProblem<T> q{x.dimensions()[0],
+                            x.dimensions()[1],
+                            codebook.dimensions()[0],
+                            usage->dimensions()[0],
+                            n,
+                            tolerance,
+                            data<T>(x),
+                            data<T>(codebook),
+                            data<T>(apart),
+                            data<T>(surcharge),
+                            data<T>(weight),
+                            data<T>(*p),
+                            data<T>(*spread),
+                            data<T>(*miss),
+                            data<double>(*usage),
+                            data<double>(*pairs),
+                            data<double>(*pull)};
     return share_out(pool, q.tasks, q.rows * q.n_codes * (q.d + 200),
                      [=] { return std::make_unique<Blend<T>>(q); });
   };
@@ -89,8 +119,10 @@ ffi::Future blend(ffi::ThreadPool pool, Any x, Any codebook, Any apart, Any surc
 ffi::Error group(Any codebook, ffi::Result<Indices> order) {
   const int64_t n = codebook.dimensions()[0], d = codebook.dimensions()[1];
   std::iota(order->typed_data(), order->typed_data() + n, 0);
-  if (codebook.element_type() == ffi::F64) arrange(data<double>(codebook), d, order->typed_data(), n);
-  else arrange(data<float>(codebook), d, order->typed_data(), n);
+  if (codebook.element_type() == ffi::F64)
+    arrange(data<double>(codebook), d, order->typed_data(), n);
+  else
+    arrange(data<float>(codebook), d, order->typed_data(), n);
   return ffi::Error::Success();
 }
 
@@ -99,21 +131,44 @@ ffi::Error group(Any codebook, ffi::Result<Indices> order) {
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
 EXPORT XLA_FFI_Error* jaxvq_search(XLA_FFI_CallFrame*);
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    jaxvq_search, search,
-    ffi::Ffi::Bind().Ctx<ffi::ThreadPool>()
-        .Arg<Any>().Arg<Indices>().Arg<Any>().Arg<Indices>().Arg<Indices>().Arg<Indices>()
-        .Arg<Any>().Arg<Any>().Arg<Indices>().Arg<Bounds>()
-        .Ret<Indices>().Ret<Any>().Ret<Bounds>().Ret<Any>().Ret<Any>().Ret<Any>()
-        .Attr<bool>("gaps"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_search, search,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Arg<Any>()
+                                  .Arg<Indices>()
+                                  .Arg<Any>()
+                                  .Arg<Indices>()
+                                  .Arg<Indices>()
+                                  .Arg<Indices>()
+                                  .Arg<Any>()
+                                  .Arg<Any>()
+                                  .Arg<Indices>()
+                                  .Arg<Bounds>()
+                                  .Ret<Indices>()
+                                  .Ret<Any>()
+                                  .Ret<Bounds>()
+                                  .Ret<Any>()
+                                  .Ret<Any>()
+                                  .Ret<Any>()
+                                  .Attr<bool>("gaps"));
 
 EXPORT XLA_FFI_Error* jaxvq_blend(XLA_FFI_CallFrame*);
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    jaxvq_blend, blend,
-    ffi::Ffi::Bind().Ctx<ffi::ThreadPool>()
-        .Arg<Any>().Arg<Any>().Arg<Any>().Arg<Any>().Arg<Any>()
-        .Ret<Any>().Ret<Any>().Ret<Any>().Ret<Any>().Ret<Any>().Ret<Any>()
-        .Attr<double>("n").Attr<double>("tolerance"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_blend, blend,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Arg<Any>()
+                                  .Arg<Any>()
+                                  .Arg<Any>()
+                                  .Arg<Any>()
+                                  .Arg<Any>()
+                                  .Ret<Any>()
+                                  .Ret<Any>()
+                                  .Ret<Any>()
+                                  .Ret<Any>()
+                                  .Ret<Any>()
+                                  .Ret<Any>()
+                                  .Attr<double>("n")
+                                  .Attr<double>("tolerance"));
 
 EXPORT XLA_FFI_Error* jaxvq_group(XLA_FFI_CallFrame*);
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_group, group, ffi::Ffi::Bind().Arg<Any>().Ret<Indices>());

@@ -33,8 +33,13 @@ class Screen {
 
   // `members` lists the points group by group, with -1 for an empty place.
   Screen(const T* points, const std::vector<int32_t>& members, const T* origin, int64_t d)
-      : origin_(origin), d_(d), words_(Short ? (d + 1) / 2 : d), panels_(members.size() * words_),
-        norms_(members.size(), INFINITY), steps_(members.size()), places_(members.size()) {
+      : origin_(origin),
+        d_(d),
+        words_(Short ? (d + 1) / 2 : d),
+        panels_(members.size() * words_),
+        norms_(members.size(), INFINITY),
+        steps_(members.size()),
+        places_(members.size()) {
     std::iota(places_.begin(), places_.end(), 0);
     // Rounding moves a vector by at most this share of its length, and 2|x||c| <= |x|^2 + |c|^2.
     double moved = (Short ? 0.5 * std::sqrt(d) / kLength : 0) + 6 * kRounding;
@@ -57,7 +62,8 @@ class Screen {
   [[gnu::always_inline]] Size size_of(const T* x) const {
     const T norm = squared_distance<T>(x, origin_, d_);
     if (!(norm < kOverflow)) return {INFINITY, 1};
-    return {keep_ * float(norm) - kUnderflow, Short ? std::sqrt(float(norm) + kUnderflow) * (1 / kLength) : 1};
+    return {keep_ * float(norm) - kUnderflow,
+            Short ? std::sqrt(float(norm) + kUnderflow) * (1 / kLength) : 1};
   }
 
   [[gnu::always_inline]] void encode(const T* x, Size size, Word* out) const {
@@ -67,11 +73,14 @@ class Screen {
       const float gain = 1 / size.step, shift = 0x1.8p23f;  // adding this rounds into the low bits
       auto rounded = [&](int64_t j) {
         using Wide = Vector<T>;
-        return (Ints)(__builtin_convertvector(load<Wide>(x + j) - load<Wide>(origin + j), Floats) * gain + shift);
+        return (Ints)(__builtin_convertvector(load<Wide>(x + j) - load<Wide>(origin + j), Floats) *
+                          gain +
+                      shift);
       };
       // Which features share a word does not matter, as long as rows and codes agree.
       int64_t j = 0;
-      for (; j + 2 * LANES <= d; j += 2 * LANES) store(out + j / 2, pair_up(rounded(j), rounded(j + LANES)));
+      for (; j + 2 * LANES <= d; j += 2 * LANES)
+        store(out + j / 2, pair_up(rounded(j), rounded(j + LANES)));
       auto one = [&](int64_t i) {
         const float value = i < d ? float(x[i] - origin[i]) * gain + shift : 0;
         return load<int32_t>(&value);
@@ -104,8 +113,10 @@ class Screen {
 #pragma GCC unroll 4
           for (int p = 0; p < kParts; ++p) {
             Words codes = load<Words>(panel + j * kGroup + p * LANES), value = row[i][j] - Words{};
-            if constexpr (Short) dots[i][p] += pair_products(codes, value);
-            else dots[i][p] += codes * value;
+            if constexpr (Short)
+              dots[i][p] += pair_products(codes, value);
+            else
+              dots[i][p] += codes * value;
           }
         }
       }
@@ -118,7 +129,8 @@ class Screen {
         for (int p = 0; p < kParts; ++p) {
           Floats dot = __builtin_convertvector(dots[i][p], Floats);
           if constexpr (Short) dot *= sizes[r].step;
-          bounds[p] = load<Floats>(norms + p * LANES) + sizes[r].norm + dot * load<Floats>(steps + p * LANES);
+          bounds[p] = load<Floats>(norms + p * LANES) + sizes[r].norm +
+                      dot * load<Floats>(steps + p * LANES);
         }
         sink(r, bounds);
       }
@@ -139,7 +151,8 @@ class Screen {
     }
     for (int r = 0; r < rows; r += LANES, columns += LANES * d) {
       Floats norm{};
-      for (int64_t j = 0; j < d; ++j) norm += load<Floats>(columns + j * LANES) * load<Floats>(columns + j * LANES);
+      for (int64_t j = 0; j < d; ++j)
+        norm += load<Floats>(columns + j * LANES) * load<Floats>(columns + j * LANES);
       norm = keep_ / 4 * norm - kUnderflow;
       Ints first = INT32_MAX - Ints{}, second = first;
       for (int64_t start = 0; start < places; start += 8) {
@@ -147,7 +160,8 @@ class Screen {
         Floats bounds[8];
         for (int i = 0; i < 8; ++i) bounds[i] = norm + norms_[start + i];
         for (int64_t j = 0; j < d; ++j)
-          for (int i = 0; i < 8; ++i) bounds[i] += load<Floats>(columns + j * LANES) * panel[j * kGroup + i];
+          for (int i = 0; i < 8; ++i)
+            bounds[i] += load<Floats>(columns + j * LANES) * panel[j * kGroup + i];
         for (int i = 0; i < 8; ++i) {
           const Ints key = ((Ints)bounds[i] & ~kPlace) | places_[start + i];
           second = lesser(second, greater(first, key)), first = lesser(first, key);

@@ -31,9 +31,14 @@ class Search {
 
  public:
   Search(const Problem<T>& problem, const Groups<T, Short>& groups)
-      : p(problem), g(groups), tile_(tile_rows(p.d, g.count)),
-        slack_(2 * (p.d + 8) * kRounding), words_(tile_ * g.codes.words()),
-        scratch_(p.bounds ? 0 : tile_ * g.padded), lists_(g.padded * kListStride), counts_(g.padded),
+      : p(problem),
+        g(groups),
+        tile_(tile_rows(p.d, g.count)),
+        slack_(2 * (p.d + 8) * kRounding),
+        words_(tile_ * g.codes.words()),
+        scratch_(p.bounds ? 0 : tile_ * g.padded),
+        lists_(g.padded * kListStride),
+        counts_(g.padded),
         balls_pay_(p.order && g.count >= 8) {}
 
   void run(int64_t task) {
@@ -77,8 +82,10 @@ class Search {
     encode_open_rows();
     const int64_t ball_cost = n_open_ * g.padded / kGroup;
     const bool by_balls = balls_pay_ && needed > 6 * ball_cost;
-    if (by_balls) bound_by_balls();
-    else if (!p.previous) screen_all();
+    if (by_balls)
+      bound_by_balls();
+    else if (!p.previous)
+      screen_all();
     const int64_t left = enlist();
     if (by_balls) balls_pay_ = needed - left > 2 * ball_cost + needed / 8;
     screen_lists(p.bounds);
@@ -122,11 +129,14 @@ class Search {
     for (int i = 0; i < n_open_; ++i) {
       const int r = open_[i];
       sizes_[r] = g.codes.size_of(row(r));
-      if (sizes_[r].usable() && g.codes.usable) open_[kept++] = r;
-      else measure_all(r);
+      if (sizes_[r].usable() && g.codes.usable)
+        open_[kept++] = r;
+      else
+        measure_all(r);
     }
     n_open_ = kept;
-    for (int i = 0; i < kept; ++i) g.codes.encode(row(open_[i]), sizes_[open_[i]], &words_[open_[i] * g.codes.words()]);
+    for (int i = 0; i < kept; ++i)
+      g.codes.encode(row(open_[i]), sizes_[open_[i]], &words_[open_[i] * g.codes.words()]);
   }
 
   // No code is nearer than the ball round its group. A new row then tries the nearest ball.
@@ -135,18 +145,22 @@ class Search {
     int32_t hint[kTile] = {};
     std::fill_n(nearest, kTile, INFINITY);
     for (int64_t j = 0; j < g.padded; j += kGroup) {
-      g.balls.bound(j / kGroup, open_, n_open_, words_.data(), sizes_, [&](int r, const Floats* to) {
-        for (int part = 0; part < kParts; ++part) {
-          float* bound = bounds(r) + j + part * LANES;
-          store(bound, greater(load<Floats>(bound), root(to[part]) * kShrink - load<Floats>(&g.radius[j + part * LANES])));
-        }
-        const float least = least_of(to);
-        hint[r] = least < nearest[r] ? j + lane_of(to, least) : hint[r];
-        nearest[r] = lesser(least, nearest[r]);
-      });
+      g.balls.bound(
+          j / kGroup, open_, n_open_, words_.data(), sizes_, [&](int r, const Floats* to) {
+            for (int part = 0; part < kParts; ++part) {
+              float* bound = bounds(r) + j + part * LANES;
+              store(bound,
+                    greater(load<Floats>(bound),
+                            root(to[part]) * kShrink - load<Floats>(&g.radius[j + part * LANES])));
+            }
+            const float least = least_of(to);
+            hint[r] = least < nearest[r] ? j + lane_of(to, least) : hint[r];
+            nearest[r] = lesser(least, nearest[r]);
+          });
     }
     if (p.previous) return;
-    for (int i = 0; i < n_open_; ++i) lists_[hint[open_[i]] * kListStride + counts_[hint[open_[i]]]++] = open_[i];
+    for (int i = 0; i < n_open_; ++i)
+      lists_[hint[open_[i]] * kListStride + counts_[hint[open_[i]]]++] = open_[i];
     screen_lists(true);
   }
 
@@ -165,7 +179,8 @@ class Search {
     for (int i = 0; i < n_open_; ++i) {
       const int r = open_[i];
       float* bound = bounds(r);
-      for (int64_t j = 0, end = g.count; j < end; j += LANES) store(bound + j, root(load<Floats>(bound + j)) * kShrink);
+      for (int64_t j = 0, end = g.count; j < end; j += LANES)
+        store(bound + j, root(load<Floats>(bound + j)) * kShrink);
     }
     for (int i = 0; i < n_open_; ++i) {
       const int r = open_[i];
@@ -181,7 +196,8 @@ class Search {
     int32_t* const counts = counts_.data();
     if (g.count <= LANES) {  // with few groups, a branch for each entry would often miss
       uint16_t needs[kTile];
-      for (int i = 0; i < n_open_; ++i) needs[i] = below(load<Floats>(bounds(open_[i])), radius_of(open_[i]));
+      for (int i = 0; i < n_open_; ++i)
+        needs[i] = below(load<Floats>(bounds(open_[i])), radius_of(open_[i]));
       for (int64_t group = 0; group < g.count; ++group) {
         int count = 0;
         for (int i = 0, open = n_open_; i < open; ++i)
@@ -216,7 +232,8 @@ class Search {
       int32_t hits[kTile], n_hits = 0;
       g.codes.bound(group, &lists_[group * kListStride], counts_[group], words_.data(), sizes_,
                     [&](int r, Floats* to) {
-                      for (int line = 0; line < lines && ahead < end; ++line, ahead += 64) __builtin_prefetch(ahead, 0, 2);
+                      for (int line = 0; line < lines && ahead < end; ++line, ahead += 64)
+                        __builtin_prefetch(ahead, 0, 2);
                       strike(to, known_[r] - group * kGroup);
                       for (int part = 0; part < kParts; ++part) screened_[n_hits][part] = to[part];
                       const float least = least_[r] = least_of(to);
@@ -318,7 +335,8 @@ class Search {
 
   static int lane_of(const Floats* to, float least) {
     uint32_t larger = 0;
-    for (int part = 0; part < kParts; ++part) larger |= below(least - Floats{}, to[part]) << part * LANES;
+    for (int part = 0; part < kParts; ++part)
+      larger |= below(least - Floats{}, to[part]) << part * LANES;
     return __builtin_ctz(~larger);
   }
 

@@ -120,7 +120,8 @@ inline Ints pair_products(Ints a, Ints b) {
 #endif
 }
 
-// A loop over the features. For a few, the set-up of a vectorised loop would cost more than the work.
+// A loop over the features. For a few, the set-up of a vectorised loop would cost more than the
+// work.
 template <class Body>
 [[gnu::always_inline]] inline void for_features(int64_t d, Body body) {
   if (d <= 4) {
@@ -145,13 +146,15 @@ template <class Sum, bool Gaps = false, class T>
   };
   Sum total = 0;
   int64_t j = 0;
-  if (d <= 4) return for_features(d, [&](int64_t i) { total += square(Sum(a[i]) - Sum(b[i])); }), total;
+  if (d <= 4)
+    return for_features(d, [&](int64_t i) { total += square(Sum(a[i]) - Sum(b[i])); }), total;
   if (d >= n) {
     V sums[4] = {};
     for (; j + 4 * n <= d; j += 4 * n)
       for (int i = 0; i < 4; ++i) sums[i] += block(j + i * n);
     for (; j + n <= d; j += n) sums[0] += block(j);
-    total = fold<Sum>((sums[0] + sums[1]) + (sums[2] + sums[3]), [](auto u, auto v) { return u + v; });
+    total =
+        fold<Sum>((sums[0] + sums[1]) + (sums[2] + sums[3]), [](auto u, auto v) { return u + v; });
   }
   for (const int64_t end = j + d % n; j < end; ++j) total += square(Sum(a[j]) - Sum(b[j]));
   return total;
