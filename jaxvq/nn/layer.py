@@ -22,9 +22,12 @@ from .interface import (
     checked_input,
     straight_through,
 )
-from .memory import Memory
+from .memory import GAUGING_STEPS, Memory
 from .revival import Revival
 from .updates import AbstractUpdate, MovingAverage
+
+# An encoder that must commit before it has spread out keeps to a few directions for good.
+_COMMITTING_STEPS = 1000
 
 
 @final
@@ -34,7 +37,8 @@ class VectorQuantizer(AbstractQuantizer):
     Build it with `eqx.nn.make_with_state`, and call it on a whole batch:
     `out, state = layer(z, state, mask=None, key=None)`. The loss is
     $\beta (D_1 + D_2 + \rho V) / V_0$. V is the batch's total variance and $V_0$ its peak over the
-    first 100 batches, so neither the scale nor the offset of z matters.
+    first 100 batches, so neither the scale nor the offset of z matters. The term in V fades in
+    over those batches, and the term in D1 + D2 over the first 1,000.
 
     Args:
         dim: The number of features, on the last axis of z.
@@ -72,8 +76,8 @@ class VectorQuantizer(AbstractQuantizer):
         n_codes: int,
         n_events: int = 1,
         *,
-        commitment: float = 0.01,
-        restraint: float = 0.2,
+        commitment: float = 0.02,
+        restraint: float = 0.15,
         codebook: Float[ArrayLike, "codes dim"] | None = None,
         events: AbstractEvents = ChosenEvents(),  # noqa: B008
         update: AbstractUpdate = MovingAverage(),  # noqa: B008
@@ -150,7 +154,8 @@ class VectorQuantizer(AbstractQuantizer):
         fired = self.events(batch.x, memory.codebook, self.n_events, key)
         errors = fired.distortion(live.x, memory.codebook)
         distortion, variance = batch.mean(errors), live.scatter(live.mean(live.x))
-        loss = self.commitment * (distortion + self.restraint * variance)
+        held = memory.ramp(GAUGING_STEPS) * self.restraint * variance
+        loss = self.commitment * (memory.ramp(_COMMITTING_STEPS) * distortion + held)
         loss += self._codebook_loss(memory, batch, fired)
         # The distortion takes over for a batch with next to no variance, such as a single row.
         memory = memory.gauged(stop_gradient(jnp.maximum(variance, distortion / 2)))

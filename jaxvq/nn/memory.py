@@ -11,7 +11,7 @@ from .._core import greedy_seeds
 from .batch import Batch
 
 _SEEDING_ROWS = 4096
-_GAUGING_STEPS = 100
+GAUGING_STEPS = 100
 
 
 class Memory(NamedTuple):
@@ -79,13 +79,17 @@ class Memory(NamedTuple):
 
         return jax.lax.cond((self.age == 0) & (batch.size() > 0), start, lambda: self)
 
+    def ramp(self, steps: int) -> Float[Array, ""]:
+        """Rises evenly to 1 over the first so many batches."""
+        return jnp.minimum((self.steps + 1) / steps, 1).astype(self.age.dtype)
+
     def gauged(self, variance: Float[Array, ""]) -> Self:
         """With the unit of the loss raised to this variance, if training has only begun.
 
         A unit that went on following the variance would leave nothing to steady it. A fixed one
         makes the loss press harder as the input grows, and less as it shrinks.
         """
-        is_open = (self.steps < _GAUGING_STEPS) | (self.loss_unit == 0)
+        is_open = (self.steps < GAUGING_STEPS) | (self.loss_unit == 0)
         return self._replace(loss_unit=jnp.maximum(self.loss_unit, jnp.where(is_open, variance, 0)))
 
     def aged(self, hits: Float[Array, " codes"]) -> Self:

@@ -12,7 +12,7 @@ from .._core import check_non_negative
 from .batch import Batch
 from .memory import Memory
 
-_FASTEST_RATE = 0.1
+_FASTEST_RATE = 0.2
 _LEAST_TURNS = 10  # an average over fewer events than this is mostly noise
 _LEAST_ROWS = 1000  # noise in the mean and spread shakes every code at once
 
@@ -42,8 +42,8 @@ class MovingAverage(AbstractUpdate):
     $n x$ minus the other events, and moves at most 1/n of the way, since those move too.
 
     Attributes:
-        decay: $\gamma$, per batch. The default is 0.9, or more if a batch has fewer events than
-            there are codes, so that a code always remembers about ten.
+        decay: $\gamma$, per batch. The default is 0.8, or more if a batch has under two events for
+            each code, so that a code always remembers about ten.
     """
 
     decay: float | None = eqx.field(static=True, default=None)

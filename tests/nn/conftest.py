@@ -23,3 +23,12 @@ def make():
 def fork():
     """A call uses its state up. This gives another."""
     return lambda state: jax.tree.map(lambda leaf: leaf, state)
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation():
+    """These programs are many and run for milliseconds, so optimising them only costs time."""
+    before = jax.config.values["jax_disable_most_optimizations"]
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)

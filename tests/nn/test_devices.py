@@ -10,6 +10,7 @@ from jaxvq import nn
 
 TWO_DEVICES = """
 import jax; jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_disable_most_optimizations", True)
 import equinox as eqx, numpy as np
 from jaxvq import nn
 

@@ -43,16 +43,17 @@ def test_one_call_against_numpy(make, blobs):
     np.testing.assert_array_equal(out.codes, winner)
     np.testing.assert_array_equal(out.values, np.float32(start)[winner])
     assert out.distortion == pytest.approx(2 * error, rel=1e-5)
-    assert out.loss == pytest.approx(0.01 * (2 * error / blobs.var(0).sum() + 0.2), rel=1e-5)
+    faded_in = 2 * error / blobs.var(axis=0).sum() / 1000 + 0.15 / 100
+    assert out.loss == pytest.approx(0.02 * faded_in, rel=1e-5)
     assert out.perplexity == pytest.approx(np.prod((ROWS / hits) ** (hits / ROWS)), rel=1e-5)
 
-    prior, sums = 0.9 * ROWS / CODES, np.eye(CODES)[winner].T @ blobs
-    expected = (prior * start + 0.1 * sums) / (prior + 0.1 * hits)[:, None]
+    prior, sums = 0.8 * ROWS / CODES, np.eye(CODES)[winner].T @ blobs
+    expected = (prior * start + 0.2 * sums) / (prior + 0.2 * hits)[:, None]
     np.testing.assert_allclose(layer.codebook(state), expected, atol=1e-5)
 
 
 def test_gradients_pass_straight_through_and_the_loss_pulls_towards_the_codes(make, blobs, rng):
-    layer, state = make(blobs[:CODES], commitment=0.5, inference=True)
+    layer, state = make(blobs[:CODES], commitment=50, inference=True)
     upstream = np.float32(rng.normal(size=blobs.shape))
 
     @jax.jit
@@ -62,8 +63,8 @@ def test_gradients_pass_straight_through_and_the_loss_pulls_towards_the_codes(ma
 
     values, through, pull = gradients(blobs)
     np.testing.assert_array_equal(through, upstream)
-    slope = 4 * (blobs - values) + 0.2 * 2 * (blobs - blobs.mean(axis=0))
-    expected = 0.5 * slope / ROWS / blobs.var(axis=0).sum()
+    slope = 4 * (blobs - values) / 1000 + 0.15 * 2 * (blobs - blobs.mean(axis=0)) / 100
+    expected = 50 * slope / ROWS / blobs.var(axis=0).sum()
     np.testing.assert_allclose(pull, expected, atol=1e-8)
 
 
@@ -81,9 +82,9 @@ def test_the_defaults_do_as_well_as_k_means_at_any_scale_and_offset(key, blobs, 
 def test_the_unit_of_the_loss_is_the_early_peak_of_the_variance(make):
     layer, state = make([0, 10])
     _, state = trained(layer, state, column(0, 10), 1)
-    _, state = trained(layer, state, column(4, 6), 99)
+    _, state = trained(layer, state, column(4, 6), 999)
     out, _ = layer(column(-20, 20), state)
-    assert out.loss == pytest.approx(0.01 * (out.distortion + 0.2 * 20**2) / 5**2)
+    assert out.loss == pytest.approx(0.02 * (float(out.distortion) + 0.15 * 20**2) / 5**2)
 
 
 def test_the_start_is_distinct_rows_of_the_first_batch_that_holds_any(key, blobs):
