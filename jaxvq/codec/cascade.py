@@ -16,6 +16,7 @@ from .._core import Frame, Source, check_count, check_features
 from .codes import Codes, check_codes
 from .multisets import Multisets
 
+MANY_FEATURES = 128
 _BLOCK_ELEMENTS = 2**17  # the host adds up codes in blocks that stay in the cache
 
 
@@ -108,7 +109,7 @@ def quantise(
 
 def default_beam(n_features: int) -> int:
     """With many features a search costs more, and a wider beam gains less."""
-    return 3 if n_features <= 128 else 2
+    return 3 if n_features <= MANY_FEATURES else 2
 
 
 def map_blocks(function: Callable[[np.ndarray], ArrayLike], rows: np.ndarray) -> np.ndarray:

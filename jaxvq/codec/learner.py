@@ -11,7 +11,9 @@ from .._core import AbstractLearner, AnyArray, Chunk, Farthest, Report, matmul
 from ..soft.objectives import Moments
 from .cascade import quantise
 
-_WEIGHT_POWER, _WEIGHT_FLOOR = 0.4, 0.02
+_WEIGHT_SPREAD = 0.85  # the standard deviation of the rows' log weights: about a factor of two
+_STEEPEST = 3.0  # the highest power of the error that may be used to reach it
+_ERROR_FLOOR = 0.02  # as a share of the mean error; rows below it weigh alike
 _INERTIA = 5.0  # in rows: how firmly a code holds its place against one batch
 _RARE = 0.15  # the share of the mean usage below which a code is moved
 _SPLIT = 0.3  # how far it then lies from a busy code, as a share of one row's miss
@@ -19,17 +21,25 @@ _TINY = 1e-20
 
 
 class Fit(NamedTuple):
-    """The codebook, a moving average of its codes' firings, and the last mean squared error."""
+    """What one round hands to the next.
+
+    Attributes:
+        usage: A moving average of each code's firings.
+        error: The last batch's mean squared error.
+        power: A row weighs its error to minus this power.
+    """
 
     codebook: Float[AnyArray, "codes d"]
     usage: Float[AnyArray, " codes"]
     error: Float[AnyArray, ""]
+    power: Float[AnyArray, ""]
 
 
 class _Statistics(NamedTuple):
     firings: Float[Array, " codes"]
     moments: Moments  # of the misses, with `pairs` for two different events of one row
     squared_misses: Float[Array, " d"]
+    log_errors: Float[Array, " 2"]  # their sum, and that of their squares
     new_codes: Farthest
 
 
@@ -55,13 +65,14 @@ class Round(AbstractLearner[Fit, _Statistics]):
     beam: int = eqx.field(static=True)
 
     def init(self, codebook: Float[Array, "codes d"]) -> Fit:
-        return Fit(codebook, self.last.usage, self.last.error)
+        return self.last._replace(codebook=codebook)
 
     def summarise(self, state: Fit, chunk: Chunk) -> _Statistics:
         codebook, n = jnp.asarray(state.codebook), self.n_events
         events, miss = quantise(chunk.x, codebook, n, self.beam)
         errors = jnp.sum(miss**2, axis=1)
-        weight = chunk.weight * (errors + _WEIGHT_FLOOR * state.error + _TINY) ** -_WEIGHT_POWER
+        logs = jnp.log(errors / (state.error + _TINY) + _ERROR_FLOOR)
+        weight = chunk.weight * jnp.exp(-state.power * logs)
 
         def by_code(values: Array) -> Array:
             return jax.ops.segment_sum(jnp.repeat(values, n, axis=0), events.ravel(), len(codebook))
@@ -72,19 +83,26 @@ class Round(AbstractLearner[Fit, _Statistics]):
         # Any rows will do, and in a shuffled batch the first lie where the rows are dense.
         new_codes = Farthest(codebook[busiest] + _SPLIT * n * miss, chunk.weight * (errors > 0))
         return _Statistics(
-            by_code(chunk.weight), moments, matmul(chunk.weight, miss**2), new_codes.worst()
+            by_code(chunk.weight),
+            moments,
+            matmul(chunk.weight, miss**2),
+            matmul(jnp.stack([logs, logs**2]), chunk.weight),
+            new_codes.worst(),
         )
 
     def update(self, state: Fit, statistics: _Statistics) -> tuple[Fit, Report]:
-        firings, moments, squared_misses, new_codes = statistics
-        noise = squared_misses * self.n_events / firings.sum()
+        firings, moments, squared_misses, log_errors, new_codes = statistics
+        rows = firings.sum() / self.n_events
+        noise, (mean, mean_square) = squared_misses / rows, log_errors / rows
+        spread = jnp.sqrt(jnp.maximum(mean_square - mean**2, _TINY))
         damped = moments._replace(usage=moments.usage * (1 + _INERTIA / jnp.maximum(firings, 1)))
         codebook = state.codebook + self.step * damped.solve(self.n_events)
         codebook = self._shrink(codebook, firings, noise)
 
         usage = jnp.where(state.usage.any(), 0.7 * state.usage + 0.3 * firings, firings)
         codebook, moved = new_codes.repair(codebook, (usage < _RARE * usage.mean()) & self.revives)
-        fit = Fit(codebook, jnp.where(moved, usage.mean(), usage), noise.sum())
+        power = jnp.minimum(_WEIGHT_SPREAD / spread, _STEEPEST)
+        fit = Fit(codebook, jnp.where(moved, usage.mean(), usage), noise.sum(), power)
         return fit, Report(jnp.array(False), noise.sum()[None])
 
     def _shrink(

@@ -8,7 +8,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from .. import hard
 from .._core import Source, check_count, drive, float_dtype, host_generator, nearest
-from .cascade import Cascade, default_beam, map_blocks, quantise
+from .cascade import MANY_FEATURES, Cascade, default_beam, map_blocks, quantise
 from .learner import Fit, Round
 from .multisets import Multisets, plan
 
@@ -74,8 +74,14 @@ def _train_stage(
     axes = np.linalg.eigh(rows.T @ rows)[1] if rows.shape[1] <= _MOST_AXES else None
     rows = rows if axes is None else rows @ axes
     codebook, error = _residual_start(rows, stage, rng)
-    fit = Fit(codebook, np.zeros(stage.n_codes, np.float32), np.asarray(error, np.float32))
-    beam = default_beam(rows.shape[1])
+    fit = Fit(
+        codebook,
+        np.zeros(stage.n_codes, np.float32),
+        np.array(error, np.float32),
+        power=np.zeros((), np.float32),
+    )
+    # With many features, greedy events train as good a codebook, in half the time.
+    beam = 1 if rows.shape[1] > MANY_FEATURES else default_beam(rows.shape[1])
     for age, batch in zip(np.linspace(0, 1, rounds), _batches(len(rows), rng), strict=False):
         settings = _LAST_STEP**age**2, len(batch) / len(rows), 0 < age < _REVIVING
         learner = Round(fit, *map(np.asarray, settings), n_events=stage.n_events, beam=beam)
