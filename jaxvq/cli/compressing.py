@@ -20,7 +20,7 @@ def compress(name: str, output: Path, bits: int, seed: int, as_json: bool) -> No
             estimator.fit(data.x, progress=progress)
         with working("Encoding") as progress:
             estimator.write(data.x, output, progress=progress)
-    note(f"Wrote {output}")
+    note(f"Wrote {output.stat().st_size:,} bytes to {output}")
     if output.stat().st_size >= data.x.nbytes:
         note("Note: the file is no smaller than the vectors. Give more of them, or fewer --bits.")
     _report(codec.read_compressed(output), output, data.x.nbytes, as_json)
@@ -31,7 +31,7 @@ def decompress(path: Path, output: Path, as_json: bool) -> None:
         stored = codec.read_compressed(path)
         stored.write_vectors(output)
     written = io.read_vectors(output)
-    note(f"Wrote {output}")
+    note(f"Wrote {output.stat().st_size:,} bytes to {output}")
     if written.dtype != stored.cascade.dtype:
         note("Note: .fvecs rounds these float64 vectors to float32, which adds to the error.")
     _report(stored, path, written.nbytes, as_json)
