@@ -22,8 +22,9 @@ from .harness import Row, optional, race, speed_row, table
 SEEDS = range(3)
 LEARNING_RATE = 1e-3
 ADAM = optax.adam(LEARNING_RATE)
-PEER_TUNED = {"kmeans_init": True, "rotation_trick": False}  # it revives codes by default
-PEER_COMMITMENTS = (1.0, 0.1, 0.01)
+PEER_TUNED = {"kmeans_init": True, "rotation_trick": False}
+PEER_COMMITMENTS = (1.0, 0.3, 0.1, 0.03, 0.01)
+PEER_REVIVALS = (None, 2)  # its own rule, or a threshold that suits some shapes better
 
 
 class Task(NamedTuple):
@@ -182,8 +183,10 @@ def quality_row(task: Task) -> Row:
     if not optional("vector_quantize_pytorch"):
         return Row(case, str(ours), "absent")
     peers = {"default": score(Peer, task)}
-    for weight in PEER_COMMITMENTS:
-        peers[f"commitment {weight:g}"] = score(Peer, task, **PEER_TUNED, commitment_weight=weight)
+    for weight, threshold in itertools.product(PEER_COMMITMENTS, PEER_REVIVALS):
+        settings = {"commitment_weight": weight, "threshold_ema_dead_code": threshold}
+        name = f"commitment {weight:g}, threshold {threshold}"
+        peers[name] = score(Peer, task, **PEER_TUNED, **settings)
     best = min(peers.values())
     return Row(
         case,
@@ -245,7 +248,6 @@ def equal_bits_rows(task: Task, bits: int) -> Iterator[Row]:
 def rows() -> Iterator[Row]:
     yield step_row()
     yield from map(quality_row, [MNIST, *OTHER_SHAPES])
-    yield from equal_bits_rows(MNIST, 6)
     yield from equal_bits_rows(OTHER_SHAPES[-1], 10)
 
 
