@@ -162,7 +162,7 @@ class VectorQuantizer(AbstractQuantizer):
 
         hits = batch.sum_by_code(jnp.ones_like(errors), fired.events, self.n_codes)
         codes = jnp.where(batch.valid[:, None], fired.events, NO_CODE).astype(jnp.int32)
-        values = soft.mean_code(fired.events, memory.codebook).reshape(z.shape)
+        values = jnp.reshape(soft.mean_code(fired.events, memory.codebook), z.shape)
         out = Quantized(
             values=straight_through(z, values, mask),
             codes=codes.reshape(mask.shape + self.code_shape),
