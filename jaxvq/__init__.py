@@ -8,7 +8,7 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import graphs, hard, io, metrics, nn, plot, soft, theory
+    from . import codec, graphs, hard, io, metrics, nn, plot, soft, theory
     from ._core import nearest, search_backend
     from .estimators import (
         SOM,
@@ -38,6 +38,7 @@ __all__ = [
     "SOM",
     "StochasticVQ",
     "checkpoint",
+    "codec",
     "graphs",
     "hard",
     "io",

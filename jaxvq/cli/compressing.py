@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from .. import codec, io
+from ..codec.files import check_name
 from ..estimators import Codec
 from .files import blaming, describe, is_table, read
 from .terminal import note, show, working
@@ -11,8 +12,7 @@ from .terminal import note, show, working
 def compress(name: str, output: Path, bits: int, seed: int, as_json: bool) -> None:
     if is_table(name):
         raise ValueError(f"{name}: expected vectors, in one of {', '.join(io.VECTOR_SUFFIXES)}.")
-    if output.suffix.lower() in io.VECTOR_SUFFIXES:
-        raise ValueError(f"{output} would not be a {output.suffix} file. End its name in .jvq.")
+    check_name(output)
     data, estimator = read(name), Codec(bits, random_state=seed)
     describe(data, scaled=False)
     with blaming(data):
@@ -38,7 +38,7 @@ def decompress(path: Path, output: Path, as_json: bool) -> None:
 
 
 def _report(stored: codec.Compressed, path: Path, plain_bytes: int, as_json: bool) -> None:
-    cascade, codes, error, variance = stored
+    cascade, codes, error, variance, _ = stored
     size, rows = path.stat().st_size, len(codes)
     figures = [
         ("bytes", "File size, bytes", size),
@@ -46,7 +46,7 @@ def _report(stored: codec.Compressed, path: Path, plain_bytes: int, as_json: boo
         ("codebook_bytes", "  codebook and header", size - codes.size),
         ("bits_per_vector", "Bits per vector, in all", 8 * size / rows),
         ("ratio", "Times smaller", plain_bytes / size),
-        ("error", "Mean squared error", error),
+        ("error", "Mean squared distance", error),
         ("relative_error", "  share of variance", error / variance if variance else 0.0),
     ]
     features = [f"x{i}" for i in range(cascade.n_features)]

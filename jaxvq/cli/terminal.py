@@ -22,7 +22,8 @@ def show(figures: Iterable[tuple[str, str, Any]], about: dict[str, Any], as_json
         print(json.dumps(about | {key: _finite(value) for key, _, value in figures}))
         return
     for _, label, value in figures:
-        text = " x ".join(map(str, value)) if isinstance(value, list) else f"{value:.6g}"
+        form = "" if isinstance(value, int) else ".6g"
+        text = " x ".join(map(str, value)) if isinstance(value, list) else format(value, form)
         print(f"{label:<24}{text}")
 
 

@@ -17,6 +17,7 @@ from .codes import Codes, check_codes
 from .multisets import Multisets
 
 MANY_FEATURES = 128
+_FARTHEST = 1e15  # in working units; squares must fit in float32
 _BLOCK_ELEMENTS = 2**17  # the host adds up codes in blocks that stay in the cache
 
 
@@ -63,13 +64,23 @@ class Cascade(eqx.Module):
         beam = default_beam(self.n_features) if beam is None else check_count(beam, "beam")
 
         def pack(block: np.ndarray) -> np.ndarray:
-            rest, parts = self.frame.enter(block, np.float32), []
+            rest, parts = self.enter(block).astype(np.float32), []
             for stage, codebook in zip(self.stages, codebooks, strict=True):
                 events, rest = quantise(rest, codebook, stage.n_events, beam)
                 parts.append(stage.pack(np.asarray(events)))
             return np.hstack(parts)
 
         return Codes(map_blocks(pack, rows), self.fingerprint)
+
+    def enter(self, rows: np.ndarray) -> Float[np.ndarray, "rows d"]:
+        """To working units, in float64."""
+        entered = np.asarray(self.frame.enter(rows, np.float64))
+        if (size := np.abs(entered).max()) > _FARTHEST:
+            raise ValueError(
+                f"A value lies {size:.3g} times the training rows' spread from their mean: "
+                "too far to code or search for. Check its units."
+            )
+        return entered
 
     def decode(self, codes: ArrayLike) -> Float[np.ndarray, "rows d"]:
         """The vectors. They are added up on the host, so every device gives the same."""

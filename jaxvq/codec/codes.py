@@ -6,13 +6,24 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
+_KEEP_ROWS = (
+    np.concatenate,
+    np.vstack,
+    np.stack,
+    np.append,
+    np.insert,
+    np.copy,
+    np.delete,
+    np.unique,
+)
+
 
 @final
 class Codes(np.ndarray):
     """A uint8 array of (rows, bytes) that carries its codec's fingerprint beside the bytes.
 
     The fingerprint survives indexing, copying, pickling and `np.concatenate`. `np.save`,
-    `np.asarray` and `tobytes` keep only the bytes; `Codes(array, fingerprint)` puts it back.
+    `np.array` and `tobytes` keep only the bytes; `Codes(array, fingerprint)` puts it back.
     """
 
     fingerprint: str | None
@@ -38,7 +49,7 @@ class Codes(np.ndarray):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = super().__array_function__(function, types, args, kwargs)
-        if function in (np.concatenate, np.vstack, np.stack, np.append, np.insert):
+        if function in _KEEP_ROWS and isinstance(result, np.ndarray):
             return Codes(result, _common_fingerprint(jax.tree.leaves((args, kwargs))))
         return result
 

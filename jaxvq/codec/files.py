@@ -29,12 +29,14 @@ class Compressed(NamedTuple):
         codes: The codes, as a memory map.
         error: The mean squared distance from a vector to its decoded form.
         variance: The mean squared distance from a vector to the codec's origin, for comparison.
+        names: The features' names, if the codec was fitted with any.
     """
 
     cascade: Cascade
     codes: Codes
     error: float
     variance: float
+    names: list[str] | None
 
     def write_vectors(self, path: str | os.PathLike) -> None:
         """Decode the vectors into a `.npy` or `.fvecs` file, a block at a time."""
@@ -49,8 +51,10 @@ def write_compressed(
     x: Float[ArrayLike, "rows d"] | Source,
     beam: int | None = None,
     progress: Callable[[int, int, float], None] | None = None,
+    names: list[str] | None = None,
 ) -> None:
     """Encode the rows into a file, a block at a time."""
+    check_name(path)
     rows = Source.of(x).rows
 
     def pieces() -> Iterator[bytes]:
@@ -66,10 +70,17 @@ def write_compressed(
                 progress(done := where.start + len(block), len(rows), error / done)
         layout = {"features": cascade.n_features, "stages": cascade.stages, "dtype": cascade.dtype}
         figures = {"error": error / len(rows), "variance": variance / len(rows)}
-        description = json.dumps(layout | figures).encode()
+        description = json.dumps(layout | figures | {"names": names}).encode()
         yield description + len(description).to_bytes(4, "little")
 
     io.write_sealed(path, pieces())
+
+
+def check_name(path: str | os.PathLike) -> None:
+    """Refuse a name that may be that of the vectors themselves, or promises another format."""
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in (*io.VECTOR_SUFFIXES, ".npz", ".csv", ".tsv", ".xlsx", ".parquet"):
+        raise ValueError(f"{path} would not be a {suffix} file. End its name in .jvq.")
 
 
 def read_compressed(path: str | os.PathLike) -> Compressed:
@@ -90,7 +101,7 @@ def read_compressed(path: str | os.PathLike) -> Compressed:
         about["dtype"],
     )
     codes = Codes(packed.reshape(-1, cascade.n_bytes), cascade.fingerprint)
-    return Compressed(cascade, codes, about["error"], about["variance"])
+    return Compressed(cascade, codes, about["error"], about["variance"], about["names"])
 
 
 def _blocks(n_rows: int, n_features: int) -> Iterator[slice]:

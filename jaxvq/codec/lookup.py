@@ -32,7 +32,7 @@ def search(
         terms = jnp.asarray(cascade.terms())
         products = matmul(terms, terms.T)
         for where in blocks(len(rows), _QUERIES_PER_PASS):
-            near = np.asarray(cascade.frame.enter(rows[where], np.float64))
+            near = cascade.enter(rows[where])
             index[where], distance[where] = _scan(cascade, near, packed, terms, products, k)
     return index, distance * cascade.frame.scale.value**2
 

@@ -1,6 +1,7 @@
 """Training a cascade: each stage starts as a residual quantiser, and is refined on batches."""
 
 import itertools
+import warnings
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -14,6 +15,7 @@ from .multisets import Multisets, plan
 
 _SAMPLE_ELEMENTS, _SAMPLE_ROWS = 2**26, (2**14, 2**17)
 _BATCH = 4096
+_WILD = 30  # one row this far beyond the rest would set the scale for them all
 _LAST_STEP = 0.3
 _REVIVING = 0.7  # the share of the rounds in which rare codes move
 _START_ROWS, _START_ITERATIONS = 8192, 8
@@ -54,9 +56,21 @@ def train(
 
 def _sample(source: Source, rng: np.random.Generator) -> Source:
     most = int(np.clip(_SAMPLE_ELEMENTS // source.n_features, *_SAMPLE_ROWS))
-    if len(source) <= most:
-        return source
-    return Source.of(source.rows[np.sort(rng.choice(len(source), most, replace=False))])
+    index = np.arange(len(source))
+    if len(source) > most:
+        index = np.sort(rng.choice(len(source), most, replace=False))
+    rows = source.rows[index]
+    centre = np.median(rows[:: len(rows) // 1000 + 1], axis=0).astype(np.float64)
+    radii = map_blocks(lambda block: np.linalg.norm(block - centre, axis=1)[:, None], rows)[:, 0]
+    usual = np.quantile(radii, 0.99, method="lower")
+    if usual > 0 and (wild := radii > _WILD * usual).any():
+        warnings.warn(
+            f"Row {index[wild][0]} lies over {_WILD} times as far out as nearly all the others. "
+            f"Such rows ({wild.sum()} found) are left out of training, and will be coded poorly.",
+            stacklevel=4,
+        )
+        rows = rows[~wild]
+    return Source.of(rows)
 
 
 def _left_by(rows: Rows, codebook: np.ndarray, stage: Multisets) -> Rows:

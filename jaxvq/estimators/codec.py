@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from .. import codec
 from .._core import Source, check_count
 from .base import AbstractEstimator, Progress
+from .pipelines import feature_names
 
 _MOST_BITS = 1024
 
@@ -90,14 +91,17 @@ class Codec(AbstractEstimator):
         self, X: ArrayLike, path: str | os.PathLike, *, progress: Progress | None = None
     ) -> None:
         """Encode X into one checksummed file that also holds the codec, a block at a time."""
-        codec.write_compressed(path, self._model, self._source(X), self.beam, progress)
+        names = feature_names(self)
+        codec.write_compressed(path, self._model, self._source(X), self.beam, progress, names)
 
     @classmethod
     def read(cls, path: str | os.PathLike) -> tuple[Self, codec.Codes]:
         """The codec and the memory-mapped codes of a file from `write` or `jaxvq compress`."""
-        model, codes, *_ = codec.read_compressed(path)
+        model, codes, *_, names = codec.read_compressed(path)
         fitted = cls(8 * model.n_bytes)
         fitted.model_, fitted.n_features_in_ = model, model.n_features
+        if names is not None:
+            fitted.feature_names_in_ = np.array(names, object)
         return fitted, codes
 
     @property

@@ -4,6 +4,7 @@ import hashlib
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
@@ -169,3 +170,25 @@ def test_any_cut_or_changed_byte_of_a_file_is_noticed(codec, x, tmp_path):
 )
 def test_scikit_learns_conventions(check):
     check("Codec", jaxvq.Codec(8, max_iter=2))
+
+
+def test_one_wild_cell_does_not_spoil_the_other_rows(x):
+    spoilt = x.copy()
+    spoilt[7, 3] = 1e7
+    with pytest.warns(UserWarning, match="Row 7"):
+        codec = fit(spoilt)
+    assert codec.score(x) > 1.1 * fit(x).score(x)
+    with pytest.raises(ValueError, match="too far"):
+        codec.encode(1e60 * x.astype(float))
+
+
+def test_a_file_keeps_column_names_and_never_takes_the_name_of_vectors(x, tmp_path):
+    table = pd.DataFrame(x).add_prefix("pixel ")
+    codec = fit(table)
+    with pytest.raises(ValueError, match="End its name"):
+        codec.write(table, tmp_path / "own.npy")
+    codec.write(table, tmp_path / "x.jvq")
+    again, codes = jaxvq.Codec.read(tmp_path / "x.jvq")
+    with pytest.raises(ValueError, match="same order"):
+        again.encode(table.iloc[:, ::-1])
+    assert np.delete(np.copy(codes), [1], 0).fingerprint == codec.fingerprint_
