@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -116,6 +117,8 @@ def _fields(value: Any) -> dict[str, Any] | None:
     if isinstance(value, BaseEstimator):
         fitted = {k: v for k, v in vars(value).items() if k.endswith(("_", "_output_config"))}
         return value.get_params(deep=False) | fitted
+    if isinstance(value, eqx.nn.State):
+        return vars(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else None  # pyright: ignore

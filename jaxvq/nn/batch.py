@@ -9,6 +9,8 @@ from jaxtyping import Array, Bool, DTypeLike, Float, Int, PRNGKeyArray
 
 from .._core import Farthest
 
+_HEADROOM = 1e4  # for sums over rows
+
 
 class Batch(NamedTuple):
     """This device's rows. Every method answers for the valid rows of all devices together."""
@@ -25,9 +27,9 @@ class Batch(NamedTuple):
         dtype: DTypeLike,
         axis_name: Hashable | None,
     ) -> Self:
-        """Rows that are not finite are left out too, so that one overflow spoils no codebook."""
+        """Rows whose squares overflow are left out too, so that none spoils the codebook."""
         x = z.reshape(-1, z.shape[-1]).astype(dtype)
-        valid = mask.ravel() & jnp.isfinite(x).all(axis=1)
+        valid = mask.ravel() & jnp.isfinite(_HEADROOM * jnp.sum(x**2, axis=1))
         return cls(jnp.where(valid[:, None], x, 0), valid, axis_name)
 
     def size(self) -> Int[Array, ""]:

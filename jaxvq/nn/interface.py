@@ -73,6 +73,11 @@ def checked_input(
         )
     if z.size == 0:
         raise ValueError(f"z is empty: it has shape {z.shape}.")
+    if mask is not None and jnp.issubdtype(jnp.asarray(mask).dtype, jnp.floating):
+        raise ValueError(
+            "Expected a mask of booleans, True for real vectors; got floats. "
+            "Pass mask > 0, or mask == 0 if it is additive."
+        )
     mask = jnp.ones(z.shape[:-1], bool) if mask is None else jnp.asarray(mask, bool)
     if mask.shape != z.shape[:-1]:
         raise ValueError(

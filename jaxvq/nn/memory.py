@@ -12,6 +12,8 @@ from .batch import Batch
 
 _SEEDING_ROWS = 4096
 GAUGING_STEPS = 100
+_PACE = 3.0  # the most that the level changes by in a batch
+_LEASH = 100.0  # how far the unit of the loss may be from the level
 
 
 class Memory(NamedTuple):
@@ -25,6 +27,7 @@ class Memory(NamedTuple):
     origin: Float[Array, " d"]  # running mean of the input
     spread: Float[Array, ""]  # running root mean square of a feature about it
     loss_unit: Float[Array, ""]  # the input's variance at its early peak
+    level: Float[Array, ""]  # the input's recent variance
     applied: Float[Array, "codes d"] | None  # the layer's `shift` that `codebook` includes
     seed: UInt32[Array, ""]
     steps: Int[Array, ""]
@@ -43,6 +46,7 @@ class Memory(NamedTuple):
             origin=jnp.zeros(dim, dtype),
             spread=jnp.zeros((), dtype),
             loss_unit=jnp.zeros((), dtype),
+            level=jnp.zeros((), dtype),
             applied=None if shift is None else jnp.copy(shift),  # a copy, so both can be donated
             seed=jax.random.bits(key, dtype=jnp.uint32),
             steps=jnp.zeros((), jnp.int32),
@@ -89,8 +93,14 @@ class Memory(NamedTuple):
         A unit that went on following the variance would leave nothing to steady it. A fixed one
         makes the loss press harder as the input grows, and less as it shrinks.
         """
-        is_open = (self.steps < GAUGING_STEPS) | (self.loss_unit == 0)
-        return self._replace(loss_unit=jnp.maximum(self.loss_unit, jnp.where(is_open, variance, 0)))
+        is_first = self.loss_unit == 0
+        # Both follow at a bounded pace, so that one wild batch moves neither far.
+        ratio = jnp.clip(variance / jnp.where(is_first, 1, self.level), 1 / _PACE, _PACE)
+        level = jnp.where(is_first, variance, self.level * jnp.where(variance > 0, ratio, 1))
+        unit = jnp.maximum(
+            self.loss_unit, jnp.where(is_first | (self.steps < GAUGING_STEPS), level, 0)
+        )
+        return self._replace(level=level, loss_unit=jnp.clip(unit, level / _LEASH, level * _LEASH))
 
     def aged(self, hits: Float[Array, " codes"]) -> Self:
         """After a batch in which the codes fired this often."""

@@ -245,10 +245,8 @@ def adam_step(layer, state, moments, z):
 def test_a_saved_layer_goes_on_as_if_it_had_not_stopped(key, blobs, tmp_path):
     layer, state = fresh(key)
     _, state = trained(layer, state, blobs, 3)
-    jaxvq.save((layer, jax.tree.leaves(state)), tmp_path / "layer.npz")
-    like, blank = fresh(jax.random.key(1))
-    loaded, leaves = jaxvq.load(tmp_path / "layer.npz", like=(like, jax.tree.leaves(blank)))
-    loaded_state = jax.tree.unflatten(jax.tree.structure(blank), leaves)
+    jaxvq.save((layer, state), tmp_path / "layer.npz")
+    loaded, loaded_state = jaxvq.load(tmp_path / "layer.npz", like=fresh(jax.random.key(1)))
     far = blobs + 100  # kills codes, so that the random revivals must agree too
     assert_same(trained(loaded, loaded_state, far, 9), trained(layer, state, far, 9))
 
@@ -282,3 +280,22 @@ def test_bad_input_is_named(key):
             layer(z, state, mask=mask)
     with pytest.raises(ValueError, match="between 0 and 1"):
         nn.MovingAverage(decay=2)
+
+
+@pytest.mark.parametrize("update", [nn.MovingAverage(), nn.GradientUpdate()])
+def test_one_wild_value_leaves_loss_and_codebook_usable(make, rng, update):
+    batches, losses = np.float32(rng.normal(size=(60, 32, 1))), []
+    for wild in (0, 1e4, 1e20):
+        batches[5, 0] = wild
+        layer, state = make([-1.0, 1], update=update, revival=None)
+        for batch in batches:
+            out, state = layer(batch, state)
+        assert np.isfinite(layer.codebook(state)).all()
+        losses.append(out.loss)
+    assert min(losses) > losses[0] / 10
+
+
+def test_an_additive_mask_is_refused(make):
+    layer, state = make([0, 10])
+    with pytest.raises(ValueError, match="booleans"):
+        layer(np.ones((2, 1)), state, mask=np.array([0, -np.inf]))
