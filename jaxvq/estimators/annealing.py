@@ -10,6 +10,7 @@ from .._core import Source, check_choice, check_count
 from .base import Progress
 
 _STEPS_PER_CODE = 500  # Kohonen's rule of thumb
+_FEWEST_STEPS = 8000
 
 
 def anneal(
@@ -48,7 +49,9 @@ def count_epochs(n_epochs: int | None, method: str, n_codes: int, n_rows: int, b
     check_choice(method, "method", ("batch", "online"))
     if n_epochs is not None:
         return check_count(n_epochs, "n_epochs")
-    return batch if method == "batch" else -(-_STEPS_PER_CODE * n_codes // n_rows)
+    return (
+        batch if method == "batch" else -(-max(_STEPS_PER_CODE * n_codes, _FEWEST_STEPS) // n_rows)
+    )
 
 
 def ends(value: Any, name: str) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from .annealing import anneal, count_epochs, ends
 from .base import AbstractHardQuantizer, Progress, warn_if_few_distinct
 
 _BATCH_EPOCHS = 50
-_WIDTHS = 1.0, 0.01  # a wider start would undo the spread that k-means++ gives
+_WIDEST = 1.0  # a wider start would undo the spread that k-means++ gives
 
 
 @final
@@ -25,7 +25,7 @@ class NeuralGas(AbstractHardQuantizer):
         n_epochs: Passes over the data: by default 50 in batch, and online 500 steps per code.
         method: "batch" or "online".
         width: The (first, last) number of ranks over which the weight falls by a factor e. By
-            default it goes from 1 to 0.01.
+            default it goes from 1 (less for a few codes) to 0.01.
         learning_rate: The online method's (first, last) rate.
         random_state: Seeds the start and the online order.
 
@@ -61,7 +61,9 @@ class NeuralGas(AbstractHardQuantizer):
         """Train the codes, then join those with data between them."""
         source, n_codes = self._fit_source(X, sample_weight), check_count(self.n_codes, "n_codes")
         n_epochs = count_epochs(self.n_epochs, self.method, n_codes, len(source), _BATCH_EPOCHS)
-        widths = ends(_WIDTHS if self.width is None else self.width, "width")
+        widths = ends(
+            (min(n_codes / 10, _WIDEST), 0.01) if self.width is None else self.width, "width"
+        )
         rates, key = ends(self.learning_rate, "learning_rate"), self._key()
         start = hard.kmeans_plus_plus(source, n_codes, key=key)
         warn_if_few_distinct(source, n_codes)
