@@ -1,0 +1,21 @@
+"""Draw docs/speed.png from the table in docs/benchmarks.md: python docs/draw_speed.py"""
+
+import re
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+DOCS = Path(__file__).parent
+TITLES = ("k-means, beside the fastest peer", "nearest, beside faiss")
+
+tables = (DOCS / "benchmarks.md").read_text(encoding="utf-8").split("| Shape |")[1:3]
+figure = Figure(figsize=(10, 4.6), layout="constrained")
+for ax, title, table in zip(figure.subplots(1, 2, sharey=True), TITLES, tables, strict=True):
+    rows = re.findall(r"^\| (.+? codes) \|.*?\| ([\d.]+)x \|", table, re.MULTILINE)[::-1]
+    ratios = [float(ratio) for _, ratio in rows]
+    colours = ["tab:blue" if ratio >= 1 else "tab:orange" for ratio in ratios]
+    ax.bar_label(ax.barh([case for case, _ in rows], ratios, color=colours), fmt="%.2f", padding=3)
+    ax.axvline(1, color="black", linewidth=1)
+    ax.set(title=title, xlabel="times faster", xlim=(0, 1.15 * max(ratios)))
+    ax.spines[["top", "right"]].set_visible(False)
+figure.savefig(DOCS / "speed.png", dpi=100)
