@@ -33,7 +33,7 @@ int wrong_winners(int64_t rows, int64_t d, int64_t n, int64_t k, std::mt19937& r
                  x.data(),
                  codes.data(),
                  nullptr,
-                 order.data(),
+                 remember || pass ? order.data() : nullptr,
                  k == 1 ? weight.data() : nullptr,
                  remember && pass ? previous.data() : nullptr,
                  index.data(),
@@ -91,11 +91,12 @@ int main() {
   std::mt19937 random(0);
   int wrong = 0;
   for (int64_t rows : {1, 7, 257})
-    for (int64_t d : {1, 3, 17, 67})
+    for (int64_t d : {1, 2, 3, 17, 33, 66})
       for (int64_t n : {1, 15, 17, 129, 1031})
         for (int64_t k : {int64_t{1}, std::min<int64_t>(n, 17)})
           if (rows * d * n < 5'000'000)
-            wrong += wrong_winners<float, true>(rows, d, n, k, random) +
+            wrong += (d < kShortFrom ? wrong_winners<float, false>
+                                     : wrong_winners<float, true>)(rows, d, n, k, random) +
                      wrong_winners<double, false>(rows, d, n, k, random);
   for (int64_t d : {1, 2, 3, 19})
     for (int64_t m : {1, 2, 9, 70})

@@ -67,12 +67,14 @@ def test_remembered_bounds_never_hide_a_winner(build, seed):
 
 
 @needs_kernel
-def test_memory_and_streaming_change_no_bit_and_xla_agrees(monkeypatch):
+@pytest.mark.parametrize("side, colour", [(8, False), (3, True), (1, True)])
+def test_memory_and_streaming_change_no_bit_and_xla_agrees(monkeypatch, rng, side, colour):
     monkeypatch.setattr(chunks, "kernel_rows", lambda *_: 512)
-    x = datasets.patches(9000).astype(np.float64)
+    x = datasets.patches(9000, side, colour)
+    x = x + rng.random(x.shape) / 255
 
     def fit():
-        return hard.train_batch(hard.KMeansRule(), x[:150], x, max_iter=8).prototypes
+        return np.append(*hard.train_batch(hard.KMeansRule(), x[:160], x, max_iter=8)[:2])
 
     expected = fit()
     monkeypatch.setattr(source_module, "_MEMORY_BYTES", 0)

@@ -51,8 +51,7 @@ class Blend {
           const double share = q.weight[r] * p;
           usage[y] += share;
           for (auto [other, its] : firing_) pairs[y * m + other] += share * its;
-          for_features(q.d,
-                       [&, y = y](int64_t j) { pull[y * q.d + j] += share * q.x[r * q.d + j]; });
+          for (int64_t j = 0, d = q.d; j < d; ++j) pull[y * d + j] += share * q.x[r * d + j];
         }
       }
     }

@@ -2,6 +2,10 @@
 #include <atomic>
 #include <memory>
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #include "blend.h"
 #include "search.h"
 #include "xla/ffi/api/ffi.h"
@@ -13,7 +17,7 @@ namespace {
 using Any = ffi::AnyBuffer;
 using Indices = ffi::Buffer<ffi::S32>;
 using Bounds = ffi::Buffer<ffi::F32>;
-constexpr int64_t kShortFrom = 20;      // features, from which rounding to 16 bits pays
+constexpr size_t kLargePage = 1 << 21;
 constexpr int64_t kSmallJob = 1 << 20;  // products, done before another thread would wake
 
 template <class T, class Buffer>
@@ -42,9 +46,19 @@ ffi::Future share_out(ffi::ThreadPool& pool, int64_t tasks, int64_t products,
   return done;
 }
 
+// Touching fresh memory in small pages can take longer than the search that fills it.
+void ask_for_large_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  if (std::align(kLargePage, kLargePage, start, bytes))
+    madvise(start, bytes / kLargePage * kLargePage, MADV_HUGEPAGE);
+#endif
+}
+
 template <class T, bool Short>
 ffi::Future launch(ffi::ThreadPool& pool, const Problem<T>& p) {
   auto groups = std::make_shared<Groups<T, Short>>(p.codebook, p.n_codes, p.d, p.order, p.previous);
+  if (p.bounds && !p.previous)
+    ask_for_large_pages(p.bounds, p.live * groups->padded * sizeof(float));
   std::fill(p.index + p.live * p.k, p.index + p.rows * p.k, 0);
   std::fill(p.distance + p.live * p.k, p.distance + p.rows * p.k, 0);
   return share_out(pool, p.tasks, p.live * p.n_codes * (p.d + 8),

@@ -14,10 +14,12 @@
 
 constexpr int kGroup = 16;
 constexpr int kParts = kGroup / LANES;
-constexpr int kMostPlaces = 1024;  // for best_two
+constexpr int kShortFrom = std::max(20, 2 * LANES);  // features, from which 16 bits pay
 constexpr float kRounding = 0x1p-24f;
 constexpr float kUnderflow = 1e-30f;
 constexpr float kOverflow = 1e36f;
+
+using TileRow = uint16_t;  // not a char type, whose stores could change any value
 
 // What a vector keeps beside its words. Its words times `step` are its centred values.
 struct Size {
@@ -25,10 +27,26 @@ struct Size {
   bool usable() const { return norm < kOverflow; }
 };
 
+// In each lane, the least two of up to 256 numbered bounds. The number rides in the low bits.
+class LeastTwo {
+ public:
+  void offer(Floats bound, int32_t number) {
+    const Ints key = ((Ints)bound & ~kNumber) | number;
+    second_ = lesser(second_, greater(first_, key)), first_ = lesser(first_, key);
+  }
+  Ints number() const { return first_ & kNumber; }
+  Floats runner_up() const { return (Floats)(second_ & ~kNumber); }
+
+ private:
+  static constexpr int32_t kNumber = 255;
+  Ints first_ = (Ints)(INFINITY - Floats{}), second_ = first_;
+};
+
 template <class T, bool Short>
 class Screen {
  public:
   using Word = std::conditional_t<Short, int32_t, float>;
+  using Words = Vector<Word>;
   static constexpr int kRowsAtOnce = 8 / kParts;  // their sums must stay in registers
 
   // `members` lists the points group by group, with -1 for an empty place.
@@ -36,39 +54,36 @@ class Screen {
       : origin_(origin),
         d_(d),
         words_(Short ? (d + 1) / 2 : d),
-        panels_(members.size() * words_),
+        panels_(members.size() / LANES * words_),
         norms_(members.size(), INFINITY),
-        steps_(members.size()),
-        places_(members.size()) {
-    std::iota(places_.begin(), places_.end(), 0);
+        steps_(members.size()) {
     // Rounding moves a vector by at most this share of its length, and 2|x||c| <= |x|^2 + |c|^2.
     double moved = (Short ? 0.5 * std::sqrt(d) / kLength : 0) + 6 * kRounding;
     keep_ = 1 - 1.01 * (2 * moved + moved * moved + (2 * d + 16) * kRounding);
     std::vector<Word> row(words_);
     for (size_t place = 0; place < members.size(); ++place) {
       if (members[place] < 0) continue;
-      const Size size = size_of(points + members[place] * d);
-      encode(points + members[place] * d, size, row.data());
+      const Size size = size_of(points + members[place] * d, d);
+      encode(points + members[place] * d, d, size, row.data());
       usable &= size.usable();
       norms_[place] = size.norm, steps_[place] = -2 * size.step;
-      Word* lane = &panels_[place / kGroup * kGroup * words_ + place % kGroup];
-      for (int64_t j = 0; j < words_; ++j) lane[j * kGroup] = row[j];
+      Word* lane = reinterpret_cast<Word*>(&panels_[place / kGroup * kParts * words_]);
+      for (int64_t j = 0, end = words_; j < end; ++j) lane[j * kGroup + place % kGroup] = row[j];
     }
   }
 
   bool usable = true;  // false if some point is too large for float32, or NaN
   int64_t words() const { return words_; }
 
-  [[gnu::always_inline]] Size size_of(const T* x) const {
-    const T norm = squared_distance<T>(x, origin_, d_);
+  [[gnu::always_inline]] Size size_of(const T* x, int64_t d) const {
+    const T norm = squared_distance<T>(x, origin_, d);
     if (!(norm < kOverflow)) return {INFINITY, 1};
     return {keep_ * float(norm) - kUnderflow,
             Short ? std::sqrt(float(norm) + kUnderflow) * (1 / kLength) : 1};
   }
 
-  [[gnu::always_inline]] void encode(const T* x, Size size, Word* out) const {
+  [[gnu::always_inline]] void encode(const T* x, int64_t d, Size size, Word* out) const {
     const T* origin = origin_;
-    const int64_t d = d_;
     if constexpr (Short) {
       const float gain = 1 / size.step, shift = 0x1.8p23f;  // adding this rounds into the low bits
       auto rounded = [&](int64_t j) {
@@ -77,27 +92,23 @@ class Screen {
                           gain +
                       shift);
       };
-      // Which features share a word does not matter, as long as rows and codes agree.
-      int64_t j = 0;
-      for (; j + 2 * LANES <= d; j += 2 * LANES)
-        store(out + j / 2, pair_up(rounded(j), rounded(j + LANES)));
-      auto one = [&](int64_t i) {
-        const float value = i < d ? float(x[i] - origin[i]) * gain + shift : 0;
-        return load<int32_t>(&value);
-      };
-      for (; j < d; j += 2) out[j / 2] = pair_up(one(j), one(j + 1));
+      // Feature j shares a word with j + d / 2. The last vector may overlap the one before.
+      auto pack = [&](int64_t j) { store(out + j, pair_up(rounded(j), rounded(j + d / 2))); };
+      for (int64_t j = 0; j + LANES < words_; j += LANES) pack(j);
+      pack(words_ - LANES);
+      if (d % 2) out[0] &= 0xffff;  // the middle feature came twice
     } else {
-      for_features(d, [&](int64_t j) { out[j] = float(x[j] - origin[j]); });
+#pragma GCC ivdep
+      for (int64_t j = 0; j < d; ++j) out[j] = float(x[j] - origin[j]);
     }
   }
 
   // Calls sink(row, bounds) for each listed row. The list is readable for kRowsAtOnce past `count`.
   template <class Sink>
-  void bound(int64_t group, const uint8_t* list, int count, const Word* rows, const Size* sizes,
+  void bound(int64_t group, const TileRow* list, int count, const Word* rows, const Size* sizes,
              Sink sink) const {
-    using Words = Vector<Word>;
     const int64_t words = words_;
-    const Word* panel = &panels_[group * kGroup * words];
+    const Words* panel = &panels_[group * kParts * words];
     const float *norms = &norms_[group * kGroup], *steps = &steps_[group * kGroup];
     for (int first = 0; first < count; first += kRowsAtOnce) {
       const Word* row[kRowsAtOnce];
@@ -112,7 +123,7 @@ class Screen {
         for (int i = 0; i < kRowsAtOnce; ++i) {
 #pragma GCC unroll 4
           for (int p = 0; p < kParts; ++p) {
-            Words codes = load<Words>(panel + j * kGroup + p * LANES), value = row[i][j] - Words{};
+            Words codes = panel[j * kParts + p], value = row[i][j] - Words{};
             if constexpr (Short)
               dots[i][p] += pair_products(codes, value);
             else
@@ -139,35 +150,47 @@ class Screen {
 
   // For a small codebook, where work per row would dominate: with one row in each lane, gives each
   // row's most promising place and a lower bound for all the others. `columns` is scratch space.
-  [[gnu::noinline]] void best_two(const T* x, int rows, float* columns, int32_t* place,
+  // The places form strips of four. Any other code differs from the best in strip or in seat, so
+  // the least bound of each strip and of each seat is all that need be kept.
+  template <class Features>
+  [[gnu::noinline]] void best_two(const T* x, int rows, Features d, float* columns, int32_t* place,
                                   float* others) const {
     static_assert(!Short);
-    constexpr int32_t kPlace = kMostPlaces - 1;  // rides in the low bits of its bound
-    const int64_t d = d_, places = norms_.size();
-    const T* origin = origin_;
+    constexpr int kRows = 2 * LANES, kSeats = 4;
+    const float* panels = reinterpret_cast<const float*>(panels_.data());
     for (int r = 0; r < rows; ++r) {
-      float* column = columns + r / LANES * LANES * d + r % LANES;
-      for_features(d, [&](int64_t j) { column[j * LANES] = -2 * float(x[r * d + j] - origin[j]); });
+      float* column = columns + (r & -kRows) * d + (r & (kRows - 1));
+      for (int64_t j = 0; j < d; ++j) column[j * kRows] = -2 * float(x[r * d + j] - origin_[j]);
     }
-    for (int r = 0; r < rows; r += LANES, columns += LANES * d) {
-      Floats norm{};
-      for (int64_t j = 0; j < d; ++j)
-        norm += load<Floats>(columns + j * LANES) * load<Floats>(columns + j * LANES);
-      norm = keep_ / 4 * norm - kUnderflow;
-      Ints first = INT32_MAX - Ints{}, second = first;
-      for (int64_t start = 0; start < places; start += 8) {
-        const float* panel = &panels_[start / kGroup * kGroup * d + start % kGroup];
-        Floats bounds[8];
-        for (int i = 0; i < 8; ++i) bounds[i] = norm + norms_[start + i];
+    for (int r = 0; r < rows; r += kRows, columns += kRows * d) {
+      auto column = [&](int64_t j, int h) { return load<Floats>(columns + j * kRows + h * LANES); };
+      Floats norm[2] = {}, in_seat[2][kSeats];
+      LeastTwo strips[2];
+      for (int h = 0; h < 2; ++h) {
+        for (int64_t j = 0; j < d; ++j) norm[h] += column(j, h) * column(j, h);
+        norm[h] = keep_ / 4 * norm[h] - kUnderflow;
+        for (Floats& least : in_seat[h]) least = INFINITY - Floats{};
+      }
+      for (size_t start = 0; start < norms_.size(); start += kSeats) {
+        const float* panel = panels + start / kGroup * kGroup * d + start % kGroup;
+        Floats bounds[2][kSeats];
+        for (int i = 0; i < kSeats; ++i) bounds[0][i] = bounds[1][i] = norms_[start + i] - Floats{};
         for (int64_t j = 0; j < d; ++j)
-          for (int i = 0; i < 8; ++i)
-            bounds[i] += load<Floats>(columns + j * LANES) * panel[j * kGroup + i];
-        for (int i = 0; i < 8; ++i) {
-          const Ints key = ((Ints)bounds[i] & ~kPlace) | places_[start + i];
-          second = lesser(second, greater(first, key)), first = lesser(first, key);
+          for (int i = 0; i < kSeats; ++i)
+            for (int h = 0; h < 2; ++h) bounds[h][i] += column(j, h) * panel[j * kGroup + i];
+        for (int h = 0; h < 2; ++h) {
+          const Floats* to = bounds[h];
+          for (int i = 0; i < kSeats; ++i) in_seat[h][i] = lesser(in_seat[h][i], to[i]);
+          const Floats in_strip = lesser(lesser(to[0], to[1]), lesser(to[2], to[3]));
+          strips[h].offer(in_strip + norm[h], start / kSeats);
         }
       }
-      store(place + r, first & kPlace), store(others + r, second & ~kPlace);
+      for (int h = 0; h < 2; ++h) {
+        LeastTwo seats;
+        for (int i = 0; i < kSeats; ++i) seats.offer(in_seat[h][i] + norm[h], i);
+        store(place + r + h * LANES, strips[h].number() * kSeats + seats.number());
+        store(others + r + h * LANES, lesser(strips[h].runner_up(), seats.runner_up()));
+      }
     }
   }
 
@@ -176,7 +199,6 @@ class Screen {
   const T* origin_;
   int64_t d_, words_;
   float keep_;
-  std::vector<Word> panels_;
+  std::vector<Words> panels_;
   std::vector<float> norms_, steps_;
-  std::vector<int32_t> places_;  // 0, 1, 2, ...: loading them leaves the registers to the sums
 };

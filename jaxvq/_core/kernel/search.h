@@ -20,7 +20,7 @@ struct Problem {
   float* bounds;                    // (rows, padded groups), or null to keep none
   T *mass, *offset, *error;         // (tasks, n_codes, ...)
 
-  // Whether trying every code is quicker than any bookkeeping.
+  // Whether trying every code is quicker than any bookkeeping. `best_two` takes at most 1,024.
   bool is_small() const { return k == 1 && !slots && !bounds && n_codes * (d + 5) <= 4500; }
 };
 
@@ -48,7 +48,7 @@ class Search {
     for (first_ = task * tile_; first_ < p.live; first_ += p.tasks * tile_) {
       const int rows = std::min(tile_, p.live - first_);
       search_tile(rows);
-      if (p.weight) add_up(rows, mass.data(), offset, error.data());
+      if (p.weight) with_d([&](auto d) { add_up(rows, d, mass.data(), offset, error.data()); });
     }
     std::copy(mass.begin(), mass.end(), p.mass + task * mass.size());
     std::copy(error.begin(), error.end(), p.error + task * mass.size());
@@ -58,7 +58,15 @@ class Search {
   // As many rows as stay in the cache; more for many groups, which each serve only a few of them.
   static int64_t tile_rows(int64_t d, int64_t groups) {
     const int64_t wanted = std::clamp<int64_t>(std::max(32'000 / d, 8 * groups), 32, kTile);
-    return std::clamp<int64_t>((1 << 22) / groups, 1, wanted / 16 * 16);
+    return std::clamp<int64_t>((1 << 22) / groups, 1, wanted / 32 * 32);
+  }
+
+  template <class Body>
+  void with_d(Body body) const {
+    if constexpr (Short)
+      body(p.d);
+    else
+      with_features(p.d, body);
   }
 
   const T* row(int r) const { return p.x + (first_ + r) * p.d; }
@@ -68,18 +76,8 @@ class Search {
   void search_tile(int rows) {
     index_ = p.index + first_ * p.k, distance_ = p.distance + first_ * p.k;
     bounds_ = p.bounds ? p.bounds + first_ * g.padded : scratch_.data();
-    n_open_ = 0;
     int64_t needed = 0;
-    const bool small = p.is_small() && g.codes.usable;
-    int32_t guess[kTile] = {};
-    if constexpr (!Short)
-      if (small) g.codes.best_two(row(0), rows, words_.data(), guess, least_);
-    for (int r = 0; r < rows; ++r) {
-      if (small && confirm(r, g.members[guess[r]])) continue;
-      int64_t groups = p.previous && g.codes.usable ? recall(r) : forget(r);
-      open_[n_open_] = r, n_open_ += groups > 0, needed += groups;
-    }
-    encode_open_rows();
+    with_d([&](auto d) { needed = open_rows(rows, d), encode_open_rows(d); });
     const int64_t ball_cost = n_open_ * g.padded / kGroup;
     const bool by_balls = balls_pay_ && needed > 6 * ball_cost;
     if (by_balls)
@@ -91,10 +89,33 @@ class Search {
     screen_lists(p.bounds);
   }
 
-  // Whether code c is nearer than the bound on all the others.
-  bool confirm(int r, int32_t c) {
-    index_[r] = c, distance_[r] = squared_distance<T>(row(r), code(std::max(c, 0)), p.d);
-    return c >= 0 && above(distance_[r]) < lesser(kOverflow, least_[r]);
+  // Starts every row, and lists those left open. Returns the number of groups that they need.
+  template <class Features>
+  [[gnu::noinline]] int64_t open_rows(int rows, Features d) {
+    int64_t needed = 0, open = 0;
+    auto start = [&](int r, int64_t groups) {
+      open_[open] = r, open += groups > 0, needed += groups;
+    };
+    const T *x = row(0), *codebook = p.codebook;
+    auto measure = [&](int r) __attribute__((always_inline)) {
+      return distance_[r] = squared_distance<T>(x + r * d, codebook + index_[r] * d, d);
+    };
+    if (p.previous && g.codes.usable) {
+      for (int r = 0; r < rows; ++r) measure(r);
+      for (int r = 0; r < rows; ++r) start(r, distance_[r] < kOverflow ? recall(r) : forget(r));
+    } else if (p.is_small() && g.codes.usable) {
+      int32_t guess[kTile];
+      if constexpr (!Short) g.codes.best_two(x, rows, d, words_.data(), guess, least_);
+      for (int r = 0; r < rows; ++r) {
+        index_[r] = g.members[std::min<int64_t>(guess[r], p.n_codes - 1)];
+        const bool beats_others = above(measure(r)) < lesser(kOverflow, least_[r]);
+        if (!beats_others || guess[r] >= p.n_codes) start(r, forget(r));
+      }
+    } else {
+      for (int r = 0; r < rows; ++r) start(r, forget(r));
+    }
+    n_open_ = open;
+    return needed;
   }
 
   // Starts a row with no codes and no bounds. Returns the number of groups that it needs.
@@ -107,10 +128,8 @@ class Search {
     return g.count;
   }
 
-  // Starts a row from its last winner and bounds. Returns the same.
+  // Starts a row from its last winner, already measured, and its bounds. Returns the same.
   int64_t recall(int r) {
-    distance_[r] = squared_distance<T>(row(r), code(index_[r]), p.d);
-    if (!(distance_[r] < kOverflow)) return forget(r);
     reach_[r] = above(distance_[r]), known_[r] = g.place_of[index_[r]];
     const Floats radius = radius_of(r);
     const float* drift = g.drift.data();
@@ -124,11 +143,12 @@ class Search {
     return needed;
   }
 
-  [[gnu::noinline]] void encode_open_rows() {
+  template <class Features>
+  [[gnu::noinline]] void encode_open_rows(Features d) {
     int kept = 0;
     for (int i = 0; i < n_open_; ++i) {
       const int r = open_[i];
-      sizes_[r] = g.codes.size_of(row(r));
+      sizes_[r] = g.codes.size_of(row(r), d);
       if (sizes_[r].usable() && g.codes.usable)
         open_[kept++] = r;
       else
@@ -136,7 +156,7 @@ class Search {
     }
     n_open_ = kept;
     for (int i = 0; i < kept; ++i)
-      g.codes.encode(row(open_[i]), sizes_[open_[i]], &words_[open_[i] * g.codes.words()]);
+      g.codes.encode(row(open_[i]), d, sizes_[open_[i]], &words_[open_[i] * g.codes.words()]);
   }
 
   // No code is nearer than the ball round its group. A new row then tries the nearest ball.
@@ -187,12 +207,32 @@ class Search {
       measure_group(r, best[r], screened_[r + 1]);
       bounds(r)[best[r]] = length_below(least_[r]);
     }
+    if (2 * p.k <= g.count)  // the k best codes lie in the k best groups, and most often apart
+      for (int64_t rank = 1; rank < p.k; ++rank) screen_next_best();
+  }
+
+  // Screens, for each open row, the one group with the least bound, if that is within reach.
+  void screen_next_best() {
+    for (int i = 0; i < n_open_; ++i) {
+      const int r = open_[i];
+      const float* bound = bounds(r);
+      Floats least = radius_of(r);
+      Ints where = -1 - Ints{};
+      for (int32_t j = 0; j < g.count; j += LANES) {
+        const Floats next = load<Floats>(bound + j);
+        where = next < least ? lane_numbers() + j : where, least = lesser(next, least);
+      }
+      const float lowest = fold<float>(least, [](auto a, auto b) { return lesser(a, b); });
+      const int64_t group = where[__builtin_ctz(~below(lowest - Floats{}, least))];
+      if (group >= 0) lists_[group * kListStride + counts_[group]++] = r;
+    }
+    screen_lists(true);
   }
 
   // Lists each open row under the groups within its reach. Returns the number of entries.
   [[gnu::noinline]] int64_t enlist() {
     int64_t entries = 0;
-    uint8_t* const lists = lists_.data();
+    TileRow* const lists = lists_.data();
     int32_t* const counts = counts_.data();
     if (g.count <= LANES) {  // with few groups, a branch for each entry would often miss
       uint16_t needs[kTile];
@@ -302,17 +342,28 @@ class Search {
     reach_[r] = above(distance[k - 1]);
   }
 
-  [[gnu::noinline]] void add_up(int rows, double* mass, T* offset, double* error) {
-    const int64_t d = p.d;
-    for (int r = 0; r < rows; ++r) {
+  template <class Features>
+  [[gnu::noinline]] void add_up(int rows, Features d, double* mass, T* offset, double* error) {
+    constexpr int n = LANES * sizeof(float) / sizeof(T);
+    using V = Vector<T, n>;
+    const T *x = row(0), *codebook = p.codebook, *weights = p.weight + first_;
+    for (int r = 0; r < rows; ++r, x += d) {
       const int64_t c = index_[r];
-      const T weight = p.weight[first_ + r], *__restrict x = row(r), *__restrict winner = code(c);
-      T* __restrict sum = offset + c * d;
+      const T weight = weights[r], *winner = codebook + c * d;
+      T* sum = offset + c * d;
       mass[c] += weight, error[c] += double(weight) * distance_[r];
-      for_features(d, [&](int64_t j) {
-        const T apart = x[j] - winner[j];
-        sum[j] += weight * (apart == apart ? apart : 0);
-      });
+      auto added = [&](int64_t j, auto zero) {
+        using U = decltype(zero);
+        const U apart = load<U>(x + j) - load<U>(winner + j);
+        return load<U>(sum + j) + weight * (apart == apart ? apart : zero);
+      };
+      if (d < n) {
+        for (int64_t j = 0; j < d; ++j) sum[j] = added(j, T{});
+      } else {
+        const V last = added(d - n, V{});  // read first, since it may overlap the one before
+        for (int64_t j = 0; j + n < d; j += n) store(sum + j, added(j, V{}));
+        store(sum + d - n, last);
+      }
     }
   }
 
@@ -346,7 +397,7 @@ class Search {
   const float slack_;
   std::vector<typename Screen<T, Short>::Word> words_;
   std::vector<float> scratch_;
-  std::vector<uint8_t> lists_;
+  std::vector<TileRow> lists_;
   std::vector<int32_t> counts_;
   bool balls_pay_;
 
@@ -356,7 +407,7 @@ class Search {
   T* distance_ = nullptr;
   float* bounds_ = nullptr;
   int n_open_ = 0;
-  uint8_t open_[kListStride] = {};
+  TileRow open_[kListStride] = {};
   float reach_[kTile], least_[kTile];
   int32_t known_[kTile];  // the place of the last winner while it still leads, or -1
   Size sizes_[kTile];

@@ -28,6 +28,7 @@
 template <class T, int N>
 struct VectorOf {
   typedef T type __attribute__((vector_size(N * sizeof(T))));
+  typedef T unaligned __attribute__((vector_size(N * sizeof(T)), aligned(sizeof(T))));
 };
 template <class T, int N = LANES>
 using Vector = typename VectorOf<T, N>::type;
@@ -41,9 +42,11 @@ inline V load(const void* from) {
   return v;
 }
 
-template <class V>
-inline void store(void* to, V v) {
-  std::memcpy(to, &v, sizeof v);
+// Unlike memcpy, this lets the compiler keep values of other types in registers.
+template <class T, class V>
+inline void store(T* to, V v) {
+  using Unaligned = typename VectorOf<T, sizeof v / sizeof(T)>::unaligned;
+  *reinterpret_cast<Unaligned*>(to) = (Unaligned)v;
 }
 
 template <class V>
@@ -56,9 +59,10 @@ inline V greater(V a, V b) {
   return a > b ? a : b;
 }
 
-inline Ints lane_numbers() {
-  Ints numbers;
-  for (int i = 0; i < LANES; ++i) numbers[i] = i;
+template <class T = int32_t, int N = LANES>
+inline Vector<T, N> lane_numbers() {
+  Vector<T, N> numbers;
+  for (int i = 0; i < N; ++i) numbers[i] = i;
   return numbers;
 }
 
@@ -120,18 +124,12 @@ inline Ints pair_products(Ints a, Ints b) {
 #endif
 }
 
-// A loop over the features. For a few, the set-up of a vectorised loop would cost more than the
-// work.
+// Calls body(d), with a constant for the few features of a place or a colour, so that loops unroll.
 template <class Body>
-[[gnu::always_inline]] inline void for_features(int64_t d, Body body) {
-  if (d <= 4) {
-#pragma GCC unroll 4
-    for (int64_t j = 0; j < 4; ++j)
-      if (j < d) body(j);
-  } else {
-#pragma GCC ivdep
-    for (int64_t j = 0; j < d; ++j) body(j);
-  }
+[[gnu::always_inline]] inline void with_features(int64_t d, Body body) {
+  if (d == 2) return body(std::integral_constant<int64_t, 2>{});
+  if (d == 3) return body(std::integral_constant<int64_t, 3>{});
+  body(d);
 }
 
 // |a - b|^2 in precision Sum. With Gaps, features that are NaN add nothing.
@@ -144,18 +142,20 @@ template <class Sum, bool Gaps = false, class T>
     return square(__builtin_convertvector(load<Vector<T, n>>(a + j), V) -
                   __builtin_convertvector(load<Vector<T, n>>(b + j), V));
   };
-  Sum total = 0;
   int64_t j = 0;
-  if (d <= 4)
-    return for_features(d, [&](int64_t i) { total += square(Sum(a[i]) - Sum(b[i])); }), total;
-  if (d >= n) {
-    V sums[4] = {};
-    for (; j + 4 * n <= d; j += 4 * n)
-      for (int i = 0; i < 4; ++i) sums[i] += block(j + i * n);
-    for (; j + n <= d; j += n) sums[0] += block(j);
-    total =
-        fold<Sum>((sums[0] + sums[1]) + (sums[2] + sums[3]), [](auto u, auto v) { return u + v; });
+  if (d < n) {
+    Sum total = 0;
+#pragma GCC unroll 16
+    for (; j < n - 1; ++j) {
+      if (j == d) break;
+      total += square(Sum(a[j]) - Sum(b[j]));
+    }
+    return total;
   }
-  for (const int64_t end = j + d % n; j < end; ++j) total += square(Sum(a[j]) - Sum(b[j]));
-  return total;
+  V sums[4] = {};
+  for (; j + 4 * n <= d; j += 4 * n)
+    for (int i = 0; i < 4; ++i) sums[i] += block(j + i * n);
+  for (; j + n <= d; j += n) sums[0] += block(j);
+  if (j < d) sums[1] += lane_numbers<Sum, n>() >= Sum(j + n - d) ? block(d - n) : V{};
+  return fold<Sum>((sums[0] + sums[1]) + (sums[2] + sums[3]), [](auto u, auto v) { return u + v; });
 }
