@@ -1,6 +1,7 @@
 """The search, the seeding and the driver that every learner stands on."""
 
 from . import kernel
+from .blocks import blocks, map_blocks, padded
 from .cells import Cells, Won, cells_of, nearest_cells
 from .chunks import Chunk
 from .devices import from_first_host
@@ -52,6 +53,7 @@ __all__ = [
     "Source",
     "Won",
     "as_matrix",
+    "blocks",
     "blur",
     "cast_floats",
     "cells_of",
@@ -68,10 +70,12 @@ __all__ = [
     "host_generator",
     "is_traced",
     "kernel",
+    "map_blocks",
     "map_tiles",
     "matmul",
     "nearest",
     "nearest_cells",
+    "padded",
     "placed",
     "queued",
     "revisit",

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import mean_squared_error, r2_score
 
-from .. import estimators, metrics
+from .. import estimators, graphs, metrics
 
 _EPOCHS = {"max-iter": "n_epochs"}
 _GROWING = {"codes": "max_codes"} | _EPOCHS
@@ -41,7 +41,7 @@ def make_estimator(method: str, options: dict[str, Any], seed: int) -> Any:
     if "shape" in given:
         given["shape"] = _parse_shape(given["shape"])
     elif method == "som" and "codes" in given:
-        given["shape"] = _squarest_shape(given.pop("codes"))
+        given["shape"] = graphs.squarest(given.pop("codes"))
     if unused := given.keys() - parameters.keys():
         flags = ", ".join(f"--{option}" for option in parameters)
         raise ValueError(f"--{min(unused)} does not apply here. --method {method} takes {flags}.")
@@ -107,8 +107,3 @@ def _parse_shape(text: str) -> tuple[int, int]:
     if not (sides := re.fullmatch(r"([1-9]\d*)\s*[xX×,]\s*([1-9]\d*)", text)):
         raise ValueError(f"--shape takes rows x columns, such as 8x12, not {text!r}.")
     return int(sides[1]), int(sides[2])
-
-
-def _squarest_shape(n_units: int) -> tuple[int, int]:
-    rows = max(side for side in range(1, int(n_units**0.5) + 1) if n_units % side == 0)
-    return rows, n_units // rows

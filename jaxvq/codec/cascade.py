@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterator
 from typing import final
 
 import equinox as eqx
@@ -12,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .. import soft
-from .._core import Frame, Source, check_count, check_features
+from .._core import Frame, Source, blocks, check_count, check_features, map_blocks
 from .codes import Codes, check_codes
 from .multisets import Multisets
 
@@ -121,22 +120,3 @@ def quantise(
 def default_beam(n_features: int) -> int:
     """With many features a search costs more, and a wider beam gains less."""
     return 3 if n_features <= MANY_FEATURES else 2
-
-
-def map_blocks(function: Callable[[np.ndarray], ArrayLike], rows: np.ndarray) -> np.ndarray:
-    """A row-wise function of all the rows, in padded blocks of one of three sizes.
-
-    A `Source` would serve smaller chunks, in which the search cannot gain by grouping the codes.
-    """
-    size = 2048 if len(rows) > 2048 else 512 if len(rows) > 8 else 8
-    results = [np.asarray(function(padded(rows[where], size))) for where in blocks(len(rows), size)]
-    return np.vstack(results)[: len(rows)]
-
-
-def padded(rows: np.ndarray, size: int) -> np.ndarray:
-    return np.pad(rows, ((0, size - len(rows)), (0, 0)), mode="edge")
-
-
-def blocks(n_rows: int, size: int) -> Iterator[slice]:
-    size = max(size, 1)
-    return (slice(start, start + size) for start in range(0, n_rows, size))

@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from .. import io
-from .._core import Frame, Source
-from .cascade import Cascade, blocks
+from .._core import Frame, Source, blocks
+from .cascade import Cascade
 from .codes import Codes
 from .multisets import Multisets
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._core import Source, check_count, check_features, matmul
-from .cascade import Cascade, blocks, padded
+from .._core import Source, blocks, check_count, check_features, matmul, padded
+from .cascade import Cascade
 
 _QUERIES, _ROWS = 64, 4096  # a tile of distances stays in the cache
 _QUERIES_PER_PASS = 4096  # bounds the tables' memory

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from .. import hard
-from .._core import Source, check_count, drive, float_dtype, host_generator, nearest
-from .cascade import MANY_FEATURES, Cascade, default_beam, map_blocks, quantise
+from .._core import Source, check_count, drive, float_dtype, host_generator, map_blocks, nearest
+from .cascade import MANY_FEATURES, Cascade, default_beam, quantise
 from .learner import Fit, Round
 from .multisets import Multisets, plan
 

@@ -1,6 +1,5 @@
 """Regression by local linear maps."""
 
-import math
 from typing import Any, Self, final
 
 import numpy as np
@@ -104,12 +103,10 @@ class RecruitingRegressor(MultiOutputMixin, RegressorMixin, AbstractEstimator):
         if self.rule == "gas":
             start = hard.kmeans_plus_plus(source, n_codes, key=key)
             return hard.RecruitingNeuralGasRule(equal), start, max(n_codes / 4, _LAST_WIDTH["gas"])
-        # The squarest lattice of exactly this size; a chain for one feature.
-        most = math.isqrt(n_codes) if source.n_features > 1 else 1
-        rows = max(side for side in range(1, most + 1) if n_codes % side == 0)
-        lattice = graphs.rectangular(rows, n_codes // rows)
+        rows, columns = graphs.squarest(n_codes) if source.n_features > 1 else (1, n_codes)
+        lattice = graphs.rectangular(rows, columns)
         rule = hard.RecruitingKohonenRule(lattice, equal, metric="geometry")
-        return rule, hard.principal_plane(source, lattice), n_codes / rows / 4
+        return rule, hard.principal_plane(source, lattice), columns / 4
 
 
 def _targets(y: Any) -> Float[np.ndarray, "rows ..."]:

@@ -1,7 +1,7 @@
 """Graphs over the codes: lattices, proximity graphs, and edges of your own."""
 
 from .graph import Graph, from_edges
-from .lattices import chain, check_shape, grid, hexagonal, rectangular, ring
+from .lattices import chain, check_shape, grid, hexagonal, rectangular, ring, squarest
 from .proximity import gabriel, induced_delaunay, minimum_spanning_tree
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "minimum_spanning_tree",
     "rectangular",
     "ring",
+    "squarest",
 ]

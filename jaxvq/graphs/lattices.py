@@ -50,6 +50,13 @@ def hexagonal(rows: int, columns: int, *, toroidal: bool = False) -> Graph:
     return _place(edges, positions, (columns, rows * height) if toroidal else None)
 
 
+def squarest(n_nodes: int) -> tuple[int, int]:
+    """The (rows, columns) nearest to a square that hold exactly this many nodes."""
+    most = math.isqrt(check_count(n_nodes, "The number of nodes"))
+    rows = max(side for side in range(1, most + 1) if n_nodes % side == 0)
+    return rows, n_nodes // rows
+
+
 def check_shape(shape: Sequence[int]) -> tuple[int, ...]:
     if np.ndim(shape) != 1 or not len(shape):
         raise ValueError(f"shape must list the lattice's sides, such as (4, 6); got {shape!r}.")

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core import AnyArray, as_matrix, cast_floats, check_features, check_finite
+from .._core import AnyArray, as_matrix, cast_floats, check_features, check_finite, map_blocks
 from ..hard import Rule
 
 
@@ -19,10 +19,8 @@ def psi_table(
     check_features(x, prototypes.shape[1])
     # Blocks of one size compile once, and bound the memory of rules that compare all pairs.
     size = int(np.clip(2**22 // (len(prototypes) * prototypes.size), 16, 4096))
-    padded = np.pad(x, ((0, -len(x) % size), (0, 0)), mode="edge")
     with jax.enable_x64(True):
-        blocks = [_psi(rule, prototypes, block) for block in np.split(padded, len(padded) // size)]
-        table = np.concatenate(blocks, dtype=np.float64)[: len(x)]
+        table = np.asarray(map_blocks(lambda block: _psi(rule, prototypes, block), x, size), float)
     if table.shape[1:] != (len(prototypes),):
         raise ValueError(
             f"psi must return one weight per prototype, shape ({len(prototypes)},); "
