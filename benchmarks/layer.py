@@ -248,6 +248,9 @@ def equal_bits_rows(task: Task, bits: int) -> Iterator[Row]:
 def rows() -> Iterator[Row]:
     yield step_row()
     yield from map(quality_row, [MNIST, *OTHER_SHAPES])
+    by_gradient = functools.partial(nn.VectorQuantizer, update=nn.GradientUpdate())
+    for task in [MNIST, *OTHER_SHAPES]:
+        yield Row(f"Gradient updates, {task}", str(score(Ours, task, make=by_gradient)))
     yield from equal_bits_rows(OTHER_SHAPES[-1], 10)
 
 

@@ -76,8 +76,8 @@ class VectorQuantizer(AbstractQuantizer):
         n_codes: int,
         n_events: int = 1,
         *,
-        commitment: float = 0.02,
-        restraint: float = 0.15,
+        commitment: float = 0.04,
+        restraint: float = 0.03,
         codebook: Float[ArrayLike, "codes dim"] | None = None,
         events: AbstractEvents = ChosenEvents(),  # noqa: B008
         update: AbstractUpdate = MovingAverage(),  # noqa: B008

@@ -43,8 +43,8 @@ def test_one_call_against_numpy(make, blobs):
     np.testing.assert_array_equal(out.codes, winner)
     np.testing.assert_array_equal(out.values, np.float32(start)[winner])
     assert out.distortion == pytest.approx(2 * error, rel=1e-5)
-    faded_in = 2 * error / blobs.var(axis=0).sum() / 1000 + 0.15 / 100
-    assert out.loss == pytest.approx(0.02 * faded_in, rel=1e-5)
+    faded_in = 2 * error / blobs.var(axis=0).sum() / 1000 + 0.03 / 100
+    assert out.loss == pytest.approx(0.04 * faded_in, rel=1e-5)
     assert out.perplexity == pytest.approx(np.prod((ROWS / hits) ** (hits / ROWS)), rel=1e-5)
 
     prior, sums = 0.8 * ROWS / CODES, np.eye(CODES)[winner].T @ blobs
@@ -63,7 +63,7 @@ def test_gradients_pass_straight_through_and_the_loss_pulls_towards_the_codes(ma
 
     values, through, pull = gradients(blobs)
     np.testing.assert_array_equal(through, upstream)
-    slope = 4 * (blobs - values) / 1000 + 0.15 * 2 * (blobs - blobs.mean(axis=0)) / 100
+    slope = 4 * (blobs - values) / 1000 + 0.03 * 2 * (blobs - blobs.mean(axis=0)) / 100
     expected = 50 * slope / ROWS / blobs.var(axis=0).sum()
     np.testing.assert_allclose(pull, expected, atol=1e-8)
 
@@ -84,12 +84,12 @@ def test_the_unit_of_the_loss_is_the_early_peak_of_the_variance(make):
     _, state = trained(layer, state, column(0, 10), 1)
     _, state = trained(layer, state, column(4, 6), 999)
     out, _ = layer(column(-20, 20), state)
-    assert out.loss == pytest.approx(0.02 * (float(out.distortion) + 0.15 * 20**2) / 5**2)
+    assert out.loss == pytest.approx(0.04 * (float(out.distortion) + 0.03 * 20**2) / 5**2)
 
 
 def test_the_start_is_distinct_rows_of_the_first_batch_that_holds_any(key, blobs):
     layer, state = fresh(key)
-    out, state = layer(blobs, state, mask=np.zeros(ROWS))
+    out, state = layer(blobs, state, mask=np.zeros(ROWS, bool))
     assert out.loss == 0 and (out.codes == -1).all()
     out, state = layer(blobs, state, mask=np.arange(ROWS) >= ROWS - CODES)
     assert sorted(out.codes[-CODES:]) == list(range(CODES)) and out.distortion == 0
@@ -274,7 +274,7 @@ def test_bad_input_is_named(key):
         (np.zeros((DIM, 5)), None, r"shape \(..., 3\), got \(3, 5\)"),
         (np.zeros((0, DIM)), None, "empty"),
         (np.zeros((5, DIM), complex), None, "real numbers"),
-        (np.zeros((5, DIM)), np.ones((5, DIM)), r"mask of shape \(5,\)"),
+        (np.zeros((5, DIM)), np.ones((5, DIM), bool), r"mask of shape \(5,\)"),
     ]:
         with pytest.raises(ValueError, match=message):
             layer(z, state, mask=mask)
