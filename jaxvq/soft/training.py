@@ -118,7 +118,7 @@ def _habit(optimizer: optax.GradientTransformation, model: AbstractModel) -> Any
     )
 
     def height(weights: Any) -> Array:
-        return optax.tree.vdot(weights, weights) / 2
+        return jnp.asarray(optax.tree.vdot(weights, weights)) / 2
 
     state = optimizer.init(weights)
     for _ in range(2):
