@@ -11,6 +11,8 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._core import AnyArray, Chunk, Won, is_traced, matmul
 
+_PRODUCT_SUMS_FASTER = jax.__version_info__ < (0, 12)  # from there on, it is three times slower
+
 
 class Rule(Protocol):
     r"""An Equinox module with this method is a rule: $w_p \mathrel{+}= \alpha \psi_p (v - w_p)$."""
@@ -74,10 +76,11 @@ def distances_from(
             f"{datum.shape}. For a batch, use jax.vmap(rule.psi, (None, 0))."
         )
     squares = jnp.asarray(1.0 * datum - w) ** 2
-    # Ties must stay ties. A product is the faster sum, but rounds the rows past its last full
-    # block in another way; and the barrier gives every comparison the same roundings.
+    # Ties must stay ties. A product rounds the rows past its last full block in another way; and
+    # the barrier gives every comparison the same roundings.
     ones = np.ones(w.shape[1], squares.dtype)
-    total = squares.sum(axis=1) if len(w) % 16 else matmul(squares, ones)
+    by_product = _PRODUCT_SUMS_FASTER and len(w) % 16 == 0
+    total = matmul(squares, ones) if by_product else squares.sum(axis=1)
     return jax.lax.optimization_barrier(total)
 
 
