@@ -9,12 +9,12 @@ execute_process(
 
 # One library per instruction set, so that no wide instruction can leak into shared inline code.
 function(add_kernel name)
-  add_library(${name} MODULE jaxvq/_core/kernel/handlers.cc)
+  add_library(${name} MODULE jaxvq/_core/ops/cpu/handlers.cc)
   set_target_properties(${name} PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden SUFFIX .so)
   target_include_directories(${name} SYSTEM PRIVATE ${JAXLIB}/include)
   target_compile_options(
     ${name} PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast -Wno-psabi ${ARGN})
-  install(TARGETS ${name} LIBRARY DESTINATION jaxvq/_core/kernel)
+  install(TARGETS ${name} LIBRARY DESTINATION jaxvq/_core/ops/cpu)
 endfunction()
 
 add_kernel(baseline)

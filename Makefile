@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-BUILT_FROM = pyproject.toml CMakeLists.txt $(wildcard jaxvq/_core/kernel/*.h jaxvq/_core/kernel/*.cc)
+BUILT_FROM = pyproject.toml CMakeLists.txt $(wildcard jaxvq/_core/ops/cpu/*.h jaxvq/_core/ops/cpu/*.cc)
 
 .PHONY: demo test lint
 

@@ -4,36 +4,37 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 from scipy.special import entr
 
-from ._core import Source, as_matrix, nearest
+from ._core.data import Dataset, as_matrix, check_untraced
+from ._core.fit import nearest_codes
 from .graphs import Graph
 
 __all__ = ["code_usage", "hits", "perplexity", "quantization_error", "topographic_error", "umatrix"]
 
 
 def quantization_error(
-    x: Float[ArrayLike, "rows d"] | Source,
+    x: Float[ArrayLike, "rows d"] | Dataset,
     codebook: Float[ArrayLike, "codes d"],
     sample_weight: Float[ArrayLike, " rows"] | None = None,
 ) -> float:
     """The mean distance (not squared) from a row to its nearest code."""
-    source = Source.of(x, sample_weight)
-    _, squared = nearest(source, codebook)
+    dataset, codes = _checked(x, codebook, sample_weight)
+    squared = nearest_codes(dataset, codes)[1][:, 0]
     distances = np.sqrt(np.nan_to_num(squared), dtype=np.float64)  # an empty row weighs nothing
-    return _mean(distances, source)
+    return _mean(distances, dataset)
 
 
 def topographic_error(
-    x: Float[ArrayLike, "rows d"] | Source,
+    x: Float[ArrayLike, "rows d"] | Dataset,
     codebook: Float[ArrayLike, "codes d"],
     graph: Graph,
     sample_weight: Float[ArrayLike, " rows"] | None = None,
 ) -> float:
     """The share of rows whose two nearest codes no edge joins. Diagonals are not edges."""
-    source, codes = Source.of(x, sample_weight), _on_graph(codebook, graph)
-    if len(codes) == 1:
+    dataset, codes = _checked(x, codebook, sample_weight)
+    if len(_on_graph(codes, graph)) == 1:
         return 0.0
-    first, second = nearest(source, codes, k=2)[0].T
-    return _mean(graph.adjacency[first, second] == 0, source)
+    first, second = nearest_codes(dataset, codes, k=2)[0].T
+    return _mean(graph.adjacency[first, second] == 0, dataset)
 
 
 def umatrix(codebook: Float[ArrayLike, "codes d"], graph: Graph) -> Float[np.ndarray, " codes"]:
@@ -45,13 +46,13 @@ def umatrix(codebook: Float[ArrayLike, "codes d"], graph: Graph) -> Float[np.nda
 
 
 def hits(
-    x: Float[ArrayLike, "rows d"] | Source,
+    x: Float[ArrayLike, "rows d"] | Dataset,
     codebook: Float[ArrayLike, "codes d"],
     sample_weight: Float[ArrayLike, " rows"] | None = None,
 ) -> np.ndarray:
     """The number of rows that each code wins, or with weights their total weight."""
-    source, codes = Source.of(x, sample_weight), as_matrix(codebook, "codebook")
-    return source.tally(np.asarray(nearest(source, codes)[0]), len(codes))
+    dataset, codes = _checked(x, codebook, sample_weight)
+    return dataset.tally(nearest_codes(dataset, codes)[0][:, 0], len(codes))
 
 
 def code_usage(counts: Float[ArrayLike, " codes"]) -> float:
@@ -64,10 +65,18 @@ def perplexity(counts: Float[ArrayLike, " codes"]) -> float:
     return float(np.exp(entr(_shares(counts)).sum()))
 
 
-def _mean(values: np.ndarray, source: Source) -> float:
-    if source.weight is not None and not source.weight.any():
+def _checked(
+    x: ArrayLike | Dataset, codebook: ArrayLike, sample_weight: ArrayLike | None
+) -> tuple[Dataset, np.ndarray]:
+    check_untraced("A measure of jaxvq.metrics", "jaxvq.nearest", x, codebook, sample_weight)
+    dataset = Dataset.of(x, sample_weight)
+    return dataset, np.asarray(dataset.checked_codes(codebook, "codebook"))
+
+
+def _mean(values: np.ndarray, dataset: Dataset) -> float:
+    if dataset.weight is not None and not dataset.weight.any():
         raise ValueError("No row has both a value and a weight, so there is no mean.")
-    return float(np.average(values, weights=source.weight))
+    return float(np.average(values, weights=dataset.weight))
 
 
 def _shares(counts: ArrayLike) -> np.ndarray:

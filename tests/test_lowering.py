@@ -10,9 +10,7 @@ import optax
 import pytest
 
 import jaxvq
-from jaxvq import graphs, soft
-from jaxvq._core import Batches
-from jaxvq.soft.training import _run
+from jaxvq import graphs, hard, soft
 
 ROWS, FEATURES, CODES = 2000, 50, 24
 X = np.random.default_rng(0).normal(size=(ROWS, FEATURES)).astype(np.float32)
@@ -56,7 +54,19 @@ def test_loss_and_training_step_build_no_table_of_rows_codes_and_features(key, p
     model = soft.Quantizer.init(
         X, CODES, 4, encoder, key=key, leak=soft.lattice_leak(graphs.ring(CODES))
     )
-    adam, batches = optax.adam(1e-3), Batches(X, np.zeros((2, ROWS), np.int32))
-    state = adam.init(eqx.filter(model, eqx.is_inexact_array))
-    for call in [(soft.loss, model, X), (_run, model, state, adam, batches, None, 2, None)]:
+
+    def train(model, x):
+        return soft.train(model, x, optax.adam(1e-3), steps=4, batch_size=ROWS - 1, key=key)
+
+    for call in [(soft.loss, model, X), (train, model, X)]:
         assert largest_array(lowered(*call, platform=platform)) < X.size * CODES / 2
+
+
+def test_whole_fits_hold_no_kernel_and_no_callback(key, platform):
+    def fit(x):
+        start = soft.Quantizer.init(x, CODES, 4, "exact", key=key)
+        gas = hard.grow(hard.GasGrowth(), x, 16, steps=100, key=key)
+        return hard.kmeans(x, CODES, key=key), soft.alternate(start, x), gas
+
+    text = lowered(fit, X, platform=platform)
+    assert "jaxvq_" not in text and not re.search(r"@\w*callback|[x<]f64>", text)

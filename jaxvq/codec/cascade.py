@@ -1,6 +1,5 @@
 """A trained codec: stages of chosen events, each coding what the stages before it left."""
 
-import functools
 import hashlib
 from typing import final
 
@@ -11,7 +10,17 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .. import soft
-from .._core import Frame, Source, blocks, check_count, check_features, map_blocks
+from .._core.data import (
+    Dataset,
+    Frame,
+    as_matrix,
+    blocks,
+    check_count,
+    check_features,
+    check_untraced,
+    map_blocks,
+)
+from .._core.ops import compiled, to_host
 from .codes import Codes, check_codes
 from .multisets import Multisets
 
@@ -56,9 +65,9 @@ class Cascade(eqx.Module):
         frame = np.append(self.frame.origin.value, self.frame.scale.value)
         return frame.astype("<f8").tobytes() + np.vstack(self.codebooks).astype("<f4").tobytes()
 
-    def encode(self, x: Float[ArrayLike, "rows d"] | Source, beam: int | None = None) -> Codes:
+    def encode(self, x: Float[ArrayLike, "rows d"] | Dataset, beam: int | None = None) -> Codes:
         """Each row's events, as bytes."""
-        rows, codebooks = Source.of(x).rows, jax.device_put(self.codebooks)
+        rows, codebooks = host_rows(x), jax.device_put(self.codebooks)
         check_features(rows, self.n_features)
         beam = default_beam(self.n_features) if beam is None else check_count(beam, "beam")
 
@@ -107,7 +116,7 @@ class Cascade(eqx.Module):
         return np.hstack(parts)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@compiled
 def quantise(
     x: Float[Array, "rows d"], codebook: Float[Array, "codes d"], n_events: int, beam: int
 ) -> tuple[Int[Array, "rows n"], Float[Array, "rows d"]]:
@@ -115,6 +124,12 @@ def quantise(
     origin = jnp.zeros_like(codebook[0])
     events = soft.choose_events(x, codebook, n_events, beam=beam, sweeps=0, origin=origin)
     return events, x - soft.mean_code(events, codebook)
+
+
+def host_rows(x: Float[ArrayLike, "rows d"] | Dataset) -> np.ndarray:
+    """Checked rows in NumPy, where the codec packs its bytes."""
+    check_untraced("The codec", "soft.choose_events and soft.mean_code", x)
+    return to_host(Dataset.of(x if isinstance(x, Dataset) else as_matrix(x)).reader.rows)
 
 
 def default_beam(n_features: int) -> int:

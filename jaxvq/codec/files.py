@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from .. import io
-from .._core import Frame, Source, blocks
-from .cascade import Cascade
+from .._core.data import Dataset, Frame, blocks
+from .cascade import Cascade, host_rows
 from .codes import Codes
 from .multisets import Multisets
 
@@ -48,21 +48,21 @@ class Compressed(NamedTuple):
 def write_compressed(
     path: str | os.PathLike,
     cascade: Cascade,
-    x: Float[ArrayLike, "rows d"] | Source,
+    x: Float[ArrayLike, "rows d"] | Dataset,
     beam: int | None = None,
     progress: Callable[[int, int, float], None] | None = None,
     names: list[str] | None = None,
 ) -> None:
     """Encode the rows into a file, a block at a time."""
     check_name(path)
-    rows = Source.of(x).rows
+    rows = host_rows(x)
 
     def pieces() -> Iterator[bytes]:
         yield cascade.parameters()
         error = variance = 0.0
         for where in _blocks(*rows.shape):
             block = rows[where].astype(np.float64)
-            codes = cascade.encode(block, beam)
+            codes = cascade.encode(Dataset.trusted(block), beam)
             yield codes.tobytes()
             error += np.sum((block - cascade.decode(codes)) ** 2)
             variance += np.sum((block - cascade.frame.origin.value) ** 2)

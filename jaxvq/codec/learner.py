@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from .._core import AbstractLearner, AnyArray, Chunk, Farthest, Report, matmul
+from .._core.data import Batches
+from .._core.fit import Farthest, Report, sum_batch
+from .._core.ops import AnyArray, Chunk, cast_floats, compiled, matmul
 from ..soft.objectives import Moments
 from .cascade import quantise
 
@@ -20,7 +22,7 @@ _SPLIT = 0.3  # how far it then lies from a busy code, as a share of one row's m
 _TINY = 1e-20
 
 
-class Fit(NamedTuple):
+class StageState(NamedTuple):
     """What one round hands to the next.
 
     Attributes:
@@ -44,31 +46,28 @@ class _Statistics(NamedTuple):
 
 
 @final
-class Round(AbstractLearner[Fit, _Statistics]):
+class Round(eqx.Module):
     """A damped least-squares step on a batch of rows, which lie on their principal axes.
 
     Rows that are coded badly weigh less. Otherwise their noise blurs the codes that they share
     with well-coded rows, whose near neighbours can then no longer be told apart.
 
     Attributes:
-        last: What the last round left.
         step: The share of the full step to take.
         batch_share: The batch's rows as a share of all the training rows.
         revives: Whether rare codes move.
     """
 
-    last: Fit
     step: Float[AnyArray, ""]
     batch_share: Float[AnyArray, ""]
     revives: Bool[AnyArray, ""]
     n_events: int = eqx.field(static=True)
     beam: int = eqx.field(static=True)
 
-    def init(self, codebook: Float[Array, "codes d"]) -> Fit:
-        return self.last._replace(codebook=codebook)
-
-    def summarise(self, state: Fit, chunk: Chunk) -> _Statistics:
+    def summarise(self, state: StageState, chunk: Chunk) -> _Statistics:
         codebook, n = jnp.asarray(state.codebook), self.n_events
+        if chunk.weight is None:
+            chunk = chunk._replace(weight=jnp.ones_like(chunk.x[:, 0]))
         events, miss = quantise(chunk.x, codebook, n, self.beam)
         errors = jnp.sum(miss**2, axis=1)
         logs = jnp.log(errors / (state.error + _TINY) + _ERROR_FLOOR)
@@ -90,7 +89,7 @@ class Round(AbstractLearner[Fit, _Statistics]):
             new_codes.worst(),
         )
 
-    def update(self, state: Fit, statistics: _Statistics) -> tuple[Fit, Report]:
+    def update(self, state: StageState, statistics: _Statistics) -> tuple[StageState, Report]:
         firings, moments, squared_misses, log_errors, new_codes = statistics
         rows = firings.sum() / self.n_events
         noise, (mean, mean_square) = squared_misses / rows, log_errors / rows
@@ -102,8 +101,8 @@ class Round(AbstractLearner[Fit, _Statistics]):
         usage = jnp.where(state.usage.any(), 0.7 * state.usage + 0.3 * firings, firings)
         codebook, moved = new_codes.repair(codebook, (usage < _RARE * usage.mean()) & self.revives)
         power = jnp.minimum(_WEIGHT_SPREAD / spread, _STEEPEST)
-        fit = Fit(codebook, jnp.where(moved, usage.mean(), usage), noise.sum(), power)
-        return fit, Report(jnp.array(False), noise.sum()[None])
+        state = StageState(codebook, jnp.where(moved, usage.mean(), usage), noise.sum(), power)
+        return state, Report(noise.sum()[None, None])
 
     def _shrink(
         self, codebook: AnyArray, firings: Float[Array, " codes"], noise: Float[Array, " d"]
@@ -115,6 +114,15 @@ class Round(AbstractLearner[Fit, _Statistics]):
         signal = matmul(firings, (codebook / self.n_events) ** 2) / firings.sum()
         ridge = self.batch_share * noise / (signal + _TINY)
         return jnp.divide(codebook, 1 + self.step * ridge / (firings[:, None] + _INERTIA))
+
+
+@compiled
+def play(round_: Round, state: StageState, batch: Batches) -> tuple[StageState, Report]:
+    """One round, on a batch that the devices share."""
+    given = round_, state
+    statistics = sum_batch(lambda g, chunk: g[0].summarise(g[1], chunk), given, *batch)
+    state, report = round_.update(state, cast_floats(statistics, float))
+    return cast_floats(state, jnp.float32), report
 
 
 def _pair_sums(

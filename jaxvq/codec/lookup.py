@@ -9,28 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._core import Source, blocks, check_count, check_features, matmul, padded
-from .cascade import Cascade
+from .._core.data import Dataset, blocks, check_count, check_features, padded
+from .._core.ops import compiled, matmul, on_host
+from .cascade import Cascade, host_rows
 
 _QUERIES, _ROWS = 64, 4096  # a tile of distances stays in the cache
 _QUERIES_PER_PASS = 4096  # bounds the tables' memory
 
 
 def search(
-    cascade: Cascade, queries: Float[ArrayLike, "queries d"] | Source, codes: ArrayLike, k: int
+    cascade: Cascade, queries: Float[ArrayLike, "queries d"] | Dataset, codes: ArrayLike, k: int
 ) -> tuple[Int[np.ndarray, "queries k"], Float[np.ndarray, "queries k"]]:
     """The rows of `codes` nearest to each query, nearest first, and their squared distances.
 
     Distances are added up in float64 and compared in float32. Ties go to the lowest row.
     """
-    rows, packed = Source.of(queries).rows, cascade.checked(codes)
+    rows, packed = host_rows(queries), cascade.checked(codes)
     check_features(rows, cascade.n_features)
     if (k := check_count(k, "k")) > len(packed):
         raise ValueError(f"Cannot find k={k} neighbours among {len(packed)} codes.")
     index, distance = np.empty((len(rows), k), np.int64), np.empty((len(rows), k))
-    with jax.enable_x64(True):
+    with on_host():
         terms = jnp.asarray(cascade.terms())
-        products = matmul(terms, terms.T)
+        products = _products(terms)
         for where in blocks(len(rows), _QUERIES_PER_PASS):
             near = cascade.enter(rows[where])
             index[where], distance[where] = _scan(cascade, near, packed, terms, products, k)
@@ -47,32 +48,37 @@ def _scan(
     for where in blocks(len(packed), _ROWS):
         events = cascade.events(packed[where])
         count, events = len(events), jnp.asarray(padded(events, _ROWS))
-        lengths = _squared_lengths(events, products, count)
+        lengths = _squared_lengths(events, products, np.int64(count))
         best = [
-            _improve(*found, *table, events, lengths, where.start)
+            _improve(*found, *table, events, lengths, np.int64(where.start))
             for found, table in zip(best, tables, strict=True)
         ]
     index, distance = (np.vstack(parts)[: len(queries)] for parts in zip(*best, strict=True))
     return index, distance
 
 
-@jax.jit
+@compiled
+def _products(terms: Float[Array, "codes d"]) -> Float[Array, "codes codes"]:
+    return matmul(terms, terms.T)
+
+
+@compiled
 def _table(
     queries: Float[Array, "queries d"], terms: Float[Array, "codes d"]
 ) -> tuple[Float[Array, "codes queries"], Float[Array, " queries"]]:
     return -2 * matmul(terms, queries.T), jnp.sum(queries**2, axis=1)
 
 
-@jax.jit
+@compiled
 def _squared_lengths(
-    events: Int[Array, "rows n"], products: Float[Array, "codes codes"], count: int
+    events: Int[Array, "rows n"], products: Float[Array, "codes codes"], count: np.int64
 ) -> Float[Array, " rows"]:
     """Infinite for the padding past `count`, which therefore never wins."""
     lengths = products[events[:, :, None], events[:, None, :]].sum(axis=(1, 2))
     return jnp.where(jnp.arange(len(events)) < count, lengths, jnp.inf)
 
 
-@jax.jit
+@compiled
 def _improve(
     index: Int[Array, "queries k"],
     distance: Float[Array, "queries k"],
@@ -80,7 +86,7 @@ def _improve(
     query_lengths: Float[Array, " queries"],
     events: Int[Array, "rows n"],
     lengths: Float[Array, " rows"],
-    first_row: int,
+    first_row: np.int64,
 ) -> tuple[Int[Array, "queries k"], Float[Array, "queries k"]]:
     """The best so far, merged with one more block of rows."""
     k = index.shape[1]

@@ -1,16 +1,17 @@
 """Training a cascade: each stage starts as a residual quantiser, and is refined on batches."""
 
-import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from .. import hard
-from .._core import Source, check_count, drive, float_dtype, host_generator, map_blocks, nearest
-from .cascade import MANY_FEATURES, Cascade, default_beam, quantise
-from .learner import Fit, Round
+from .._core.data import Dataset, check_count, from_first_host, map_blocks
+from .._core.fit import Report, nearest_codes, repeat
+from .._core.ops import float_dtype, host_generator
+from .cascade import MANY_FEATURES, Cascade, default_beam, host_rows, quantise
+from .learner import Round, StageState, play
 from .multisets import Multisets, plan
 
 _SAMPLE_ELEMENTS, _SAMPLE_ROWS = 2**26, (2**14, 2**17)
@@ -25,7 +26,7 @@ Rows = Float[np.ndarray, "rows d"]
 
 
 def train(
-    x: Float[ArrayLike, "rows d"] | Source,
+    x: Float[ArrayLike, "rows d"] | Dataset,
     n_bytes: int,
     rounds: int,
     *,
@@ -36,30 +37,31 @@ def train(
 
     `progress` is called with the rounds done, their total, and the last batch's error.
     """
-    source, rng, rounds = Source.of(x), host_generator(key), check_count(rounds, "rounds")
-    sample = _sample(source, rng)
-    frame = sample.standard_frame()
-    rest = map_blocks(lambda block: frame.enter(block, np.float32), sample.rows)
+    rows, rng, rounds = host_rows(x), host_generator(key), check_count(rounds, "rounds")
+    sample = _sample(rows, rng)
+    frame = Dataset.trusted(sample).frame
+    rest = map_blocks(lambda block: frame.enter(block, np.float32), sample)
     stages = plan(check_count(n_bytes, "n_bytes"), len(rest))
-    codebooks, done = [], itertools.count(1)
+    codebooks = []
 
-    def report(error: float) -> None:
+    def report(done: int, error: float) -> None:
         if progress is not None:
-            progress(next(done), rounds * len(stages), error * float(frame.scale.value) ** 2)
+            done += rounds * len(codebooks)
+            progress(done, rounds * len(stages), error * float(frame.scale.value) ** 2)
 
     for stage in stages:
         codebooks.append(_train_stage(rest, stage, rounds, rng, report))
         if len(codebooks) < len(stages):
             rest = _left_by(rest, codebooks[-1], stage)
-    return Cascade(frame, stages, tuple(codebooks), float_dtype(source.rows).name)
+    return Cascade(frame, stages, tuple(codebooks), float_dtype(rows).name)
 
 
-def _sample(source: Source, rng: np.random.Generator) -> Source:
-    most = int(np.clip(_SAMPLE_ELEMENTS // source.n_features, *_SAMPLE_ROWS))
-    index = np.arange(len(source))
-    if len(source) > most:
-        index = np.sort(rng.choice(len(source), most, replace=False))
-    rows = source.rows[index]
+def _sample(rows: Rows, rng: np.random.Generator) -> Rows:
+    most = int(np.clip(_SAMPLE_ELEMENTS // rows.shape[1], *_SAMPLE_ROWS))
+    index = np.arange(len(rows))
+    if len(rows) > most:
+        index = np.sort(rng.choice(len(rows), most, replace=False))
+    rows = rows[index]
     centre = np.median(rows[:: len(rows) // 1000 + 1], axis=0).astype(np.float64)
     radii = map_blocks(lambda block: np.linalg.norm(block - centre, axis=1)[:, None], rows)[:, 0]
     usual = np.quantile(radii, 0.99, method="lower")
@@ -67,10 +69,10 @@ def _sample(source: Source, rng: np.random.Generator) -> Source:
         warnings.warn(
             f"Row {index[wild][0]} lies over {_WILD} times as far out as nearly all the others. "
             f"Such rows ({wild.sum()} found) are left out of training, and will be coded poorly.",
-            stacklevel=4,
+            stacklevel=5,
         )
         rows = rows[~wild]
-    return Source.of(rows)
+    return rows
 
 
 def _left_by(rows: Rows, codebook: np.ndarray, stage: Multisets) -> Rows:
@@ -83,12 +85,12 @@ def _train_stage(
     stage: Multisets,
     rounds: int,
     rng: np.random.Generator,
-    report: Callable[[float], None],
+    report: Callable[[int, float], None],
 ) -> Float[np.ndarray, "codes d"]:
     axes = np.linalg.eigh(rows.T @ rows)[1] if rows.shape[1] <= _MOST_AXES else None
     rows = rows if axes is None else rows @ axes
     codebook, error = _residual_start(rows, stage, rng)
-    fit = Fit(
+    start = StageState(
         codebook,
         np.zeros(stage.n_codes, np.float32),
         np.array(error, np.float32),
@@ -96,22 +98,31 @@ def _train_stage(
     )
     # With many features, greedy events train as good a codebook, in half the time.
     beam = 1 if rows.shape[1] > MANY_FEATURES else default_beam(rows.shape[1])
-    for age, batch in zip(np.linspace(0, 1, rounds), _batches(len(rows), rng), strict=False):
-        settings = _LAST_STEP**age**2, len(batch) / len(rows), 0 < age < _REVIVING
-        learner = Round(fit, *map(np.asarray, settings), n_events=stage.n_events, beam=beam)
-        fit = drive(learner, fit.codebook, Source.of(rows[batch]), max_iter=1).state
-        report(float(fit.error))
-    return np.asarray(fit.codebook if axes is None else fit.codebook @ axes.T, np.float32)
+    dataset, ages = Dataset.trusted(rows), np.linspace(0, 1, rounds)
+    batches, order, size = dataset.batcher(None), rng.permutation(len(rows)), min(len(rows), _BATCH)
+    seed = rng.integers(2**63)
 
+    def one_round(state: StageState, done: int, _: int) -> tuple[StageState, Report]:
+        # Each row comes as long after its last turn as can be. One that has just pulled on its
+        # codes would choose them again, and so lock in its own noise.
+        index = order[
+            (done * size + np.random.default_rng([seed, done]).permutation(size)) % len(rows)
+        ]
+        settings = _LAST_STEP ** ages[done] ** 2, size / len(rows), 0 < ages[done] < _REVIVING
+        round_ = Round(*map(np.asarray, settings), n_events=stage.n_events, beam=beam)
+        return play(round_, state, batches(index.astype(np.int32)))
 
-def _batches(n_rows: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Shuffled, and each row as long after its last turn as can be.
-
-    A row that has just pulled on its codes would choose them again, and so lock in its own noise.
-    """
-    order, size = rng.permutation(n_rows), min(n_rows, _BATCH)
-    for start in itertools.count(0, size):
-        yield rng.permutation(order[np.arange(start, start + size) % n_rows])
+    with dataset.computing():
+        outcome = repeat(
+            one_round,
+            start,
+            dataset,
+            rounds,
+            identity=lambda: (stage, seed),
+            watch=lambda done, error: report(done, float(error[0, 0])),
+        )
+    codebook = from_first_host(outcome.state.codebook)
+    return np.asarray(codebook if axes is None else codebook @ axes.T, np.float32)
 
 
 def _residual_start(
@@ -124,6 +135,9 @@ def _residual_start(
     for level in np.split(codebook[: size * stage.n_events], stage.n_events):
         # Seeds near the origin share out the rows; with many features, one on a row wins only it.
         seeds = 0.1 * rest.std(axis=0) * rng.standard_normal(level.shape, np.float32)
-        level[:] = hard.train_batch(hard.KMeansRule(), seeds, rest, max_iter=_START_ITERATIONS)[0]
-        rest = rest - level[nearest(rest, level)[0]]
+        dataset = Dataset.trusted(rest)
+        level[:] = hard.train_batch(hard.KMeansRule(), seeds, dataset, max_iter=_START_ITERATIONS)[
+            0
+        ]
+        rest = rest - level[nearest_codes(dataset, level)[0][:, 0]]
     return stage.n_events * codebook, float(np.sum(rest**2)) / len(rest)

@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from .. import hard
-from .._core import Source, check_choice, check_count
+from .._core.data import Dataset, check_choice, check_count
+from .._core.ops import AnyArray
 from .base import Progress
 
 _STEPS_PER_CODE = 500  # Kohonen's rule of thumb
@@ -16,26 +17,26 @@ _FEWEST_STEPS = 8000
 def anneal(
     rule: hard.Rule,
     start: Float[ArrayLike, "codes d"],
-    source: Source,
+    dataset: Dataset,
     method: str,
     n_epochs: int,
     widths: tuple[float, float],
     rates: tuple[float, float],
     key: PRNGKeyArray,
     progress: Progress | None,
-) -> Float[np.ndarray, "codes d"]:
+) -> Float[AnyArray, "codes d"]:
     """The codes after `n_epochs`, over which width and rate each fall from end to end."""
     if method == "batch":
         schedules = {"width": hard.decay(*widths, n_epochs)}
         report = progress and (lambda done, _: progress(done, n_epochs, np.nan))
         return hard.train_batch(
-            rule, start, source, max_iter=n_epochs, schedules=schedules, progress=report
+            rule, start, dataset, max_iter=n_epochs, schedules=schedules, progress=report
         ).prototypes
-    steps = n_epochs * len(source)
+    steps = n_epochs * len(dataset)
     return hard.train_online(
         rule,
         start,
-        source,
+        dataset,
         hard.decay(*rates, steps),
         steps=steps,
         key=key,

@@ -4,14 +4,17 @@ import contextlib
 import functools
 import math
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from .._core import check_non_negative, journal
+from .._core.data import check_non_negative
+from .._core.fit import journal
 from ..io import read_archive, write_archive
+from .migrations import migrate
 
 
 @contextlib.contextmanager
@@ -19,7 +22,8 @@ def checkpoint(path: str | os.PathLike, every: float = 30.0) -> Iterator[None]:
     """Save the progress of any training inside this block, and resume it if `path` exists.
 
     Run the same code again after Ctrl-C or a kill, and it ends with the uninterrupted result. The
-    file is replaced atomically, and removed when the block finishes.
+    file is replaced atomically, and removed when the block finishes, so save the model inside the
+    block. Training under `jit` or `vmap` is one program, and is not saved.
 
     Args:
         path: The file.
@@ -34,7 +38,7 @@ def checkpoint(path: str | os.PathLike, every: float = 30.0) -> Iterator[None]:
         yield
     except BaseException:
         # With no step done there is nothing to resume, and a corrected call must not be refused.
-        store(book.entries) if any(entry.done for entry in book.entries) else _remove(path)
+        store(book.entries) if any(entry.runs for entry in book.entries) else _remove(path)
         raise
     finally:
         journal.ACTIVE.reset(token)
@@ -51,19 +55,24 @@ def _write(path: Path, entries: list[journal.Entry]) -> None:
     if jax.process_index() != 0:
         return
     loops, arrays = [], {}
-    for place, (identity, state, history, done) in enumerate(entries):
-        records = [np.asarray(record) for record in history[:done]]
+    for place, (identity, state, history, runs, converged, verifiable) in enumerate(entries):
+        records = [np.asarray(record) for record in history[:runs]]
         arrays |= {f"{place}.state.{i}": np.asarray(leaf) for i, leaf in enumerate(state)}
         arrays[f"{place}.identity"] = identity
         arrays[f"{place}.history"] = np.concatenate([np.empty(0), *(r.ravel() for r in records)])
         loops.append(
-            {"state": [str(leaf.dtype) for leaf in state], "history": [r.shape for r in records]}
+            {
+                "state": [str(leaf.dtype) for leaf in state],
+                "history": [r.shape for r in records],
+                "converged": converged,
+                "verifiable": verifiable,
+            }
         )
     write_archive(path, {"checkpoint": loops}, arrays)
 
 
 def _read(path: Path) -> list[journal.Entry]:
-    content, arrays = read_archive(path)
+    content, arrays = read_archive(path, migrate)
     if not (isinstance(content, dict) and "checkpoint" in content):
         raise ValueError(f"{path} holds a model, not a checkpoint. Choose another name.")
     entries = []
@@ -75,5 +84,14 @@ def _read(path: Path) -> list[journal.Entry]:
         history = [
             piece.reshape(shape) for piece, shape in zip(pieces, loop["history"], strict=False)
         ]
-        entries.append(journal.Entry(arrays[f"{place}.identity"], state, history, len(history)))
+        flags = loop["converged"], loop["verifiable"]
+        entries.append(
+            journal.Entry(arrays[f"{place}.identity"], state, history, len(history), *flags)
+        )
+    if not all(entry.verifiable for entry in entries):
+        warnings.warn(
+            f"{path} comes from an earlier release, so jaxvq cannot confirm that it belongs to "
+            "these rows. If they have changed since, delete it and start afresh.",
+            stacklevel=4,
+        )
     return entries

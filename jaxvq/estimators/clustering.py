@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 from .. import graphs
-from .._core import check_count
+from .._core.data import check_count
 
 __all__ = ["Clustering", "cluster_codes"]
 

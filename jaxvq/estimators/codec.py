@@ -8,8 +8,8 @@ from jaxtyping import ArrayLike, Float, Int
 from sklearn.utils.validation import check_is_fitted
 
 from .. import codec
-from .._core import Source, check_count
-from .base import AbstractEstimator, Progress
+from .._core.data import check_count
+from .base import AbstractEstimator, Progress, all_or_nothing
 from .pipelines import feature_names
 
 _MOST_BITS = 1024
@@ -35,6 +35,9 @@ class Codec(AbstractEstimator):
 
     n_features_in_: int
 
+    _fitted_attribute = "model_"
+    _traceable_fit = _traceable_use = "soft.choose_events and soft.mean_code"
+
     def __init__(
         self,
         bits: int = 64,
@@ -52,20 +55,21 @@ class Codec(AbstractEstimator):
     def fingerprint_(self) -> str:
         return self._model.fingerprint
 
+    @all_or_nothing
     def fit(self, X: ArrayLike, y: None = None, *, progress: Progress | None = None) -> Self:
         """Learn the codebooks. X may be a memory map; of very many rows, a sample is used."""
         if (bits := check_count(self.bits, "bits", least=8)) % 8 or bits > _MOST_BITS:
             raise ValueError(f"bits must be a multiple of 8 up to {_MOST_BITS}, got {bits}.")
         if self.beam is not None:
             check_count(self.beam, "beam")
-        rounds, source = check_count(self.max_iter, "max_iter"), self._fit_source(X, None)
-        self.model_ = codec.train(source, bits // 8, rounds, key=self._key(), progress=progress)
+        rounds, dataset = check_count(self.max_iter, "max_iter"), self._dataset_to_fit(X, None)
+        self.model_ = codec.train(dataset, bits // 8, rounds, key=self._key(), progress=progress)
         self.n_iter_ = rounds
         return self
 
     def encode(self, X: ArrayLike) -> codec.Codes:
         """The packed codes: uint8, of shape (rows, bits / 8)."""
-        return self._model.encode(self._source(X), self.beam)
+        return self._model.encode(self._dataset(X), self.beam)
 
     def decode(self, codes: ArrayLike) -> Float[np.ndarray, "rows d"]:
         """The vectors that the codes stand for, in the precision of the training rows."""
@@ -79,20 +83,22 @@ class Codec(AbstractEstimator):
         Returns:
             Their rows in `codes` and their squared distances, nearest first.
         """
-        return codec.search(self._model, self._source(queries), codes, k)
+        return codec.search(self._model, self._dataset(queries), codes, k)
 
     def score(self, X: ArrayLike, y: None = None) -> float:
         """Minus the mean squared distance from a row to its decoded form."""
-        source = self._source(X)
-        misses = self.decode(self._model.encode(source, self.beam)) - source.rows
-        return -float(np.einsum("ij,ij->", misses, misses, dtype=np.float64)) / len(source)
+        dataset = self._dataset(X)
+        misses = self.decode(self._model.encode(dataset, self.beam)) - np.asarray(
+            dataset.reader.rows
+        )
+        return -float(np.einsum("ij,ij->", misses, misses, dtype=np.float64)) / len(dataset)
 
     def write(
         self, X: ArrayLike, path: str | os.PathLike, *, progress: Progress | None = None
     ) -> None:
         """Encode X into one checksummed file that also holds the codec, a block at a time."""
         names = feature_names(self)
-        codec.write_compressed(path, self._model, self._source(X), self.beam, progress, names)
+        codec.write_compressed(path, self._model, self._dataset(X), self.beam, progress, names)
 
     @classmethod
     def read(cls, path: str | os.PathLike) -> tuple[Self, codec.Codes]:
@@ -108,7 +114,3 @@ class Codec(AbstractEstimator):
     def _model(self) -> codec.Cascade:
         check_is_fitted(self, "model_")
         return self.model_
-
-    def _source(self, X: ArrayLike, sample_weight: None = None) -> Source:  # pyright: ignore
-        check_is_fitted(self, "model_")
-        return Source.of(self._validate(X, reset=False))

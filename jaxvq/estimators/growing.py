@@ -7,11 +7,11 @@ import numpy as np
 from jaxtyping import ArrayLike, Int
 
 from .. import graphs, hard, metrics
-from .._core import Source, check_count
+from .._core.data import Dataset, check_count
 from ..hard.growing import check_capacity
 from ..hard.schedules import Schedule
 from .annealing import count_epochs
-from .base import AbstractHardQuantizer, Progress, warn_if_few_distinct
+from .base import AbstractHardQuantizer, Progress, all_or_nothing, warn_if_few_distinct
 
 _GROWING_SHARE = 0.6  # of the steps; in the others the rates fall
 _LAST_COOLING = 0.05
@@ -29,19 +29,21 @@ class AbstractGrowingQuantizer(AbstractHardQuantizer):
 
     max_codes: int
     n_epochs: int | None
+    _traceable_fit = "hard.grow"
 
     @abc.abstractmethod
     def _growth(self) -> hard.AbstractGrowth:
         """The algorithm."""
 
     @abc.abstractmethod
-    def _settle(self, network: hard.Network, source: Source) -> hard.Network:
+    def _settle(self, network: hard.Network, dataset: Dataset) -> hard.Network:
         """The network without the noise of single steps."""
 
     @property
     def edges_(self) -> Int[np.ndarray, "edges 2"]:
         return self.graph_.edges
 
+    @all_or_nothing
     def fit(
         self,
         X: ArrayLike,
@@ -53,14 +55,14 @@ class AbstractGrowingQuantizer(AbstractHardQuantizer):
         """Grow the network, at a pace that fills it within `n_epochs`."""
         growth = self._growth()
         max_codes = check_capacity(growth, self.max_codes)
-        source = self._fit_source(X, sample_weight)
-        n_epochs = count_epochs(self.n_epochs, "online", max_codes, len(source), 0)
-        steps = n_epochs * len(source)
+        dataset = self._dataset_to_fit(X, sample_weight)
+        n_epochs = count_epochs(self.n_epochs, "online", max_codes, len(dataset), 0)
+        steps = n_epochs * len(dataset)
         growing = int(_GROWING_SHARE * steps)
         falling = hard.decay(1, _LAST_COOLING, steps - growing)
         network = hard.grow(
             growth,
-            source,
+            dataset,
             max_codes,
             steps=steps,
             key=self._key(),
@@ -68,9 +70,10 @@ class AbstractGrowingQuantizer(AbstractHardQuantizer):
             steps_per_code=max(1, growing // max_codes),
             progress=progress and (lambda done: progress(done, steps, np.nan)),
         )
-        warn_if_few_distinct(source, min(max_codes, len(source)))
-        codes, self.graph_, _ = self._settle(network, source)
-        return self._keep(source, codes, n_epochs)
+        assert isinstance(network, hard.Network)
+        warn_if_few_distinct(dataset, min(max_codes, len(dataset)))
+        codes, self.graph_, _ = self._settle(network, dataset)
+        return self._keep(dataset, codes, n_epochs)
 
 
 class AbstractGrowingMap(AbstractGrowingQuantizer):
@@ -82,17 +85,17 @@ class AbstractGrowingMap(AbstractGrowingQuantizer):
 
     def topographic_error(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of rows whose two nearest units are not joined by an edge."""
-        source = self._source(X, sample_weight)
-        return metrics.topographic_error(source, self.codebook_, self.graph_)
+        dataset = self._dataset(X, sample_weight)
+        return metrics.topographic_error(dataset, self.codebook_, self.graph_)
 
-    def _settle(self, network: hard.Network, source: Source) -> hard.Network:
+    def _settle(self, network: hard.Network, dataset: Dataset) -> hard.Network:
         assert network.shape is not None
         self.shape_ = network.shape
         narrowing = min(1, (max(network.shape) - 1) / 5)  # short sides would collapse
         first, last = (narrowing * width for width in _SETTLING_WIDTHS)
         rule = hard.KohonenRule(network.graph, last, "gaussian", "geometry")
         width = hard.decay(first, last, _SETTLING_PASSES // 2)
-        return _after_passes(rule, network, source, width=width)
+        return _after_passes(rule, network, dataset, width=width)
 
 
 @final
@@ -125,13 +128,13 @@ class GrowingNeuralGas(AbstractGrowingQuantizer):
         memory = 20 * check_count(self.max_codes, "max_codes", 2)
         return hard.GasGrowth(max_age=self.max_age, error_decay=1 - 1 / max(memory, 200))
 
-    def _settle(self, network: hard.Network, source: Source) -> hard.Network:
-        network = _at_means(network, source)
-        if metrics.hits(source, network.prototypes).all():
+    def _settle(self, network: hard.Network, dataset: Dataset) -> hard.Network:
+        network = _at_means(network, dataset)
+        if metrics.hits(dataset, network.prototypes).all():
             return network
         # Codes can be stranded between distant groups. k-means moves them, which voids their edges.
-        codes = _after_passes(hard.KMeansRule(), network, source).prototypes
-        return hard.Network(codes, graphs.induced_delaunay(codes, source))
+        codes = _after_passes(hard.KMeansRule(), network, dataset).prototypes
+        return hard.Network(codes, graphs.induced_delaunay(codes, dataset))
 
 
 @final
@@ -161,8 +164,8 @@ class GrowingCellStructures(AbstractGrowingQuantizer):
     def _growth(self) -> hard.CellGrowth:
         return hard.CellGrowth(self.dimension)
 
-    def _settle(self, network: hard.Network, source: Source) -> hard.Network:
-        return _at_means(network, source)
+    def _settle(self, network: hard.Network, dataset: Dataset) -> hard.Network:
+        return _at_means(network, dataset)
 
 
 @final
@@ -214,15 +217,15 @@ class GrowingSOM(AbstractGrowingMap):
         return hard.HypercubeGrowth(self.max_axes)
 
 
-def _at_means(network: hard.Network, source: Source) -> hard.Network:
+def _at_means(network: hard.Network, dataset: Dataset) -> hard.Network:
     """After k-means passes in which an unused code stays where its edges are."""
-    return _after_passes(hard.KohonenRule(network.graph, width=0), network, source)
+    return _after_passes(hard.KohonenRule(network.graph, width=0), network, dataset)
 
 
 def _after_passes(
-    rule: hard.Rule, network: hard.Network, source: Source, **schedules: Schedule
+    rule: hard.Rule, network: hard.Network, dataset: Dataset, **schedules: Schedule
 ) -> hard.Network:
     result = hard.train_batch(
-        rule, network.prototypes, source, max_iter=_SETTLING_PASSES, schedules=schedules
+        rule, network.prototypes, dataset, max_iter=_SETTLING_PASSES, schedules=schedules
     )
-    return network._replace(prototypes=result.prototypes)
+    return network._replace(prototypes=np.asarray(result.prototypes))

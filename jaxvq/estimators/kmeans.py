@@ -8,17 +8,15 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from sklearn.base import ClusterMixin
 
 from .. import hard
-from .._core import (
-    Source,
-    check_choice,
-    check_count,
-    check_enough_rows,
-    check_non_negative,
-    host_generator,
-    sketch,
-)
+from .._core.data import Dataset, check_choice, check_count, check_non_negative
+from .._core.fit import check_enough_rows, sketch
+from .._core.ops import Draws, host_generator, to_host
+from ..hard.lloyd import absolute_tol
+from ..hard.pieces import Absorbed
+from ..hard.rebalancing import rebalanced
 from ..hard.relocation import relocate
-from .base import AbstractRunningQuantizer, Progress, assign, given_codes, warn_if_few_distinct
+from .base import Progress, all_or_nothing, given_codes, warn_if_few_distinct
+from .running import AbstractRunningQuantizer
 
 _TRIAL_ITERATIONS = 20
 
@@ -36,11 +34,14 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
         tol: Stop when the centres' squared moves add up to this share of the features' mean
             variance.
         allow_missing: Take NaN for a missing value, rather than refuse it.
+        metric: "euclidean", or "cosine", which scales rows and codes to unit length.
         random_state: Seeds the starts.
 
     Attributes:
         cluster_centers_: The same array as `codebook_`.
     """
+
+    _traceable_fit = "hard.kmeans"
 
     def __init__(
         self,
@@ -51,6 +52,7 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
         max_iter: int = 300,
         tol: float = 1e-4,
         allow_missing: bool = False,
+        metric: str = "euclidean",
         random_state: Any = None,
     ):
         self.n_clusters = n_clusters
@@ -59,6 +61,7 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
         self.max_iter = max_iter
         self.tol = tol
         self.allow_missing = allow_missing
+        self.metric = metric
         self.random_state = random_state
 
     @property
@@ -69,6 +72,7 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
     def cluster_centers_(self, centres: ArrayLike) -> None:
         self.codebook_ = np.asarray(centres)
 
+    @all_or_nothing
     def fit(
         self,
         X: ArrayLike,
@@ -78,55 +82,62 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
         progress: Progress | None = None,
     ) -> Self:
         """Find the centres."""
-        source = self._fit_source(X, sample_weight)
+        dataset = self._dataset_to_fit(X, sample_weight)
         n_clusters = check_count(self.n_clusters, "n_clusters")
-        check_enough_rows(source, n_clusters)
-        tol = check_non_negative(self.tol, "tol")
-        if tol:
-            tol *= float(source.standard_frame().scale.value) ** 2 / source.n_features
-
-        max_iter, spent = check_count(self.max_iter, "max_iter"), 0
+        check_enough_rows(dataset, n_clusters)
+        tol, max_iter = check_non_negative(self.tol, "tol"), check_count(self.max_iter, "max_iter")
+        spent = 0  # on trials
 
         def report(done: int, energy: float) -> None:
             if progress is not None:
                 progress(spent + done, max_iter, 2 * energy)
 
-        def lloyd(start: np.ndarray, rows: Source, most: int = max_iter) -> hard.BatchResult:
-            rule = hard.KMeansRule()
-            return hard.train_batch(rule, start, rows, max_iter=most, tol=tol, progress=report)
+        def lloyd(start: np.ndarray) -> hard.KMeansResult:
+            settings = {"max_iter": max_iter - spent, "tol": tol, "progress": report}
+            return hard.kmeans(dataset, n_clusters, start=start, **settings)
 
         trials = 2 * max_iter // 3 // _TRIAL_ITERATIONS
         if not isinstance(self.init, str):
-            best = lloyd(given_codes(self.init, n_clusters, source), source)
+            best = lloyd(given_codes(self.init, n_clusters, dataset))
         elif self.n_init == "auto" and trials > 1:
-            rows = sketch(source, n_clusters, rng := host_generator(key := self._key()))
+            key = self._key()
+            rows = sketch(dataset, n_clusters, Draws.of(key).fork(-1))
+            settings = {"max_iter": _TRIAL_ITERATIONS, "tol": absolute_tol(tol, dataset)}
 
             def settle(codes: np.ndarray) -> np.ndarray:
                 nonlocal spent
-                trial = lloyd(codes, rows, _TRIAL_ITERATIONS)
+                trial = hard.train_batch(
+                    hard.KMeansRule(), codes, rows, **settings, progress=report
+                )
                 spent += len(trial.energies)
-                return trial.prototypes
+                return np.asarray(trial.prototypes)
 
-            start = relocate(settle(self._start(rows, key)), rows, settle, trials - 1, rng)
-            best = lloyd(start, source, max_iter - spent)
+            first = settle(self._start(rows, key))
+            best = lloyd(relocate(first, rows, settle, trials - 1, host_generator(key)))
         else:
             starts = 1 if self.n_init == "auto" else check_count(self.n_init, "n_init")
-            fits = [
-                lloyd(self._start(source, k), source) for k in jax.random.split(self._key(), starts)
-            ]
-            best = min(fits, key=lambda fit: starts > 1 and assign(source, fit.prototypes)[1])
-        self._keep_counted(source, best.prototypes, spent + len(best.energies))
-        if not self.counts_.all():
-            warn_if_few_distinct(source, n_clusters)
+            fits = (
+                lloyd(self._start(dataset, key)) for key in jax.random.split(self._key(), starts)
+            )
+            best = min(fits, key=lambda fit: fit.inertia)
+        self._keep(dataset, best.codebook, spent + best.n_iter, (best.labels, best.inertia))
+        if not self._count(dataset).counts_.all():
+            warn_if_few_distinct(dataset, n_clusters)
         return self
 
     def _last_rule(self) -> hard.KMeansRule:
         return hard.KMeansRule()
 
-    def _start(self, source: Source, key: PRNGKeyArray) -> Float[np.ndarray, "codes d"]:
+    def _rebalanced(
+        self, now: Absorbed, won: np.ndarray, piece: Dataset
+    ) -> tuple[Absorbed, np.ndarray]:
+        return rebalanced(now, won, piece)
+
+    def _start(self, dataset: Dataset, key: PRNGKeyArray) -> Float[np.ndarray, "codes d"]:
         check_choice(self.init, "init", ("k-means++", "random"))
         if self.init == "k-means++":
-            return hard.kmeans_plus_plus(source, self.n_clusters, key=key)
-        chance = None if source.weight is None else source.weight / source.weight.sum()
+            return np.asarray(hard.kmeans_plus_plus(dataset, self.n_clusters, key=key))
+        chance = None if dataset.weight is None else dataset.weight / dataset.weight.sum()
         few = chance is not None and bool(np.count_nonzero(chance) < self.n_clusters)
-        return source.filled(host_generator(key).choice(len(source), self.n_clusters, few, chance))
+        index = host_generator(key).choice(len(dataset), self.n_clusters, few, chance)
+        return to_host(dataset.take(index))

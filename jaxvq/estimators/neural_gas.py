@@ -5,9 +5,9 @@ from typing import Any, Self, final
 from jaxtyping import ArrayLike
 
 from .. import graphs, hard
-from .._core import check_count
+from .._core.data import check_count
 from .annealing import anneal, count_epochs, ends
-from .base import AbstractHardQuantizer, Progress, warn_if_few_distinct
+from .base import AbstractHardQuantizer, Progress, all_or_nothing, warn_if_few_distinct
 
 _BATCH_EPOCHS = 50
 _WIDEST = 1.0  # a wider start would undo the spread that k-means++ gives
@@ -27,11 +27,14 @@ class NeuralGas(AbstractHardQuantizer):
         width: The (first, last) number of ranks over which the weight falls by a factor e. By
             default it goes from 1 (less for a few codes) to 0.01.
         learning_rate: The online method's (first, last) rate.
+        metric: "euclidean", or "cosine", which scales rows and codes to unit length.
         random_state: Seeds the start and the online order.
 
     Attributes:
         edges_: The pairs of codes that are some training row's nearest two.
     """
+
+    _traceable_fit = "hard.train_batch or hard.train_online, with a hard.NeuralGasRule"
 
     def __init__(
         self,
@@ -41,6 +44,7 @@ class NeuralGas(AbstractHardQuantizer):
         method: str = "batch",
         width: float | tuple[float, float] | None = None,
         learning_rate: float | tuple[float, float] = (0.5, 0.005),
+        metric: str = "euclidean",
         random_state: Any = None,
     ):
         self.n_codes = n_codes
@@ -48,8 +52,10 @@ class NeuralGas(AbstractHardQuantizer):
         self.method = method
         self.width = width
         self.learning_rate = learning_rate
+        self.metric = metric
         self.random_state = random_state
 
+    @all_or_nothing
     def fit(
         self,
         X: ArrayLike,
@@ -59,16 +65,24 @@ class NeuralGas(AbstractHardQuantizer):
         progress: Progress | None = None,
     ) -> Self:
         """Train the codes, then join those with data between them."""
-        source, n_codes = self._fit_source(X, sample_weight), check_count(self.n_codes, "n_codes")
-        n_epochs = count_epochs(self.n_epochs, self.method, n_codes, len(source), _BATCH_EPOCHS)
+        dataset, n_codes = (
+            self._dataset_to_fit(X, sample_weight),
+            check_count(self.n_codes, "n_codes"),
+        )
+        n_epochs = count_epochs(self.n_epochs, self.method, n_codes, len(dataset), _BATCH_EPOCHS)
         widths = ends(
             (min(n_codes / 10, _WIDEST), 0.01) if self.width is None else self.width, "width"
         )
         rates, key = ends(self.learning_rate, "learning_rate"), self._key()
-        start = hard.kmeans_plus_plus(source, n_codes, key=key)
-        warn_if_few_distinct(source, n_codes)
+        start = hard.kmeans_plus_plus(dataset, n_codes, key=key)
+        warn_if_few_distinct(dataset, n_codes)
         rule = hard.NeuralGasRule()
-        codes = anneal(rule, start, source, self.method, n_epochs, widths, rates, key, progress)
-        self._keep(source, codes, n_epochs)
-        self.edges_ = graphs.induced_delaunay(self.codebook_, source).edges
+        codes = anneal(rule, start, dataset, self.method, n_epochs, widths, rates, key, progress)
+        self._keep(dataset, codes, n_epochs)
+        self.edges_ = graphs.induced_delaunay(self.codebook_, dataset).edges
         return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

@@ -1,7 +1,6 @@
 """`save` and `load`: an object as a JSON description and its arrays, with no pickle."""
 
 import dataclasses
-import functools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -11,14 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
 
-from .. import graphs, hard, soft
-from .._core import Constant, Frame
-from ..codec import Cascade, Multisets
 from ..io import is_map_file, read_archive, write_archive
 from .exchange import load_map
+from .migrations import migrate
+from .saved_classes import layer_classes, saved_classes
 
 
 def save(model: Any, path: str | os.PathLike) -> None:
@@ -48,7 +44,7 @@ def load(path: str | os.PathLike, like: Any = None) -> Any:
     """
     if is_map_file(path):
         return load_map(path)
-    content, arrays = read_archive(path)
+    content, arrays = read_archive(path, migrate)
     template = _Description()
     if like is not None:
         if difference := next(_differences(content, template.of(like), "model"), None):
@@ -62,22 +58,14 @@ def load(path: str | os.PathLike, like: Any = None) -> Any:
         ) from None
 
 
-@functools.cache
-def _known() -> dict[str, type]:
-    """The only classes that a file may name. The names are part of the format."""
-    from .. import estimators
-
-    public = [getattr(m, name) for m in (estimators, graphs, hard, soft) for name in m.__all__]
-    classes = [Cascade, Constant, Frame, Multisets, Pipeline, StandardScaler, *public]
-    return {kind.__name__: kind for kind in classes if isinstance(kind, type)}
-
-
 class _Description:
     """Turns an object into JSON, setting aside its arrays and whatever jaxvq does not define."""
 
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
         self.foreign: dict[str, Any] = {}
+        self.names = {kind: name for name, kind in saved_classes().items()}
+        self.layer_names = {kind: name for name, kind in layer_classes().items()}
 
     def of(self, value: Any, path: str = "model") -> Any:
         if isinstance(value, np.generic):
@@ -88,6 +76,8 @@ class _Description:
             return self._array(value, path)
         if isinstance(value, np.random.RandomState):
             return {"random_state": self.of(value.get_state(), path)}
+        if isinstance(value, np.random.Generator):
+            return {"generator": self.of(value.bit_generator.state, path)}
         if type(value) in (list, tuple):
             items = [self.of(item, f"{path}[{i}]") for i, item in enumerate(value)]
             return {type(value).__name__: items}
@@ -99,9 +89,9 @@ class _Description:
             name = f"{path} ({getattr(value, '__name__', type(value).__name__)})"
             self.foreign[name] = value
             return {"foreign": name}
-        name = type(value).__name__
-        if _known().get(name) is not type(value):
-            self.foreign[name := f"{type(value).__qualname__} at {path}"] = type(value)
+        if (name := self.names.get(type(value))) is None:
+            name = self.layer_names.get(type(value), type(value).__qualname__)
+            self.foreign[name := f"{name} at {path}"] = type(value)
         return {"class": name, "fields": {k: self.of(v, f"{path}.{k}") for k, v in fields.items()}}
 
     def _array(self, value: Any, path: str) -> Any:
@@ -141,10 +131,15 @@ def _build(node: Any, arrays: dict[str, np.ndarray], template: _Description) -> 
             generator = np.random.RandomState()
             generator.set_state(build(state))
             return generator
+        case {"generator": description}:
+            state = build(description)
+            kinds = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}
+            (bits := kinds[state["bit_generator"]]()).state = state
+            return np.random.Generator(bits)
         case {"foreign": name}:
             return template.foreign[name]
         case {"class": name, "fields": fields}:
-            kind = _known().get(name) or template.foreign[name]
+            kind = saved_classes().get(name) or template.foreign[name]
             return _instantiate(kind, {key: build(value) for key, value in fields.items()})
     return node
 

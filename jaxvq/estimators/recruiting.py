@@ -8,10 +8,10 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array
 
 from .. import graphs, hard
-from .._core import Source, check_choice, check_count
+from .._core.data import Dataset, check_choice, check_count
 from ..hard.local_maps import RecruitingRule
 from .annealing import count_epochs
-from .base import AbstractEstimator, Progress, warn_if_few_distinct
+from .base import AbstractEstimator, Progress, all_or_nothing, warn_if_few_distinct
 
 _RATES = 0.5, 0.005
 _MAP_RATES = 0.5, 0.01
@@ -37,6 +37,8 @@ class RecruitingRegressor(MultiOutputMixin, RegressorMixin, AbstractEstimator):
         n_iter_: The epochs run.
     """
 
+    _traceable_fit = "hard.train_online, with a recruiting rule"
+
     def __init__(
         self,
         n_codes: int = 32,
@@ -52,6 +54,7 @@ class RecruitingRegressor(MultiOutputMixin, RegressorMixin, AbstractEstimator):
         self.n_epochs = n_epochs
         self.random_state = random_state
 
+    @all_or_nothing
     def fit(
         self,
         X: ArrayLike,
@@ -63,17 +66,20 @@ class RecruitingRegressor(MultiOutputMixin, RegressorMixin, AbstractEstimator):
         """Place the codes and learn their maps."""
         check_choice(self.rule, "rule", _LAST_WIDTH)
         check_choice(self.recruit, "recruit", (True, False))
-        source, n_codes = self._fit_source(X, sample_weight), check_count(self.n_codes, "n_codes")
+        dataset, n_codes = (
+            self._dataset_to_fit(X, sample_weight),
+            check_count(self.n_codes, "n_codes"),
+        )
         targets, key = _targets(y), self._key()
-        n_epochs = count_epochs(self.n_epochs, "online", n_codes, len(source), 0)
-        steps = n_epochs * len(source)
+        n_epochs = count_epochs(self.n_epochs, "online", n_codes, len(dataset), 0)
+        steps = n_epochs * len(dataset)
         columns = targets.reshape(len(targets), -1)
-        rule, start, width = self._begin(source, n_codes, key)
-        warn_if_few_distinct(source, n_codes)
+        rule, start, width = self._begin(dataset, n_codes, key)
+        warn_if_few_distinct(dataset, n_codes)
         maps = hard.train_local_maps(
             rule,
             start,
-            source,
+            dataset,
             columns,
             learning_rate=hard.decay(*_RATES, steps),
             map_rate=hard.decay(*_MAP_RATES, steps),
@@ -82,7 +88,7 @@ class RecruitingRegressor(MultiOutputMixin, RegressorMixin, AbstractEstimator):
             key=key,
             recruit=bool(self.recruit),
             progress=progress and (lambda done: progress(done, steps, np.nan)),
-        ).refined(source, columns)
+        ).refined(dataset, columns)
         self.codebook_, self.n_iter_ = np.asarray(maps.prototypes), n_epochs
         self.offsets_ = np.reshape(maps.offsets, (n_codes, *targets.shape[1:]))
         self.slopes_ = np.reshape(maps.slopes, (*self.offsets_.shape, -1))
@@ -90,23 +96,23 @@ class RecruitingRegressor(MultiOutputMixin, RegressorMixin, AbstractEstimator):
 
     def predict(self, X: ArrayLike) -> Float[np.ndarray, "rows ..."]:
         """The value of each row under its nearest code's map, shaped as y was."""
-        source = self._source(X)
+        dataset = self._dataset(X)
         offsets = self.offsets_.reshape(len(self.codebook_), -1)
         maps = hard.LocalMaps(self.codebook_, offsets, self.slopes_.reshape(*offsets.shape, -1))
-        return maps.predict(source).reshape(len(source), *self.offsets_.shape[1:])
+        return maps.predict(dataset).reshape(len(dataset), *self.offsets_.shape[1:])
 
     def _begin(
-        self, source: Source, n_codes: int, key: PRNGKeyArray
-    ) -> tuple[RecruitingRule, Float[np.ndarray, "codes d"], float]:
+        self, dataset: Dataset, n_codes: int, key: PRNGKeyArray
+    ) -> tuple[RecruitingRule, Float[ArrayLike, "codes d"], float]:
         """The rule, the start, and the first width."""
         equal = np.ones(n_codes)
         if self.rule == "gas":
-            start = hard.kmeans_plus_plus(source, n_codes, key=key)
+            start = hard.kmeans_plus_plus(dataset, n_codes, key=key)
             return hard.RecruitingNeuralGasRule(equal), start, max(n_codes / 4, _LAST_WIDTH["gas"])
-        rows, columns = graphs.squarest(n_codes) if source.n_features > 1 else (1, n_codes)
+        rows, columns = graphs.squarest(n_codes) if dataset.n_features > 1 else (1, n_codes)
         lattice = graphs.rectangular(rows, columns)
         rule = hard.RecruitingKohonenRule(lattice, equal, metric="geometry")
-        return rule, hard.principal_plane(source, lattice), columns / 4
+        return rule, hard.principal_plane(dataset, lattice), columns / 4
 
 
 def _targets(y: Any) -> Float[np.ndarray, "rows ..."]:

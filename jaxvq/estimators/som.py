@@ -9,9 +9,12 @@ from jaxtyping import ArrayLike, Float
 from sklearn.utils.validation import check_is_fitted
 
 from .. import graphs, hard, metrics
-from .._core import Source, check_choice, host_generator
+from .._core.data import Dataset, check_choice, checksums
+from .._core.ops import Draws, to_host
+from ..hard.pieces import Absorbed
 from .annealing import anneal, count_epochs, ends
-from .base import AbstractRunningQuantizer, Progress, given_codes, warn_if_few_distinct
+from .base import Progress, all_or_nothing, given_codes, warn_if_few_distinct
+from .running import AbstractRunningQuantizer
 
 _LATTICES = {"hex": graphs.hexagonal, "rect": graphs.rectangular}
 _LAST_RADIUS = {"gaussian": 0.93, "exponential": 0.5, "bubble": 1.0}
@@ -38,6 +41,7 @@ class SOM(AbstractRunningQuantizer):
         learning_rate: The online method's (first, last) rate.
         init: "pca", "random" (rows of the data), or an array of codes.
         allow_missing: Take NaN for a missing value, rather than refuse it.
+        metric: "euclidean", or "cosine", which scales rows and codes to unit length.
         random_state: Seeds the online order and the random start.
 
     Attributes:
@@ -48,6 +52,8 @@ class SOM(AbstractRunningQuantizer):
     """
 
     clusters_: np.ndarray
+
+    _traceable_fit = "hard.train_batch or hard.train_online, with a hard.KohonenRule"
 
     def __init__(
         self,
@@ -62,6 +68,7 @@ class SOM(AbstractRunningQuantizer):
         learning_rate: float | tuple[float, float] = (0.5, 0.01),
         init: Any = "pca",
         allow_missing: bool = False,
+        metric: str = "euclidean",
         random_state: Any = None,
     ):
         self.shape = shape
@@ -74,6 +81,7 @@ class SOM(AbstractRunningQuantizer):
         self.learning_rate = learning_rate
         self.init = init
         self.allow_missing = allow_missing
+        self.metric = metric
         self.random_state = random_state
 
     @classmethod
@@ -87,12 +95,12 @@ class SOM(AbstractRunningQuantizer):
     ) -> Self:
         """A fitted map with these codes, in row-major order. Each counts as having won one row."""
         som = cls(shape, lattice=lattice, toroidal=toroidal)
-        source = som._fit_source(codebook, None)
-        som.shape_, som.graph_ = som._lay_out(source)
-        som.codebook_ = given_codes(codebook, len(som.graph_), source).astype(source.dtype)
+        dataset = som._dataset_to_fit(codebook, None)
+        som.shape_, som.graph_ = som._lay_out(dataset)
+        som.codebook_ = given_codes(codebook, len(som.graph_), dataset).astype(dataset.dtype)
         som.labels_, som.inertia_, som.n_iter_ = np.empty(0, np.int32), 0.0, 0
         som.counts_ = np.ones(len(som.graph_))
-        som.feature_counts_ = som.counts_[:, None]
+        som.feature_counts_, som.code_checksums_ = som.counts_[:, None], checksums(som.codebook_)
         if feature_names is not None:
             som.feature_names_in_ = np.array(feature_names, object)
         return som
@@ -102,6 +110,7 @@ class SOM(AbstractRunningQuantizer):
         assert self.graph_.positions is not None
         return self.graph_.positions
 
+    @all_or_nothing
     def fit(
         self,
         X: ArrayLike,
@@ -111,19 +120,19 @@ class SOM(AbstractRunningQuantizer):
         progress: Progress | None = None,
     ) -> Self:
         """Train the map from its start."""
-        source = self._fit_source(X, sample_weight)
-        shape, graph = self._lay_out(source)
-        n_epochs = count_epochs(self.n_epochs, self.method, len(graph), len(source), _BATCH_EPOCHS)
+        dataset = self._dataset_to_fit(X, sample_weight)
+        shape, graph = self._lay_out(dataset)
+        n_epochs = count_epochs(self.n_epochs, self.method, len(graph), len(dataset), _BATCH_EPOCHS)
         radii = self._radii(shape, n_epochs)
         rule = hard.KohonenRule(graph, radii[1], self.neighbourhood, "geometry")
-        rates, start = ends(self.learning_rate, "learning_rate"), self._start(source, graph)
-        warn_if_few_distinct(source, len(graph), expected=min(len(graph), len(source) // 2))
+        rates, start = ends(self.learning_rate, "learning_rate"), self._start(dataset, graph)
+        warn_if_few_distinct(dataset, len(graph), expected=min(len(graph), len(dataset) // 2))
         codes = anneal(
-            rule, start, source, self.method, n_epochs, radii, rates, self._key(), progress
+            rule, start, dataset, self.method, n_epochs, radii, rates, self._key(), progress
         )
         self.shape_, self.graph_ = shape, graph
         vars(self).pop("clusters_", None)
-        return self._keep_counted(source, codes, n_epochs)
+        return self._keep(dataset, codes, n_epochs)._count(dataset)
 
     def umatrix(self) -> Float[np.ndarray, "rows columns"]:
         """Each unit's mean distance to its neighbours: high along the borders between clusters."""
@@ -132,17 +141,17 @@ class SOM(AbstractRunningQuantizer):
 
     def hits(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> np.ndarray:
         """The number of rows that each unit wins, in the map's shape."""
-        return metrics.hits(self._source(X, sample_weight), self.codebook_).reshape(self.shape_)
+        return metrics.hits(self._dataset(X, sample_weight), self.codebook_).reshape(self.shape_)
 
     def topographic_error(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of rows whose two nearest units are not neighbours, 1 apart."""
         return metrics.topographic_error(
-            self._source(X, sample_weight), self.codebook_, self.graph_
+            self._dataset(X, sample_weight), self.codebook_, self.graph_
         )
 
-    def _lay_out(self, source: Source) -> tuple[tuple[int, ...], graphs.Graph]:
+    def _lay_out(self, dataset: Dataset) -> tuple[tuple[int, ...], graphs.Graph]:
         check_choice(self.lattice, "lattice", _LATTICES)
-        shape = _default_shape(source, self.toroidal) if self.shape is None else self.shape
+        shape = _default_shape(dataset, self.toroidal) if self.shape is None else self.shape
         if len(shape := graphs.check_shape(shape)) != 2 or math.prod(shape) > _LARGEST:
             raise ValueError(
                 f"shape must be (rows, columns), with at most {_LARGEST:,} units; got {shape}."
@@ -166,18 +175,23 @@ class SOM(AbstractRunningQuantizer):
         last = self._radii(self.shape_, 1)[1]
         return hard.KohonenRule(self.graph_, last, self.neighbourhood, "geometry")
 
-    def _start(self, source: Source, graph: graphs.Graph) -> Float[np.ndarray, "codes d"]:
+    def _rebalanced(
+        self, now: Absorbed, won: np.ndarray, piece: Dataset
+    ) -> tuple[Absorbed, np.ndarray]:
+        return now, won  # a unit's place on the lattice decides where it may go
+
+    def _start(self, dataset: Dataset, graph: graphs.Graph) -> Float[np.ndarray, "codes d"]:
         if not isinstance(self.init, str):
-            return given_codes(self.init, len(graph), source)
+            return given_codes(self.init, len(graph), dataset)
         check_choice(self.init, "init", ("pca", "random"))
         if self.init == "pca":
-            return hard.principal_plane(source, graph)
-        return source.filled(source.choose(host_generator(self._key()), len(graph)))
+            return np.asarray(dataset.metric.project(hard.principal_plane(dataset, graph)))
+        return to_host(dataset.take(dataset.choose(Draws.of(self._key()), len(graph))))
 
 
-def _default_shape(source: Source, toroidal: bool) -> tuple[int, int]:
-    units = min(5 * math.sqrt(len(source)), _LARGEST_DEFAULT)
-    first, second = np.linalg.norm(hard.principal_axes(source, 2)[1], axis=1)
+def _default_shape(dataset: Dataset, toroidal: bool) -> tuple[int, int]:
+    units = min(5 * math.sqrt(len(dataset)), _LARGEST_DEFAULT)
+    first, second = np.linalg.norm(hard.principal_axes(dataset, 2)[1], axis=1)
     aspect = first / second if first < 2 * second else 2
     rows = max(2, round(math.sqrt(units / aspect)))
     rows += rows % 2 if toroidal else 0

@@ -1,5 +1,6 @@
 """The stochastic quantiser as a scikit-learn estimator."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self, final
@@ -10,22 +11,18 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from sklearn.utils.validation import check_is_fitted
 
 from .. import graphs, soft
-from .._core import (
-    check_choice,
-    check_count,
-    check_enough_rows,
-    check_non_negative,
-    to_host,
-    unshared,
-)
-from .base import AbstractQuantizer, Progress, key_of
+from .._core.data import Dataset, blocks, check_choice, check_count, check_non_negative, map_blocks
+from .._core.fit import check_enough_rows, map_rows
+from .._core.ops import CHUNK_ELEMENTS, Chunk, to_host
+from .base import AbstractCodebookEstimator, Progress, all_or_nothing
+from .seeds import key_of
 from .stochastic_recipe import Recipe
 
 _DEFAULT_CODES = 32
 
 
 @final
-class StochasticVQ(AbstractQuantizer):
+class StochasticVQ(AbstractCodebookEstimator):
     """Each row fires `n_events` codes drawn from Pr(y|x), and their mean reconstructs it.
 
     Args:
@@ -39,6 +36,8 @@ class StochasticVQ(AbstractQuantizer):
         max_iter: Adam's steps (default 2,000), or the exact encoder's most rounds (300).
         learning_rate: A multiple of the default step, which is set from the data.
         n_init: Train this many times and keep the lowest loss.
+        metric: "euclidean", or "cosine", which scales rows to unit length; with one event, the
+            codes too.
         random_state: Seeds the fit.
 
     Attributes:
@@ -50,6 +49,9 @@ class StochasticVQ(AbstractQuantizer):
         history_: D1, D2 and code usage at each iteration.
         n_iter_: The iterations run.
     """
+
+    _traceable_fit = "soft.Quantizer.init and soft.train"
+    _traceable_use = "its model_, a soft.Quantizer"
 
     def __init__(
         self,
@@ -63,6 +65,7 @@ class StochasticVQ(AbstractQuantizer):
         max_iter: int | None = None,
         learning_rate: float = 1.0,
         n_init: int = 1,
+        metric: str = "euclidean",
         random_state: Any = None,
     ):
         self.n_codes = n_codes
@@ -74,8 +77,10 @@ class StochasticVQ(AbstractQuantizer):
         self.max_iter = max_iter
         self.learning_rate = learning_rate
         self.n_init = n_init
+        self.metric = metric
         self.random_state = random_state
 
+    @all_or_nothing
     def fit(
         self,
         X: ArrayLike,
@@ -86,24 +91,24 @@ class StochasticVQ(AbstractQuantizer):
     ) -> Self:
         """Train encoder and codebook. A run that blows up raises `soft.DivergenceError`."""
         recipe, n_init = self._recipe(), check_count(self.n_init, "n_init")
-        source = self._fit_source(X, sample_weight)
-        check_enough_rows(source, recipe.n_codes)
-        fits = [recipe.fit(source, key, progress) for key in jax.random.split(self._key(), n_init)]
+        dataset = self._dataset_to_fit(X, sample_weight)
+        check_enough_rows(dataset, recipe.n_codes)
+        fits = [recipe.fit(dataset, key, progress) for key in jax.random.split(self._key(), n_init)]
         best = min(fits, key=lambda fit: fit.evaluation.loss)
         self.model_, self.history_, self.evaluation_ = to_host(best.model), *best[1:3]
         self.kmeans_loss_ = min(fit.kmeans_loss for fit in fits)
         self.codebook_ = np.asarray(self.model_.codebook)
         self.n_iter_ = len(self.history_.d1)
-        self.labels_ = self.predict(X)
+        self.labels_ = self._map(_most_probable, dataset)
         return self
 
     def predict(self, X: ArrayLike) -> Int[np.ndarray, " rows"]:
         """The most probable code of each row."""
-        return self._map(X, lambda p: p.argmax(axis=1))
+        return self._map(_most_probable, self._dataset(X))
 
     def predict_proba(self, X: ArrayLike) -> Float[np.ndarray, "rows codes"]:
         """Pr(y|x), with rows that sum to 1."""
-        p = self._map(X, lambda p: p.astype(np.float64))
+        p = self._map(_probabilities, self._dataset(X)).astype(np.float64)
         return np.divide(p, p.sum(axis=1, keepdims=True), out=p)
 
     def transform(self, X: ArrayLike) -> Float[np.ndarray, "rows codes"]:
@@ -112,14 +117,22 @@ class StochasticVQ(AbstractQuantizer):
 
     def sample_events(self, X: ArrayLike, random_state: Any = None) -> Int[np.ndarray, "rows n"]:
         """Draw each row's events. They are fresh at every call, unless `random_state` is given."""
-        key = key_of(random_state)
-
-        def draw(p: Array) -> Array:
-            nonlocal key
-            key, own = jax.random.split(key)
-            return soft.sample_events(p, self.model_.n_events, key=own)
-
-        return self._map(X, draw)
+        dataset, key, events = self._dataset(X), key_of(random_state), []
+        size = CHUNK_ELEMENTS // len(self.codebook_)
+        for number, where in enumerate(blocks(len(dataset), size)):
+            part = (
+                dataset
+                if len(dataset) <= size
+                else dataset.select(np.arange(where.start, where.stop))
+            )
+            draw = functools.partial(
+                soft.sample_events,
+                n_events=self.model_.n_events,
+                key=jax.random.fold_in(key, number),
+            )
+            p = self._map(_probabilities, part)
+            events.append(map_blocks(draw, p, 1 << (len(p) - 1).bit_length()))
+        return np.concatenate(events)
 
     def inverse_transform(self, X: ArrayLike) -> Float[np.ndarray, "rows d"]:
         """Reconstruct rows from integer events, or from probabilities (their expected value)."""
@@ -137,14 +150,17 @@ class StochasticVQ(AbstractQuantizer):
 
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """-(D1 + D2), as a mean over the rows."""
-        source = self._source(X, sample_weight)
-        return -soft.evaluate(self.model_, source).loss
+        dataset = self._dataset(X, sample_weight)
+        return -soft.evaluate(self.model_, dataset).loss
 
-    def _map(self, X: ArrayLike, function: Callable[[Array], Array]) -> np.ndarray:
-        source = self._source(X)
-        with jax.enable_x64(True):
-            model = unshared(self.model_)
-            return model.source(source).map(lambda x: function(soft.run_stages(model, x)[0].p))
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _map(self, function: Callable[[soft.Quantizer, Chunk], Array], dataset: Dataset) -> Any:
+        with dataset.computing():
+            return map_rows(function, self.model_, dataset, len(self.codebook_), self.model_.units)
 
     def _recipe(self) -> Recipe:
         check_choice(self.encoder, "encoder", soft.ENCODERS)
@@ -170,3 +186,11 @@ class StochasticVQ(AbstractQuantizer):
             check_count(default if self.max_iter is None else self.max_iter, "max_iter"),
             check_non_negative(self.learning_rate, "learning_rate"),
         )
+
+
+def _probabilities(model: soft.Quantizer, chunk: Chunk) -> Float[Array, "rows codes"]:
+    return model.stages(chunk.x)[0].p
+
+
+def _most_probable(model: soft.Quantizer, chunk: Chunk) -> Int[Array, " rows"]:
+    return _probabilities(model, chunk).argmax(axis=1)

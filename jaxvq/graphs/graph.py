@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import ArrayLike, Float, Int
 
-from .._core import check_count
+from .._core.data import check_count
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

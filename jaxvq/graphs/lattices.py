@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._core import check_count
+from .._core.data import check_count
 from .graph import Graph, from_edges
 
 

@@ -5,7 +5,8 @@ import scipy.sparse
 from jaxtyping import ArrayLike, Float
 from scipy.spatial.distance import cdist
 
-from .._core import Source, as_matrix, check_finite, nearest
+from .._core.data import Dataset, as_matrix, check_finite, check_untraced
+from .._core.fit import nearest_codes
 from .graph import Graph, from_edges
 
 _FIRST_WITNESSES = 16
@@ -34,15 +35,17 @@ def gabriel(prototypes: Float[ArrayLike, "codes d"]) -> Graph:
 
 
 def induced_delaunay(
-    prototypes: Float[ArrayLike, "codes d"], x: Float[ArrayLike, "rows d"] | Source
+    prototypes: Float[ArrayLike, "codes d"], x: Float[ArrayLike, "rows d"] | Dataset
 ) -> Graph:
     """Joins the two prototypes nearest to each row (Martinetz, Schulten: "Topology Representing
     Networks"). Prototypes that no data lies between stay apart."""
-    prototypes, source = as_matrix(prototypes, "prototypes"), Source.of(x)
+    check_untraced("Building a graph", "jaxvq.nearest(x, prototypes, k=2)", prototypes, x)
+    dataset = Dataset.of(x)
+    prototypes = dataset.checked_codes(prototypes, "prototypes")
     if len(prototypes) == 1:
         return from_edges(np.empty((0, 2), int), 1)
-    pairs, _ = nearest(source, np.asarray(prototypes), k=2)
-    return from_edges(pairs[source.weights(slice(None)) > 0], len(prototypes))
+    pairs, _ = nearest_codes(dataset, prototypes, k=2)
+    return from_edges(pairs[dataset.weights() > 0], len(prototypes))
 
 
 def _squared_distances(prototypes: ArrayLike) -> Float[np.ndarray, "codes codes"]:

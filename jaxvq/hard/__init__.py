@@ -12,11 +12,12 @@ from .growing import (
     GridGrowth,
     HypercubeGrowth,
     Network,
+    PaddedNetwork,
     grow,
 )
 from .heskes import HeskesRule
-from .kmeans import AllWinnersRule, KMeansRule
 from .kohonen import KohonenRule, RecruitingKohonenRule
+from .lloyd import KMeansResult, kmeans
 from .local_maps import LocalMaps, train_local_maps
 from .neighbourhoods import NEIGHBOURHOODS, Topology, neighbourhood
 from .neural_gas import NeuralGasRule, RecruitingNeuralGasRule
@@ -26,6 +27,7 @@ from .pull import energy
 from .rule import Rule, distances_from
 from .schedules import decay
 from .starts import kmeans_plus_plus, principal_axes, principal_plane
+from .winner_takes_all import AllWinnersRule, KMeansRule
 
 __all__ = [
     "AbstractGrowth",
@@ -37,12 +39,14 @@ __all__ = [
     "GridGrowth",
     "HeskesRule",
     "HypercubeGrowth",
+    "KMeansResult",
     "KMeansRule",
     "KohonenRule",
     "LocalMaps",
     "NEIGHBOURHOODS",
     "Network",
     "NeuralGasRule",
+    "PaddedNetwork",
     "RecruitingKohonenRule",
     "RecruitingNeuralGasRule",
     "Rule",
@@ -51,6 +55,7 @@ __all__ = [
     "distances_from",
     "energy",
     "grow",
+    "kmeans",
     "kmeans_plus_plus",
     "neighbourhood",
     "principal_axes",

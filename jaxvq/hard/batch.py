@@ -1,57 +1,49 @@
 """The batch form of any rule: move each prototype to the psi-weighted mean of the rows."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, final
+from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core import (
-    AbstractLearner,
-    Cells,
-    Chunk,
-    Farthest,
-    Report,
-    Source,
-    as_matrix,
-    check_count,
-    check_features,
-    check_finite,
-    check_non_negative,
-    drive,
-)
-from .kmeans import KMeansRule
-from .pull import Pull, rank_depth, served, summarise, total_pull
-from .rule import Rule, check_rule
-from .schedules import Rebuild, Schedule, sample, with_graph, with_settings
+from .._core.data import AbstractMetric, Dataset, check_count
+from .._core.fit import Farthest, Report, check_no_progress, keep_notes, repeat
+from .._core.ops import AnyArray, Cells, array_module, compiled, to_host
+from .pull import Pull, rank_depth, sum_rule, total_pull
+from .rule import Rule, check_rule, setting
+from .schedules import Rebuild, Schedule, check_rebuild, sample, with_graph, with_settings
+from .winner_takes_all import AbstractNearestRule, KMeansRule
 
 
 class BatchResult(NamedTuple):
-    """The prototypes, the energy before each iteration, and whether they came to rest."""
+    """The prototypes, the energy before each iteration, and whether they came to rest.
 
-    prototypes: Float[np.ndarray, "codes d"]
-    energies: Float[np.ndarray, " iterations"]
-    converged: bool
+    Under a trace there are `max_iter` energies, with NaN for the iterations not run.
+    """
+
+    prototypes: Float[AnyArray, "codes d"]
+    energies: Float[AnyArray, " iterations"]
+    converged: Any
 
 
 def train_batch(
     rule: Rule,
     prototypes: Float[ArrayLike, "codes d"],
-    x: Float[ArrayLike, "rows d"] | Source,
+    x: Float[ArrayLike, "rows d"] | Dataset,
     *,
     max_iter: int = 100,
     tol: float = 0.0,
     schedules: Mapping[str, Schedule] | None = None,
     rebuild: Rebuild | None = None,
+    metric: str = "euclidean",
     sample_weight: Float[ArrayLike, " rows"] | None = None,
     progress: Callable[[int, float], None] | None = None,
 ) -> BatchResult:
     r"""Repeat $w_p = \langle \psi_p v \rangle / \langle \psi_p \rangle$, in the precision of `x`.
 
     A prototype that nothing draws stays put, except under `KMeansRule`, where it moves to the
-    worst-served row.
+    worst-served row. It works under `jit` and `vmap`, without `rebuild` and `progress`.
 
     Args:
         rule: Any rule.
@@ -61,69 +53,68 @@ def train_batch(
         tol: Stop once the prototypes' squared moves add up to no more than this.
         schedules: For fields of the rule, by iteration: `{"width": hard.decay(3, 0.5, 100)}`.
         rebuild: Makes the rule's graph afresh from the prototypes before each pass.
+        metric: "euclidean", or "cosine", which scales rows and prototypes to unit length.
         sample_weight: One weight per row.
         progress: Called after each pass with the passes done and the energy.
     """
-    source, prototypes = Source.of(x, sample_weight), as_matrix(prototypes, "prototypes")
-    check_features(source.rows, prototypes.shape[1])
-    check_finite(prototypes, "prototypes")
-    check_rule(rule, prototypes)
-    steps = np.arange(check_count(max_iter, "max_iter") if schedules else 0)
+    max_iter, tol = check_count(max_iter, "max_iter"), setting(tol, "tol")
+    steps = np.arange(max_iter if schedules else 0)
     settings = {name: sample(schedule, steps, name) for name, schedule in (schedules or {}).items()}
-    tol = check_non_negative(tol, "tol")
+    dataset = Dataset.of(x, sample_weight, metric, beside=(rule, prototypes, tol, settings))
+    start = dataset.checked_codes(prototypes, "prototypes").astype(dataset.dtype)
+    check_rule(rule, start)
+    check_rebuild(rebuild, dataset)
+    check_no_progress(progress, dataset)
+    is_fixed, repairs = not (settings or rebuild), isinstance(rule, KMeansRule)
 
-    def learner(done: int, prototypes: Array) -> _BatchRule:
-        now = with_settings(rule, {name: values[done] for name, values in settings.items()})
+    def iterate(codes: Array, done: Any, _: int) -> tuple[Array, Report]:
+        values = {name: array_module(done).asarray(a)[done] for name, a in settings.items()}
+        now = with_settings(placed, values)
         if rebuild is not None:
-            now = with_graph(now, rebuild(np.asarray(prototypes)))
-        may_stop = np.asarray(done >= len(steps) - 1)
-        return _BatchRule(now, np.asarray(tol), may_stop, rank_depth(now, len(prototypes)))
+            now = with_graph(now, rebuild(np.asarray(codes)))
+        ranks = depth if is_fixed else rank_depth(now, len(codes))
+        sums, farthest = sum_rule(now, codes, dataset, ranks, repairs)
+        may_stop = array_module(done).asarray(done >= len(steps) - 1)
+        return _update(now, codes, sums, farthest, dataset.metric, tol, may_stop)
 
-    outcome = drive(
-        learner(0, prototypes),  # pyright: ignore[reportArgumentType]
-        prototypes,
-        served(rule, source),
-        check_count(max_iter, "max_iter"),
-        progress and (lambda done, total: progress(done, float(total[0]) / len(source))),
-        learner if settings or rebuild else None,
-    )
-    if not np.isfinite(outcome.state).all():
-        raise FloatingPointError("The prototypes are no longer finite. Check that psi always is.")
-    return BatchResult(outcome.state, outcome.figures[:, 0] / len(source), outcome.converged)
-
-
-_Statistics = tuple[Cells | Pull, Farthest | None]
-
-
-@final
-class _BatchRule(AbstractLearner[Array, _Statistics]):
-    rule: Rule
-    tol: np.ndarray
-    may_stop: np.ndarray
-    depth: int | None = eqx.field(static=True)
-
-    def init(self, codebook: Float[Array, "codes d"]) -> Array:
-        return codebook
-
-    def summarise(self, state: Array, chunk: Chunk) -> _Statistics:
-        sums, errors = summarise(self.rule, state, chunk, self.depth)
-        if isinstance(self.rule, KMeansRule) and errors is not None:
-            return sums, Farthest.of(chunk, errors, sums.mass)
-        return sums, None
-
-    def update(self, state: Array, statistics: _Statistics) -> tuple[Array, Report]:
-        sums, farthest = statistics
-        mass, drift, energy = total_pull(self.rule, state, sums)
-        new = state + drift / jnp.where(mass > 0, mass, 1)
-        repaired = jnp.array(False)
-        if farthest is not None:
-            new, moved = farthest.repair(new, ~mass.any(axis=1))
-            repaired = moved.any()
-        move = new.astype(state.dtype) - state
-        # Rounding makes a prototype tremble, by its own last digit and by that of the sums.
-        eps = jnp.finfo(state.dtype).eps
-        at_rest = jnp.abs(move) <= eps * (
-            jnp.abs(state) + 4 * jnp.sqrt(jnp.abs(energy) / mass.sum(axis=0).max())
+    with dataset.computing():
+        placed, depth = dataset.placement.replicate(rule), rank_depth(rule, len(start))
+        if isinstance(rule, AbstractNearestRule):
+            keep_notes(start, dataset)
+        codes, energies, converged = repeat(
+            iterate,
+            start,
+            dataset,
+            max_iter,
+            identity=lambda: (rule, settings, rebuild, tol),
+            may_converge=True,
+            watch=progress
+            and (lambda done, total: progress(done, float(total[0, 0]) / len(dataset))),
         )
-        settled = at_rest.all() | (jnp.sum(move**2) <= self.tol)
-        return new, Report(settled & ~repaired & self.may_stop, energy[None])
+        result = BatchResult(to_host(codes), energies[:, 0] / len(dataset), converged)
+    if not (dataset.is_traced or np.isfinite(result.prototypes).all()):
+        raise FloatingPointError("The prototypes are no longer finite. Check that psi always is.")
+    return dataset.vouched(result, start)
+
+
+@compiled
+def _update(
+    rule: Rule,
+    codes: Float[Array, "codes d"],
+    sums: Cells | Pull,
+    farthest: Farthest | None,
+    metric: AbstractMetric,
+    tol: Array,
+    may_stop: Array,
+) -> tuple[Array, Report]:
+    mass, drift, energy = total_pull(rule, codes, sums)
+    new, repaired = codes + drift / jnp.where(mass > 0, mass, 1), jnp.array(False)
+    if farthest is not None:
+        new, moved = farthest.repair(new, ~mass.any(axis=1))
+        repaired = moved.any()
+    new = jnp.asarray(metric.project(new), codes.dtype)
+    # Rounding makes a prototype tremble, by its own last digit and by that of the sums.
+    tremble = jnp.abs(codes) + 4 * jnp.sqrt(jnp.abs(energy) / mass.sum(axis=0).max())
+    at_rest = jnp.abs(new - codes) <= jnp.finfo(codes.dtype).eps * tremble
+    settled = at_rest.all() | (jnp.sum((new - codes) ** 2) <= tol)
+    return new, Report(energy[None, None], settled & ~repaired & may_stop)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._core import AnyArray, Chunk, Won, blur, cells_of, matmul, search
+from .._core.ops import AnyArray, blur, matmul, search
 from ..graphs import Graph
 from . import neighbourhoods as h
 from .rule import AbstractWinnerRule, setting
@@ -48,8 +48,9 @@ class HeskesRule(AbstractWinnerRule):
     def winner(self, distances: Float[Array, " codes"]) -> Int[Array, ""]:
         return jnp.argmin(matmul(self.leak(len(distances)), distances))
 
-    def cells(self, prototypes: Float[Array, "codes d"], chunk: Chunk) -> Won:
+    def winners(
+        self, prototypes: Float[Array, "codes d"], x: Float[Array, "rows d"]
+    ) -> Int[Array, " rows"]:
         # Rounded to float32, the blurred codes of far-off data would move the walls.
         means, spread = blur(self.leak(len(prototypes)), prototypes.astype(float))
-        winners, _ = search(chunk.x.astype(means.dtype), means, penalty=spread)
-        return cells_of(chunk, prototypes, winners[:, 0])
+        return search(x.astype(means.dtype), means, penalty=spread)[0][:, 0]

@@ -5,11 +5,11 @@ from typing import final
 import equinox as eqx
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._core import AnyArray
+from .._core.ops import AnyArray
 from ..graphs import Graph
 from . import neighbourhoods as h
-from .kmeans import AbstractNearestRule
 from .rule import per_code, setting
+from .winner_takes_all import AbstractNearestRule
 
 
 @final

@@ -1,30 +1,22 @@
 """Function approximation by local linear maps, with prototypes that go where the error is."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._core import (
-    AnyArray,
-    Source,
-    as_matrix,
-    cast_floats,
-    check_features,
-    check_finite,
-    nearest,
-)
+from .._core.data import Dataset, as_matrix, check_finite, check_untraced, small_blocks
+from .._core.fit import nearest_codes
+from .._core.ops import AnyArray, cast_floats, compiled, to_host
 from .kohonen import RecruitingKohonenRule
 from .neural_gas import RecruitingNeuralGasRule
 from .online import step
 from .rule import distances_from, setting
 from .schedules import Schedule, sample, with_settings
-from .stream import Run, centred, follow
+from .stream import Run, follow, standard_units
 
 RecruitingRule = RecruitingNeuralGasRule | RecruitingKohonenRule
 
@@ -39,22 +31,22 @@ class LocalMaps(NamedTuple):
     offsets: Float[AnyArray, "codes outputs"]
     slopes: Float[AnyArray, "codes outputs d"]
 
-    def predict(self, x: Float[ArrayLike, "rows d"] | Source) -> Float[np.ndarray, "rows outputs"]:
+    def predict(self, x: Float[ArrayLike, "rows d"] | Dataset) -> Float[np.ndarray, "rows outputs"]:
         """Each row's value under the map of its nearest prototype, in float64."""
-        source = Source.of(x)
-        winners = np.asarray(nearest(source, self.prototypes)[0])
+        dataset = _on_host(x)
+        winners = self._winners(dataset)
         prototypes, offsets, slopes = (np.asarray(a, np.float64) for a in self)
         values = offsets[winners]
-        for where in source.slices():
+        for where in small_blocks((len(dataset), dataset.n_features)):
             own = winners[where]
-            apart = source.rows[where] - prototypes[own]
+            apart = _rows(dataset, np.arange(where.start, where.stop)) - prototypes[own]
             for output in range(values.shape[1]):
                 values[where, output] += np.einsum("ij,ij->i", slopes[own, output], apart)
         return values
 
     def refined(
         self,
-        x: Float[ArrayLike, "rows d"] | Source,
+        x: Float[ArrayLike, "rows d"] | Dataset,
         y: Float[ArrayLike, "rows outputs"],
         sample_weight: Float[ArrayLike, " rows"] | None = None,
     ) -> "LocalMaps":
@@ -63,14 +55,14 @@ class LocalMaps(NamedTuple):
         Single steps learn a slope the more slowly the smaller its cell is, and recruiting makes
         the cells small just where slopes matter.
         """
-        source = Source.of(x, sample_weight)
-        residuals = _targets(y, source) - self.predict(source)
-        winners = np.asarray(nearest(source, self.prototypes)[0])
-        weight = source.weights(slice(None))
+        dataset = _on_host(x, sample_weight)
+        residuals = _targets(y, dataset) - self.predict(dataset)
+        winners = self._winners(dataset)
+        weight = np.asarray(dataset.weights())
         prototypes, offsets, slopes = (np.array(a, np.float64) for a in self)
         for code in np.unique(winners[weight > 0]):
             own = np.flatnonzero((winners == code) & (weight > 0))
-            apart, root = source.rows[own] - prototypes[code], np.sqrt(weight[own])[:, None]
+            apart, root = _rows(dataset, own) - prototypes[code], np.sqrt(weight[own])[:, None]
             apart -= (centre := np.average(apart, axis=0, weights=weight[own]))
             radius = np.sqrt(np.average(np.sum(apart**2, axis=1), weights=weight[own]))
             # Equal rows differ from their mean by rounding alone, and tell nothing of the slope.
@@ -81,11 +73,14 @@ class LocalMaps(NamedTuple):
             slopes[code] += change[1:].T / radius
         return LocalMaps(prototypes, offsets, slopes)
 
+    def _winners(self, dataset: Dataset) -> np.ndarray:
+        return nearest_codes(dataset, dataset.checked_codes(self.prototypes, "prototypes"))[0][:, 0]
+
 
 def train_local_maps(
     rule: RecruitingRule,
     prototypes: Float[ArrayLike, "codes d"],
-    x: Float[ArrayLike, "rows d"] | Source,
+    x: Float[ArrayLike, "rows d"] | Dataset,
     y: Float[ArrayLike, "rows outputs"],
     *,
     learning_rate: Schedule | float,
@@ -122,14 +117,13 @@ def train_local_maps(
     """
     if not isinstance(rule, RecruitingRule):
         raise ValueError(f"Expected one of the two recruiting rules, got {type(rule).__name__}.")
-    source = centred(Source.of(x, sample_weight))
-    prototypes, y = np.asarray(as_matrix(prototypes, "prototypes")), _targets(y, source)
-    check_features(source.rows, prototypes.shape[1])
-    check_finite(prototypes, "prototypes")
-    assert (inputs := source.frame) is not None
-    outputs, dtype = Source.of(y, source.weight).standard_frame(), source.dtype
-    joined = np.hstack([inputs.enter(source.rows, dtype), outputs.enter(y, dtype)])
-    pairs = dataclasses.replace(source, rows=joined, frame=None)
+    dataset = _on_host(x, sample_weight)
+    prototypes, y = dataset.checked_codes(prototypes, "prototypes"), _targets(y, dataset)
+    inputs, outputs = standard_units(dataset), Dataset.trusted(y, dataset.weight).frame
+    rows, dtype = _rows(dataset, np.arange(len(dataset))), inputs.dtype
+    pairs = Dataset.trusted(
+        np.hstack([inputs.enter(rows), outputs.enter(y, dtype)]), dataset.weight
+    )
     schedules = {"learning_rate": learning_rate, "map_rate": map_rate, "width": width}
 
     def advance(state: _State, run: Run) -> _State:
@@ -140,21 +134,32 @@ def train_local_maps(
         now["error_rate"] = np.full(len(run.step), _ERROR_RATE * recruit)
         return _run(rule, state, run, cast_floats(now, dtype))
 
-    with jax.enable_x64(dtype == np.float64):
-        slopes = np.zeros((len(prototypes), y.shape[1], source.n_features), dtype)
-        maps = LocalMaps(inputs.enter(prototypes, dtype), slopes[..., 0], slopes)
+    with pairs.computing(inputs.is_wide):
+        slopes = np.zeros((len(prototypes), y.shape[1], dataset.n_features), dtype)
+        maps = LocalMaps(inputs.enter(prototypes), slopes[..., 0], slopes)
         state = jax.device_put((maps, np.ones(len(prototypes), dtype)))
         rule = jax.device_put(cast_floats(rule, dtype))
-        state = follow(advance, state, pairs, steps, key, (rule, schedules, recruit), progress)
-    maps, gain = state[0], outputs.scale.value / inputs.scale.value
+        state = follow(
+            advance, state, pairs, None, steps, key, (rule, schedules, recruit), progress
+        )
+    maps, gain = state[0], outputs.scale.value / inputs.frame.scale.value
     slopes = np.asarray(maps.slopes, np.float64) * gain
     return LocalMaps(inputs.leave(maps.prototypes), outputs.leave(maps.offsets), slopes)
 
 
-def _targets(y: ArrayLike, source: Source) -> Float[np.ndarray, "rows outputs"]:
+def _on_host(x: ArrayLike | Dataset, sample_weight: ArrayLike | None = None) -> Dataset:
+    check_untraced("Training or applying local maps", "hard.train_online and jaxvq.nearest", x)
+    return Dataset.of(x, sample_weight)
+
+
+def _rows(dataset: Dataset, index: np.ndarray) -> Float[np.ndarray, "rows d"]:
+    return to_host(dataset.take(index))
+
+
+def _targets(y: ArrayLike, dataset: Dataset) -> Float[np.ndarray, "rows outputs"]:
     check_finite(y := np.asarray(as_matrix(y, "y")), "y")
-    if len(y) != len(source):
-        raise ValueError(f"x has {len(source)} rows, but y has {len(y)}.")
+    if len(y) != len(dataset):
+        raise ValueError(f"x has {len(dataset)} rows, but y has {len(y)}.")
     return y
 
 
@@ -177,12 +182,12 @@ def _ridge(
 _State = tuple[LocalMaps, Float[Array, " codes"]]
 
 
-@eqx.filter_jit
+@compiled
 def _run(rule: RecruitingRule, state: _State, run: Run, settings: Mapping[str, Array]) -> _State:
     def one(state: _State, given: tuple) -> tuple[_State, None]:
-        ((prototypes, offsets, slopes), errors), (row, now) = state, given
+        ((prototypes, offsets, slopes), errors), (pair, now) = state, given
         prototypes = jnp.asarray(prototypes)
-        v, target = jnp.split(run.pool[row], [prototypes.shape[1]])
+        v, target = jnp.split(pair, [prototypes.shape[1]])
         distances, apart = distances_from(prototypes, v), (v - prototypes)[:, None]
         residuals = target - offsets - jnp.sum(slopes * apart, axis=2)
         plain = _with_need(rule, jnp.ones_like(errors), now["width"]).psi(prototypes, v)
@@ -195,7 +200,7 @@ def _run(rule: RecruitingRule, state: _State, run: Run, settings: Mapping[str, A
         maps = LocalMaps(moved, offsets + change, slopes + change[..., None] * apart)
         return (maps, errors), None
 
-    return jax.lax.scan(one, state, (run.order, settings))[0]
+    return jax.lax.scan(one, state, (run.batches.rows(), settings))[0]
 
 
 def _with_need(

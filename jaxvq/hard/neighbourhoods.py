@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._core import AnyArray, check_choice
+from .._core.data import check_choice
+from .._core.ops import AnyArray
 from ..graphs import Graph
 
 _SHAPES = {

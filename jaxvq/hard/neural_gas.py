@@ -5,7 +5,7 @@ from typing import final
 import equinox as eqx
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._core import AnyArray
+from .._core.ops import AnyArray
 from . import neighbourhoods as h
 from .rule import AbstractRankRule, per_code, setting
 

@@ -2,16 +2,16 @@
 
 from typing import final
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core import AnyArray, as_matrix, squared_distances
-from .rule import distances_from, setting
+from .._core.data import as_matrix
+from .._core.ops import AnyArray, squared_distances
+from .rule import AbstractUnitFreeRule, distances_from, setting
 
 
 @final
-class GammaObservableRule(eqx.Module):
+class GammaObservableRule(AbstractUnitFreeRule):
     r"""psi is 1 where no prototype is nearer than $w_p$ to $\gamma w_p + (1 - \gamma) v$.
 
     `gamma` = 0 selects the winners and 1 selects all. After Aupetit, Couturier and Massotte,

@@ -2,25 +2,15 @@
 
 from collections.abc import Callable, Mapping
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._core import (
-    Frame,
-    Source,
-    as_matrix,
-    cast_floats,
-    check_count,
-    check_features,
-    check_finite,
-    placed,
-    queued,
-)
-from .rule import Rule, check_rule, is_built_in
-from .schedules import Rebuild, Schedule, sample, with_graph, with_settings
-from .stream import RUN_LENGTH, Run, centred, follow
+from .._core.data import Dataset, Frame, Units, check_count
+from .._core.ops import AnyArray, cast_floats, compiled, control
+from .rule import AbstractUnitFreeRule, Rule, check_rule
+from .schedules import Rebuild, Schedule, check_rebuild, sample, with_graph, with_settings
+from .stream import Run, follow, standard_units
 
 
 def step(
@@ -33,7 +23,7 @@ def step(
 def train_online(
     rule: Rule,
     prototypes: Float[ArrayLike, "codes d"],
-    x: Float[ArrayLike, "rows d"] | Source,
+    x: Float[ArrayLike, "rows d"] | Dataset,
     learning_rate: Schedule | float | None = None,
     *,
     steps: int,
@@ -41,12 +31,14 @@ def train_online(
     schedules: Mapping[str, Schedule] | None = None,
     rebuild: Rebuild | None = None,
     rebuild_every: int = 500,
+    metric: str = "euclidean",
     sample_weight: Float[ArrayLike, " rows"] | None = None,
     progress: Callable[[int], None] | None = None,
-) -> Float[np.ndarray, "codes d"]:
+) -> Float[AnyArray, "codes d"]:
     """Take `steps` steps, in runs that are each one `lax.scan`.
 
-    A rule of your own sees the data as it is, in float64.
+    A rule of your own sees the data as it is, in float64. It works under `jit` and `vmap`,
+    without `rebuild` and `progress`, and then in the precision that JAX is set to.
 
     Args:
         rule: Any rule.
@@ -59,58 +51,64 @@ def train_online(
         schedules: For fields of the rule, by step: `{"width": hard.decay(3, 0.5, steps)}`.
         rebuild: Makes the rule's graph afresh from the prototypes.
         rebuild_every: The steps between those graphs.
+        metric: "euclidean", or "cosine", which scales rows and prototypes to unit length.
         sample_weight: Rows are drawn in proportion to these.
         progress: Called after each run with the steps done.
     """
-    source, prototypes = (
-        Source.of(x, sample_weight),
-        np.asarray(as_matrix(prototypes, "prototypes")),
-    )
-    check_features(source.rows, prototypes.shape[1])
-    check_finite(prototypes, "prototypes")
-    check_rule(rule, prototypes)
-    source = centred(source) if is_built_in(rule) else source.framed(Frame(0.0, 1.0), np.float64)
-    assert (frame := source.frame) is not None
-    length = RUN_LENGTH if rebuild is None else check_count(rebuild_every, "rebuild_every")
-
     schedules = dict(schedules or {})
+    rate = 1 if learning_rate is None else learning_rate
+    first = [
+        sample(s, np.arange(1), name) for name, s in {"learning_rate": rate, **schedules}.items()
+    ]
+    dataset = Dataset.of(x, sample_weight, metric, beside=(rule, prototypes, key, first))
+    prototypes = dataset.checked_codes(prototypes, "prototypes")
+    check_rule(rule, prototypes)
+    check_rebuild(rebuild, dataset)
+    length = None if rebuild is None else check_count(rebuild_every, "rebuild_every")
+    if isinstance(rule, AbstractUnitFreeRule):
+        units = standard_units(dataset)
+    else:
+        with dataset.computing():
+            units = dataset.units(jnp.result_type(float), Frame(0.0, 1.0))
 
     def advance(state: tuple, run: Run) -> tuple:
         now = rule
         if rebuild is not None:
-            now = with_graph(rule, rebuild(np.asarray(frame.leave(state[0]))))
-            now = placed(cast_floats(now, source.dtype))
-        rates = sample(1 if learning_rate is None else learning_rate, run.step, "learning_rate")
+            now = cast_floats(
+                with_graph(rule, rebuild(np.asarray(units.leave(state[0])))), units.dtype
+            )
+        rates = sample(rate, run.step, "learning_rate") * run.live
         settings = {name: sample(s, run.step, name) for name, s in schedules.items()}
-        rates, settings = cast_floats((rates * run.live, settings), source.dtype)
-        return _run(now, state, run, rates, settings, bool(source.gaps))
+        return _run(
+            now, state, run, *cast_floats((rates, settings), units.dtype), units, bool(dataset.gaps)
+        )
 
-    with jax.enable_x64(source.dtype == np.float64):
-        rule = placed(cast_floats(rule, source.dtype))
-        mass = np.zeros(len(prototypes), source.dtype) if learning_rate is None else None
-        start = placed((frame.enter(prototypes, source.dtype), mass))
-        settings = rule, learning_rate, schedules
-        codes, _ = follow(advance, start, source, steps, key, settings, progress, length)
-    result = np.asarray(frame.leave(codes))
-    if not np.isfinite(result).all():
+    with dataset.computing(units.is_wide):
+        rule = dataset.placement.replicate(cast_floats(rule, units.dtype))
+        mass = np.zeros(len(prototypes), units.dtype) if learning_rate is None else None
+        start, settings = (units.enter(prototypes), mass), (rule, learning_rate, schedules, rebuild)
+        codes, _ = follow(advance, start, dataset, units, steps, key, settings, progress, length)
+    codes = units.leave(codes)
+    if not (dataset.is_traced or np.isfinite(codes).all()):
         raise FloatingPointError(
             "Training diverged. Keep psi finite, and the learning rate times psi below 2."
         )
-    return result
+    return dataset.vouched(codes, prototypes)
 
 
-@queued
+@compiled
 def _run(
     rule: Rule,
     start: tuple[Float[Array, "codes d"], Float[Array, " codes"] | None],
     run: Run,
     rates: Float[Array, " steps"],
     settings: dict[str, Array],
+    units: Units,
     gaps: bool,
 ) -> tuple[Array, Array | None]:
     def one(carry: tuple[Array, Array | None], given: tuple) -> tuple[tuple, None]:
-        (prototypes, mass), (row, rate, values) = carry, given
-        now, v = with_settings(rule, values), run.pool[row]
+        (prototypes, mass), (v, rate, values) = carry, given
+        now = with_settings(rule, values)
         if mass is not None:
             mass = mass + rate * now.psi(prototypes, v)
             rate = rate / jnp.where(mass > 0, mass, 1)
@@ -118,6 +116,6 @@ def _run(
             present = ~jnp.isnan(v)
             moved = step(now, prototypes * present, jnp.where(present, v, 0), rate)
             return (jnp.where(present, moved, prototypes), mass), None
-        return (step(now, prototypes, v, rate), mass), None
+        return (units.project(step(now, prototypes, v, rate)), mass), None
 
-    return jax.lax.scan(one, start, (run.order, rates, settings), unroll=4)[0]
+    return control.scan(one, start, (run.batches.rows(), rates, settings), unroll=4)[0]

@@ -1,47 +1,54 @@
 """Learning from data that arrives in pieces."""
 
-import equinox as eqx
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core import Cells, Source, placed, to_host
-from .pull import sum_rows, total_pull
+from .._core.data import AbstractMetric, Dataset, check_hosts_agree
+from .._core.ops import Cells, compiled, to_host
+from .pull import sum_rule, total_pull
 from .rule import AbstractWinnerRule
 
 
-def wins(
-    rule: AbstractWinnerRule, prototypes: np.ndarray, source: Source
-) -> tuple[Cells, Float[np.ndarray, "codes _"]]:
-    """The sums in the user's weights; and the weight won, for each feature if there are gaps."""
-    cells = sum_rows(rule, prototypes.astype(source.dtype), source)
-    cells = jax.tree.map(lambda total: source.mean_weight * total.astype(np.float64), cells)
-    return cells, cells.mass[:, None] if cells.present is None else cells.present
+class Absorbed(NamedTuple):
+    """All in float64: a late piece moves a mean by less than float32's last digit.
+
+    Attributes:
+        prototypes: Each the psi-weighted mean of all rows so far.
+        counts: The weight behind each, in one column, or in one for each feature if there are gaps.
+        cells: The sums of the last piece, in the user's weights.
+    """
+
+    prototypes: Float[np.ndarray, "codes d"]
+    counts: Float[np.ndarray, "codes _"]
+    cells: Cells
 
 
 def absorb(
     rule: AbstractWinnerRule,
     prototypes: np.ndarray,
     counts: Float[np.ndarray, "codes _"],
-    source: Source,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Keep each prototype the psi-weighted mean of all rows so far, these included.
-
-    `counts` is what `wins` gave for the earlier rows. Returns both, brought up to date, and the
-    weight newly won. All are float64: a late piece moves a mean by less than float32's last digit.
-    """
-    cells, won = wins(rule, prototypes, source.holding(prototypes))
-    counts = counts + won
-    with jax.enable_x64(True):
-        return (
-            to_host(_absorb(*placed((rule, prototypes, counts, cells)))),
-            counts,
-            np.asarray(cells.mass),
-        )
+    dataset: Dataset,
+) -> Absorbed:
+    """Take one more piece in. `counts` is that of the earlier pieces."""
+    check_hosts_agree(lambda: (rule, prototypes))
+    with dataset.computing():
+        sums = to_host(sum_rule(rule, prototypes.astype(dataset.dtype), dataset)[0])
+        cells = jax.tree.map(lambda total: dataset.mean_weight * total, sums)
+        counts = counts + (cells.mass[:, None] if cells.present is None else cells.present)
+        return Absorbed(*to_host(_absorb(rule, prototypes, counts, cells, dataset.metric)), cells)
 
 
-@eqx.filter_jit
-def _absorb(rule: AbstractWinnerRule, codes: Array, counts: Array, cells: Cells) -> Array:
+@compiled
+def _absorb(
+    rule: AbstractWinnerRule, codes: Array, counts: Array, cells: Cells, metric: AbstractMetric
+) -> tuple[Array, Array]:
     mass = total_pull(rule, codes, cells._replace(present=counts)).mass
-    return codes + total_pull(rule, codes, cells).drift / jnp.where(mass > 0, mass, 1)
+    means = codes + total_pull(rule, codes, cells).drift / jnp.where(mass > 0, mass, 1)
+    codes = jnp.asarray(metric.project(means))
+    # A code that is stretched onto the surface stands for the same sum with less weight.
+    before, after = (jnp.linalg.norm(a, axis=1, keepdims=True) for a in (means, codes))
+    return codes, counts * jnp.where(before == after, 1, before / after)

@@ -1,31 +1,28 @@
 """A rule summed over rows: its pull on each prototype, and its energy."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core import (
+from .._core.data import Dataset, check_hosts_agree
+from .._core.fit import Farthest, sum_cells, sum_tables
+from .._core.ops import (
     Cells,
     Chunk,
-    Source,
-    as_matrix,
-    check_features,
-    check_finite,
+    cells_of,
+    compiled,
     is_traced,
     matmul,
     revisit,
     search,
     sum_tiles,
-    sweep,
     tile_rows,
-    unshared,
 )
-from .kmeans import AbstractNearestRule, KMeansRule
 from .rule import AbstractRankRule, AbstractWinnerRule, Rule
+from .winner_takes_all import AbstractNearestRule, KMeansRule
 
 _NEGLIGIBLE = 1e-9  # of the winner's weight
 
@@ -44,7 +41,7 @@ class Pull(NamedTuple):
 def energy(
     rule: Rule,
     prototypes: Float[ArrayLike, "codes d"],
-    x: Float[ArrayLike, "rows d"] | Source,
+    x: Float[ArrayLike, "rows d"] | Dataset,
     sample_weight: Float[ArrayLike, " rows"] | None = None,
 ) -> Array | np.floating:
     r"""$E = \frac12 \langle \sum_p \psi_p \|v - w_p\|^2 \rangle$, as a mean over the rows.
@@ -52,41 +49,42 @@ def energy(
     Under `jit` it is traceable. Its `jax.grad` ignores the moving walls, and so is minus the mean
     update for every rule: `jaxvq.theory` has the true gradient.
     """
-    prototypes = as_matrix(prototypes, "prototypes")
-    if is_traced(rule, prototypes, x, sample_weight):
-        rows, codes = jnp.asarray(as_matrix(x), float), jnp.asarray(prototypes, float)
-        check_features(rows, codes.shape[1])
-        weight = jnp.ones(len(rows)) if sample_weight is None else jnp.asarray(sample_weight)
-        sums = summarise(rule, codes, Chunk(rows, weight / weight.sum()))[0]
-        return total_pull(rule, codes, sums).energy
-    check_finite(prototypes, "prototypes")
-    source = Source.of(x, sample_weight).holding(prototypes)
-    codes = np.asarray(prototypes, source.dtype)
-    sums = sum_rows(rule, codes, source)
-    with jax.enable_x64(True):
-        return np.float64(_total_pull(unshared(rule), unshared(codes), sums).energy) / len(source)
+    dataset = Dataset.of(x, sample_weight, beside=(rule, prototypes))
+    codes = dataset.checked_codes(prototypes, "prototypes")
+    dataset = dataset.wide_enough_for(codes)
+    with dataset.computing():
+        if dataset.is_traced:  # `sum_cells` has no gradient
+            codes = jnp.asarray(codes, float)
+            sums = sum_tables(summarise, (rule, codes, None), dataset, 1)
+        else:
+            check_hosts_agree(lambda: (rule, codes))
+            sums, _ = sum_rule(rule, codes := codes.astype(dataset.dtype), dataset)
+        total = _total_pull(rule, codes, sums).energy
+    return (
+        dataset.vouched(total / len(dataset))
+        if dataset.is_traced
+        else np.float64(total) / len(dataset)
+    )
 
 
-def sum_rows(rule: Rule, prototypes: np.ndarray, source: Source) -> Cells | Pull:
-    """`summarise`'s sums over all the rows."""
-    return sweep(_sums, (rule, prototypes), served(rule, source))
+def sum_rule(
+    rule: Rule,
+    prototypes: Float[Any, "codes d"],
+    dataset: Dataset,
+    depth: int | None = None,
+    seeks_farthest: bool = False,
+) -> tuple[Cells | Pull, Farthest | None]:
+    """The sums over all the rows, for `total_pull`; and for a nearest rule, the worst served."""
+    if isinstance(rule, AbstractNearestRule):
+        return sum_cells(prototypes, dataset, seeks_farthest)
+    return sum_tables(summarise, (rule, prototypes, depth), dataset, 1), None
 
 
-def served(rule: Rule, source: Source) -> Source:
-    """The rows as the rule reads them best."""
-    return source.for_kernel if isinstance(rule, AbstractNearestRule) else source
-
-
-def _sums(given: tuple[Rule, Array], chunk: Chunk) -> Cells | Pull:
-    return summarise(*given, chunk)[0]
-
-
-def summarise(
-    rule: Rule, prototypes: Float[Array, "codes d"], chunk: Chunk, depth: int | None = None
-) -> tuple[Cells | Pull, Float[Array, " rows"] | None]:
-    """One chunk's sums, for `total_pull`; and for a winner rule, each row's squared error."""
+def summarise(given: tuple[Rule, Array, int | None], chunk: Chunk) -> Cells | Pull:
+    """One chunk's sums, from the rule, the prototypes and the `rank_depth`."""
+    rule, prototypes, depth = given
     if isinstance(rule, AbstractWinnerRule):
-        return rule.cells(prototypes, chunk)
+        return cells_of(chunk, prototypes, rule.winners(prototypes, chunk.x))[0]
     # The matrix form cancels, so it is centred and, where the caller allows, in float64.
     origin = jax.lax.stop_gradient(prototypes[0].astype(float))
     codes = prototypes - origin
@@ -100,7 +98,7 @@ def summarise(
         return Pull(mass, moment - mass * codes, squares / 2)
 
     width = len(codes) * (4 if depth else max(codes.shape))
-    return sum_tiles(tile, tile_rows(width), chunk.x, chunk.weight), None
+    return sum_tiles(tile, tile_rows(width), chunk.x, chunk.weight)
 
 
 def total_pull(rule: Rule, prototypes: Float[Array, "codes d"], sums: Cells | Pull) -> Pull:
@@ -128,13 +126,14 @@ def total_pull(rule: Rule, prototypes: Float[Array, "codes d"], sums: Cells | Pu
 
 def rank_depth(rule: Rule, n_codes: int) -> int | None:
     """How many ranks carry weight, rounded up to one of a few sizes; None if most of them do."""
-    if not isinstance(rule, AbstractRankRule):
+    if not isinstance(rule, AbstractRankRule) or is_traced(rule):
         return None
-    counted = int(_count_ranks(rule, n_codes))
+    with jax.ensure_compile_time_eval():
+        counted = int(_count_ranks(rule, n_codes))
     return next((depth for depth in (8, 48, 288) if counted < depth <= n_codes // 2), None)
 
 
-@eqx.filter_jit
+@compiled
 def _count_ranks(rule: AbstractRankRule, n_codes: int) -> Array:
     weights = rule.weigh(jnp.arange(n_codes, dtype=float), jnp.array(0))
     return jnp.sum(weights >= _NEGLIGIBLE * weights[0])
@@ -159,4 +158,4 @@ def _psi_table(
     return revisit(last > _NEGLIGIBLE * first, psi, lambda rows: literal(x[rows]), group=8)
 
 
-_total_pull = eqx.filter_jit(total_pull)
+_total_pull = compiled(total_pull)

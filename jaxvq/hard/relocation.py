@@ -8,14 +8,16 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float
 
-from .._core import Source, nearest
+from .._core.data import Dataset
+from .._core.fit import nearest_codes
+from .._core.ops import to_host
 
 _FAILURES = 3
 
 
 def relocate(
     codes: Float[np.ndarray, "codes d"],
-    source: Source,
+    dataset: Dataset,
     settle: Callable[[np.ndarray], np.ndarray],
     rounds: int,
     rng: np.random.Generator,
@@ -23,11 +25,11 @@ def relocate(
     """Move idle codes into the cells of largest error, `settle` them, and keep what is better."""
     if len(codes) < 2:
         return codes
-    best, count, failures = _Survey(codes, source), -(-len(codes) // 12), 0
+    best, count, failures = _Survey(codes, dataset), -(-len(codes) // 12), 0
     for _ in range(rounds):
         if failures == _FAILURES or not best.error.any():
             break
-        trial = _Survey(settle(best.moved(count, failures, rng)), source)
+        trial = _Survey(settle(best.moved(count, failures, rng)), dataset)
         if trial.error.sum() < best.error.sum():
             best = trial
         else:
@@ -38,10 +40,10 @@ def relocate(
 class _Survey:
     """What each code's cell costs now, and how much more it would cost without the code."""
 
-    def __init__(self, codes: np.ndarray, source: Source):
-        index, squared = map(np.asarray, nearest(source, codes, k=2))
-        self.codes, self.source, self.index = codes, source, np.maximum(index, 0)
-        self.costs = np.nan_to_num(squared) * source.weights(slice(None))[:, None]
+    def __init__(self, codes: np.ndarray, dataset: Dataset):
+        index, squared = nearest_codes(dataset, codes, k=2)
+        self.codes, self.dataset, self.index = codes, dataset, np.maximum(index, 0)
+        self.costs = np.nan_to_num(squared) * np.asarray(dataset.weights())[:, None]
         self.error, without = (np.bincount(self.index[:, 0], c, len(codes)) for c in self.costs.T)
         self.utility = without - self.error
 
@@ -53,9 +55,8 @@ class _Survey:
         idle = (code for code in np.argsort(self.utility) if not held[code])
         for cell, code in zip(cells, idle, strict=False):
             rows = np.flatnonzero(first == cell)
-            codes[code] = self.source.filled(
-                rng.choice(rows, p=self.costs[rows, 0] / self.error[cell])
-            )
+            row = rng.choice(rows, 1, p=self.costs[rows, 0] / self.error[cell])
+            codes[code] = to_host(self.dataset.take(row))[0]
             if (heirs := second[first == code]).size:  # it looked idle only beside this neighbour
                 held[np.bincount(heirs).argmax()] = True
         return codes

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._core import AnyArray, Chunk, Won, is_traced, matmul
+from .._core.ops import AnyArray, is_traced, matmul
 
 _PRODUCT_SUMS_FASTER = jax.__version_info__ < (0, 12)  # from there on, it is three times slower
 
@@ -24,7 +24,12 @@ class Rule(Protocol):
         ...
 
 
-class AbstractWinnerRule(eqx.Module):
+class AbstractUnitFreeRule(eqx.Module):
+    """A rule that only compares distances. Neither offset nor units change its psi, so online
+    training may centre and scale the rows, and take its steps in float32."""
+
+
+class AbstractWinnerRule(AbstractUnitFreeRule):
     """A rule whose psi depends only on which prototype wins, so batches sum per winner first."""
 
     @abc.abstractmethod
@@ -32,8 +37,10 @@ class AbstractWinnerRule(eqx.Module):
         """The winner for one datum, from its squared distances."""
 
     @abc.abstractmethod
-    def cells(self, prototypes: Float[Array, "codes d"], chunk: Chunk) -> Won:
-        """The same for a batch, by the search, with the sums over what each prototype wins."""
+    def winners(
+        self, prototypes: Float[Array, "codes d"], x: Float[Array, "rows d"]
+    ) -> Int[Array, " rows"]:
+        """The same for a batch, by the search."""
 
     @abc.abstractmethod
     def reach(self, winner: Int[Array, ""], n_codes: int) -> Float[Array, " codes"]:
@@ -46,7 +53,7 @@ class AbstractWinnerRule(eqx.Module):
         return self.reach(self.winner(distances), len(distances)).astype(distances.dtype)
 
 
-class AbstractRankRule(eqx.Module):
+class AbstractRankRule(AbstractUnitFreeRule):
     """A rule whose psi falls with rank, so batches look only at the ranks whose weight counts."""
 
     @abc.abstractmethod
@@ -78,10 +85,9 @@ def distances_from(
     squares = jnp.asarray(1.0 * datum - w) ** 2
     # Ties must stay ties. A product rounds the rows past its last full block in another way; and
     # the barrier gives every comparison the same roundings.
-    ones = np.ones(w.shape[1], squares.dtype)
-    by_product = _PRODUCT_SUMS_FASTER and len(w) % 16 == 0
-    total = matmul(squares, ones) if by_product else squares.sum(axis=1)
-    return jax.lax.optimization_barrier(total)
+    if _PRODUCT_SUMS_FASTER and len(w) % 16 == 0:
+        return jax.lax.optimization_barrier(matmul(squares, np.ones(w.shape[1], squares.dtype)))
+    return jax.lax.optimization_barrier(squares.sum(axis=1))
 
 
 def setting(value: ArrayLike, name: str, most: float = np.inf) -> AnyArray:
@@ -105,15 +111,10 @@ def check_rule(rule: Rule, prototypes: AnyArray) -> None:
     """Name the usual mistakes in a rule of the user's own."""
     if not (isinstance(rule, eqx.Module) and hasattr(rule, "psi")):
         raise ValueError(f"Expected a rule: an instance of an eqx.Module with psi. Got {rule!r}.")
-    if not is_built_in(rule):
+    if not isinstance(rule, AbstractUnitFreeRule):
         zeros = np.zeros(prototypes.shape, np.float32)
         shape = eqx.filter_eval_shape(rule.psi, zeros, zeros[0]).shape
         if shape != (len(prototypes),):
             raise ValueError(
                 f"psi must give one weight per prototype, {len(zeros)}; it gave {shape}."
             )
-
-
-def is_built_in(rule: Rule) -> bool:
-    """Such rules only compare distances, so neither offset nor units change their psi."""
-    return type(rule).__module__.startswith(f"{__package__}.")

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from .._core import check_count, is_traced
+from .._core.data import Dataset, check_count
+from .._core.ops import AnyArray, array_module, is_traced
 from ..graphs import Graph
 from .neighbourhoods import Topology
 from .rule import Rule, setting
@@ -25,7 +26,7 @@ SomeRule = TypeVar("SomeRule", bound=Rule)
 
 def decay(start: float, end: float, steps: int) -> Schedule:
     """The geometric schedule that is `start` at step 0 and `end` from step `steps` - 1 on."""
-    if not (0 < start < np.inf and 0 < end < np.inf):
+    if not (is_traced(start, end) or (0 < start < np.inf and 0 < end < np.inf)):
         raise ValueError(f"A geometric schedule needs positive ends, got {start} and {end}.")
     last = check_count(steps, "steps") - 1
 
@@ -37,11 +38,11 @@ def decay(start: float, end: float, steps: int) -> Schedule:
 
 
 def sample(
-    schedule: Schedule | float, steps: Int[np.ndarray, " steps"], name: str
-) -> Float[np.ndarray, "steps ..."]:
+    schedule: Schedule | float, steps: Int[AnyArray, " steps"], name: str
+) -> Float[AnyArray, "steps ..."]:
     """The values at these steps. They reach traced code as data, so new ones compile nothing."""
     values = setting(schedule(steps) if callable(schedule) else schedule, name)
-    return np.broadcast_to(values, steps.shape + values.shape[1:])
+    return array_module(values).broadcast_to(values, steps.shape + values.shape[1:])
 
 
 def with_settings(rule: SomeRule, values: Mapping[str, Any]) -> SomeRule:
@@ -54,6 +55,14 @@ def with_settings(rule: SomeRule, values: Mapping[str, Any]) -> SomeRule:
         value = xp.broadcast_to(value, np.shape(getattr(rule, name)))
         rule = eqx.tree_at(lambda rule, name=name: getattr(rule, name), rule, value)
     return rule
+
+
+def check_rebuild(rebuild: Rebuild | None, dataset: Dataset) -> None:
+    if rebuild is not None and dataset.is_traced:
+        raise TypeError(
+            "rebuild makes graphs on the host, so it cannot run under jit or vmap. Leave it out, "
+            "or train in several calls and give each a rule on the new graph."
+        )
 
 
 def with_graph(rule: SomeRule, graph: Graph) -> SomeRule:

@@ -1,30 +1,33 @@
 """Where prototypes start."""
 
+import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-from .._core import Source, check_count, host_generator, seed_rows
+from .._core.data import Dataset, check_count
+from .._core.fit import seeds
+from .._core.ops import AnyArray, Draws, array_module, compiled
 from ..graphs import Graph
 
 
 def kmeans_plus_plus(
-    x: Float[ArrayLike, "rows d"] | Source,
+    x: Float[ArrayLike, "rows d"] | Dataset,
     n_codes: int,
     *,
     key: PRNGKeyArray,
+    metric: str = "euclidean",
     sample_weight: Float[ArrayLike, " rows"] | None = None,
-) -> Float[np.ndarray, "codes d"]:
+) -> Float[AnyArray, "codes d"]:
     """Rows spread over the data by greedy k-means++: distinct, as far as the data's rows are."""
-    source = Source.of(x, sample_weight)
-    index = seed_rows(source, check_count(n_codes, "n_codes"), host_generator(key))
-    return source.filled(index).astype(source.dtype)
+    dataset = Dataset.of(x, sample_weight, metric, beside=key)
+    return dataset.vouched(seeds(dataset, check_count(n_codes, "n_codes"), Draws.of(key)))
 
 
 def principal_plane(
-    x: Float[ArrayLike, "rows d"] | Source,
+    x: Float[ArrayLike, "rows d"] | Dataset,
     lattice: Graph,
     sample_weight: Float[ArrayLike, " rows"] | None = None,
-) -> Float[np.ndarray, "codes d"]:
+) -> Float[AnyArray, "codes d"]:
     """The lattice laid flat on the leading principal axes, with the data's mean and spread.
 
     Its longest side follows the first axis. A side that wraps round is bent into a circle.
@@ -39,27 +42,42 @@ def principal_plane(
         places = np.hstack([np.cos(angles), np.sin(angles), np.zeros((len(places), 1))])
     extent = places.std(axis=0)
     places = (places - places.mean(axis=0)) / np.where(extent > 0, extent, 1)
-    mean, axes = principal_axes(Source.of(x, sample_weight), places.shape[1])
+    mean, axes = principal_axes(Dataset.of(x, sample_weight), places.shape[1])
     if axes.shape[1] == 1:  # with one feature, a second side would make prototypes coincide
         places[:, 0] += 0.1 * places[:, 1:].sum(axis=1) / len(places) ** 0.5
-    return mean + places @ axes
+    return sum((side[:, None] * axis for side, axis in zip(places.T, axes, strict=True)), mean)
 
 
 def principal_axes(
-    source: Source, count: int
-) -> tuple[Float[np.ndarray, " d"], Float[np.ndarray, "count d"]]:
+    x: Float[ArrayLike, "rows d"] | Dataset, count: int
+) -> tuple[Float[AnyArray, " d"], Float[AnyArray, "count d"]]:
     """The mean, and the leading axes at the length of their standard deviation; 0 past the last."""
-    mean = np.asarray((source.frame or source.standard_frame()).origin.value)
-    index = np.arange(len(source))
-    if len(source) > (enough := max(2048, 2**20 // source.n_features)):
-        index = source.choose(np.random.default_rng(0), enough)
-    weight = source.weights(index) if len(index) == len(source) else np.ones(len(index))
-    rows = (source.filled(index) - mean) * np.sqrt(weight / weight.sum())[:, None]
-    if len(rows) >= source.n_features:
-        variances, vectors = np.linalg.eigh(rows.T @ rows)
-        axes = (vectors * np.sqrt(np.maximum(variances, 0))).T[::-1][:count]
-    else:
-        axes = np.linalg.eigh(rows @ rows.T)[1].T[::-1][:count] @ rows
+    dataset = Dataset.of(x)
+    mean, d = dataset.frame.origin.value, dataset.n_features
+
+    def compute() -> AnyArray:
+        index, weight = np.arange(len(dataset)), dataset.weights()
+        if len(dataset) > (enough := max(min(2048, 2**23 // d), 2**20 // d)):
+            index = dataset.choose(Draws(*np.zeros((2, 1), np.uint32)), enough)
+            weight = np.ones(enough)
+        find = _axes_in_jax if dataset.in_jax else _axes
+        return find(dataset.take(index), mean, weight, count)
+
+    return mean, dataset.agreed(compute, (count, d), mean.dtype)
+
+
+def _axes(rows: AnyArray, mean: AnyArray, weight: AnyArray, count: int) -> AnyArray:
+    xp = array_module(rows)
+    rows = (rows - mean) * xp.sqrt(weight / weight.sum())[:, None]
+    with jax.default_matmul_precision("highest"):
+        if len(rows) >= rows.shape[1]:
+            variances, vectors = xp.linalg.eigh(rows.T @ rows)
+            axes = (vectors * xp.sqrt(xp.maximum(variances, 0))).T[::-1][:count]
+        else:
+            axes = xp.linalg.eigh(rows @ rows.T)[1].T[::-1][:count] @ rows
     # An eigenvector's sign is arbitrary; fixing it gives one map on every machine.
-    axes = axes * np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)])[:, None]
-    return mean, np.pad(axes, ((0, count - len(axes)), (0, 0)))
+    axes = axes * xp.sign(axes[xp.arange(len(axes)), xp.abs(axes).argmax(axis=1)])[:, None]
+    return xp.pad(axes, ((0, count - len(axes)), (0, 0)))
+
+
+_axes_in_jax = compiled(_axes)

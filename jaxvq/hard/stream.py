@@ -1,82 +1,86 @@
 """Rows one at a time, for the trainers that take a step per datum."""
 
 import inspect
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Bool, Int, PRNGKeyArray
 
-from .._core import Loop, Source, check_count, host_generator, nearest
+from .._core import ops
+from .._core.data import Batches, Dataset, Units, cells_are_fine, check_count
+from .._core.fit import Report, check_no_progress, nearest_codes, repeat
+from .._core.ops import AnyArray, Draws
 
 State = TypeVar("State")
 
 RUN_LENGTH = 4000
-_PROBE_ROWS = 512
-_FLOAT32_CELL = 3e-3  # small steps in cells below this share of the data's spread would round away
+_PROBE_ROWS, _PROBE_CODES = 512, 32
+_ORDER = 7  # keeps the order of the rows apart from a start made with the same key
 
 
 class Run(NamedTuple):
-    """One `lax.scan`: step `step[t]` sees `pool[order[t]]`, or is padding if not `live`."""
+    """One `lax.scan`: step `step[t]` sees row t of `batches`, or is padding if not `live`."""
 
-    pool: Float[Array, "rows d"]
-    order: Int[np.ndarray, " steps"]
-    step: Int[np.ndarray, " steps"]
-    live: Bool[np.ndarray, " steps"]
+    batches: Batches
+    step: Int[AnyArray, " steps"]
+    live: Bool[AnyArray, " steps"]
 
 
-def runs(source: Source, steps: int, key: PRNGKeyArray, length: int = RUN_LENGTH) -> Iterator[Run]:
-    """Runs of one shape: shuffled passes over the rows, or draws by weight if they have weights."""
-    rng, waiting = host_generator(key), np.empty(0, np.intp)
-    for start in range(0, check_count(steps, "steps"), length):
-        if source.weight is not None:
-            waiting = source.choose(rng, length)
-        elif len(waiting) < length:
-            passes = np.tile(np.arange(len(source)), (-(-length // len(source)), 1))
-            waiting = np.append(waiting, rng.permuted(passes, axis=1))
-        index, waiting = waiting[:length], waiting[length:]
-        step = np.arange(start, start + length)
-        yield Run(*source.batches(index), np.minimum(step, steps - 1), step < steps)
+def visits(dataset: Dataset, key: PRNGKeyArray, first: Any, length: int) -> Int[AnyArray, " steps"]:
+    """The rows that steps see from `first` on: in shuffled passes, or drawn by their weights."""
+    draws = Draws.of(key).fork(_ORDER)
+    if dataset.weight is not None:
+        return dataset.choose(draws.fork(first), length)
+    passes, places = divmod(first + np.arange(length), len(dataset))
+    return draws.fork(passes).shuffled(places, len(dataset))
 
 
 def follow(
     advance: Callable[[State, Run], State],
     state: State,
-    source: Source,
+    dataset: Dataset,
+    units: Units | None,
     steps: int,
     key: PRNGKeyArray,
     settings: Any,
     progress: Callable[[int], None] | None,
-    length: int = RUN_LENGTH,
+    length: int | None = None,
 ) -> State:
     """The state after every run. `settings` tells this fit's checkpoint from another's."""
+    check_no_progress(progress, dataset)
+    steps, batches = check_count(steps, "steps"), dataset.batcher(units)
+    length = length or min(RUN_LENGTH, ops.CHUNK_ELEMENTS // dataset.n_features)
+
+    def run(state: State, done: Any, _: int) -> tuple[State, Report]:
+        step = done * length + np.arange(length)
+        rows = batches(visits(dataset, key, done * length, length))
+        return advance(state, Run(rows, step.clip(max=steps - 1), step < steps)), Report(
+            np.empty((1, 0))
+        )
 
     def identity() -> Any:
         course = np.linspace(0, steps - 1, 9).astype(int)
-        values = jax.tree.map(lambda s: s(course) if inspect.isfunction(s) else s, settings)
-        return state, values, source.signature(), steps, jax.random.key_data(key)
+        return (
+            jax.tree.map(lambda s: s(course) if inspect.isfunction(s) else s, settings),
+            steps,
+            key,
+        )
 
-    loop = Loop(state, identity)
-    for run in itertools.islice(runs(source, steps, key, length), len(loop.history), None):
-        following = advance(loop.state, run)
-        jax.block_until_ready(loop.state)  # the device stays one run ahead, and no more
-        loop.keep(following)
-        if progress is not None:
-            progress(int(run.step[-1]) + 1)
-    return loop.state
+    watch = progress and (lambda done, _: progress(min(done * length, steps)))
+    return repeat(run, state, dataset, -(-steps // length), identity=identity, watch=watch).state
 
 
-def centred(source: Source) -> Source:
-    """The rows in standard units: in float32, unless their detail is too fine for its steps.
+def standard_units(dataset: Dataset) -> Units:
+    """The rows' own frame: in float32, unless their detail is too fine for its small steps.
 
-    Work on the result inside `jax.enable_x64(result.dtype == np.float64)`.
+    A trace has the precision that JAX is set to. Work inside `dataset.computing(units.is_wide)`.
     """
-    frame = source.frame or source.standard_frame()
-    probe = np.unique(source.filled(source.choose(np.random.default_rng(0), _PROBE_ROWS)), axis=0)
-    few = np.resize(probe[:: len(probe) // 32 + 2], (32, source.n_features)).astype(np.float64)
-    squared = nearest(probe, few)[1]
-    cell = np.sqrt(np.median(squared[squared > 0])) if squared.any() else np.inf
-    fine = cell < _FLOAT32_CELL * frame.scale.value
-    return source.framed(frame, np.float64 if fine else np.float32)
+    if dataset.is_traced:
+        return dataset.units(jax.numpy.result_type(float))
+    size = min(_PROBE_ROWS, max(2 * _PROBE_CODES, 2**20 // dataset.n_features))
+    index = dataset.choose(Draws(*np.zeros((2, 1), np.uint32)), size)
+    probe = dataset.frame.enter(ops.to_host(dataset.take(index)), np.float64)
+    squared = nearest_codes(Dataset.trusted(np.asarray(probe)), probe[:_PROBE_CODES])[1]
+    return dataset.units(np.float64 if squared.any() and cells_are_fine(squared) else np.float32)

@@ -1,13 +1,14 @@
 """The rows of one call, which may be masked and may lie on several devices."""
 
-from collections.abc import Hashable
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, DTypeLike, Float, Int, PRNGKeyArray
 
-from .._core import Farthest
+from .._core.fit import Farthest
+from .._core.ops import Shards
 
 _HEADROOM = 1e4  # for sums over rows
 
@@ -17,7 +18,7 @@ class Batch(NamedTuple):
 
     x: Float[Array, "rows d"]
     valid: Bool[Array, " rows"]
-    axis_name: Hashable | None
+    shards: Shards
 
     @classmethod
     def of(
@@ -25,19 +26,19 @@ class Batch(NamedTuple):
         z: Float[Array, "*batch d"],
         mask: Bool[Array, "*batch"],
         dtype: DTypeLike,
-        axis_name: Hashable | None,
+        shards: Shards,
     ) -> Self:
         """Rows whose squares overflow are left out too, so that none spoils the codebook."""
         x = z.reshape(-1, z.shape[-1]).astype(dtype)
         valid = mask.ravel() & jnp.isfinite(_HEADROOM * jnp.sum(x**2, axis=1))
-        return cls(jnp.where(valid[:, None], x, 0), valid, axis_name)
+        return cls(jnp.where(valid[:, None], x, 0), valid, shards)
 
     def size(self) -> Int[Array, ""]:
-        return self._across_devices(self.valid.sum())
+        return self.shards.sum(self.valid.sum())
 
     def mean(self, terms: Float[Array, "rows ..."]) -> Float[Array, "..."]:
         """Zero if no row is valid."""
-        return self._across_devices(self._kept(terms).sum(axis=0)) / jnp.maximum(self.size(), 1)
+        return self.shards.sum(self._kept(terms).sum(axis=0)) / jnp.maximum(self.size(), 1)
 
     def scatter(self, origin: Float[Array, " d"]) -> Float[Array, ""]:
         """The mean squared distance from a point."""
@@ -48,7 +49,7 @@ class Batch(NamedTuple):
     ) -> Float[Array, "codes ..."]:
         """Each row's term, added to a code once for every time that the row fired it."""
         terms = jnp.repeat(self._kept(terms), events.shape[1], axis=0)
-        return self._across_devices(jax.ops.segment_sum(terms, events.ravel(), n_codes))
+        return self.shards.sum(jax.ops.segment_sum(terms, events.ravel(), n_codes))
 
     def draw(self, chance: Float[Array, " rows"], count: int, key: PRNGKeyArray) -> Farthest:
         """Up to `count` rows without replacement, the same however the batch is split.
@@ -56,28 +57,20 @@ class Batch(NamedTuple):
         Rows race on exponential clocks that run at their chance. Those that had none come last,
         with an `error` of zero.
         """
-        if self.axis_name is not None:
-            shape = jax.lax.axis_size(self.axis_name), len(chance)
-            clock = jax.random.exponential(key, shape)[jax.lax.axis_index(self.axis_name)]
-        else:
-            clock = jax.random.exponential(key, chance.shape)
+        clock = self.own_share(jax.random.exponential, key)
         speed = self._kept(chance / (clock + jnp.finfo(clock.dtype).eps))
         drawn = _fastest(self.x, speed, count)
-        if self.axis_name is None:
+        if not self.shards.axes:
             return drawn
-        return _fastest(self._gathered(drawn.rows), self._gathered(drawn.error), count)
+        rows, speed = (self.shards.stack(a) for a in (drawn.rows, drawn.error))
+        return _fastest(rows.reshape(-1, rows.shape[2]), speed.ravel(), count)
+
+    def own_share(self, sampler: Callable, key: PRNGKeyArray, *shape: int) -> Array:
+        """This device's part of what `sampler` draws for the rows of all devices."""
+        return sampler(key, (self.shards.size, len(self.x), *shape))[self.shards.own]
 
     def _kept(self, terms: Array) -> Array:
         return jnp.where(jnp.expand_dims(self.valid, range(1, terms.ndim)), terms, 0)
-
-    def _across_devices(self, total: Array) -> Array:
-        return total if self.axis_name is None else jax.lax.psum(total, self.axis_name)
-
-    def _gathered(self, part: Array) -> Array:
-        """By a sum, because `shard_map` then knows that all devices hold the same result."""
-        devices, own = jax.lax.axis_size(self.axis_name), jax.lax.axis_index(self.axis_name)
-        parts = jnp.zeros((devices, *part.shape), part.dtype).at[own].set(part)
-        return self._across_devices(parts).reshape(-1, *part.shape[1:])
 
 
 def _fastest(rows: Float[Array, "rows d"], speed: Float[Array, " rows"], count: int) -> Farthest:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .. import soft
-from .._core import search
+from .._core.ops import search
 from ..soft.stage import Stage
 
 

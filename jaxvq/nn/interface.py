@@ -73,17 +73,17 @@ def checked_input(
         )
     if z.size == 0:
         raise ValueError(f"z is empty: it has shape {z.shape}.")
-    if mask is not None and jnp.issubdtype(jnp.asarray(mask).dtype, jnp.floating):
+    mask = jnp.ones_like(z[..., 0], bool) if mask is None else jnp.asarray(mask)
+    if jnp.issubdtype(mask.dtype, jnp.floating):
         raise ValueError(
             "Expected a mask of booleans, True for real vectors; got floats. "
             "Pass mask > 0, or mask == 0 if it is additive."
         )
-    mask = jnp.ones(z.shape[:-1], bool) if mask is None else jnp.asarray(mask, bool)
     if mask.shape != z.shape[:-1]:
         raise ValueError(
             f"Expected a mask of shape {z.shape[:-1]}, one flag per vector, got {mask.shape}."
         )
-    return z if jnp.issubdtype(z.dtype, jnp.floating) else z.astype(float), mask
+    return z if jnp.issubdtype(z.dtype, jnp.floating) else z.astype(float), mask.astype(bool)
 
 
 def checked_codes(layer: AbstractQuantizer, codes: ArrayLike) -> Int[Array, "..."]:

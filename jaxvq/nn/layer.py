@@ -1,5 +1,6 @@
 """The vector-quantisation layer."""
 
+import functools
 from collections.abc import Hashable
 from typing import Any, final
 
@@ -11,7 +12,9 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from .. import soft
-from .._core import as_matrix, check_count, check_finite, check_non_negative, is_traced
+from .._core.data import as_matrix, check_count, check_finite, check_non_negative
+from .._core.ops import Shards, by_shard, compiled, is_traced
+from ..soft.events import events_at
 from .batch import Batch
 from .events import AbstractEvents, ChosenEvents, Fired
 from .interface import (
@@ -22,7 +25,7 @@ from .interface import (
     checked_input,
     straight_through,
 )
-from .memory import GAUGING_STEPS, Memory
+from .memory import CALIBRATION_STEPS, Memory
 from .revival import Revival
 from .updates import AbstractUpdate, MovingAverage
 
@@ -115,7 +118,7 @@ class VectorQuantizer(AbstractQuantizer):
         mask: Bool[ArrayLike, "*batch"] | None = None,
         key: PRNGKeyArray | None = None,
     ) -> tuple[Quantized, eqx.nn.State]:
-        out, memory = self._quantize(state.get(self.memory), *checked_input(self, z, mask), key)
+        out, memory = _apply(self, state.get(self.memory), *checked_input(self, z, mask), key)
         return out, state if self.inference else state.set(self.memory, memory)
 
     def codebook(self, state: eqx.nn.State) -> Float[Array, "codes dim"]:
@@ -136,29 +139,24 @@ class VectorQuantizer(AbstractQuantizer):
                 raise ValueError(
                     f"Codes must lie between -1 and {self.n_codes - 1}, got {low} to {high}."
                 )
-        values = _look_up(codes.reshape(-1, self.n_events), self.codebook(state))
-        return values.reshape(*codes.shape[: codes.ndim - len(self.code_shape)], self.dim)
+        return _look_up(codes if self.code_shape else codes[..., None], self.codebook(state))
 
-    @eqx.filter_jit
     def _quantize(
-        self, memory: Memory, z: Array, mask: Array, key: PRNGKeyArray | None
+        self, shards: Shards, memory: Memory, z: Array, mask: Array, key: PRNGKeyArray | None
     ) -> tuple[Quantized, Memory]:
-        live = Batch.of(z, mask, memory.codebook.dtype, self.axis_name)
+        live = Batch.of(z, mask, memory.codebook.dtype, shards)
         batch = live._replace(x=stop_gradient(live.x))
         memory = memory.shifted(self.shift)
         if not self.inference:
             memory = memory.started(batch, self.n_events)
-        if key is not None and self.axis_name is not None:
-            key = jax.random.fold_in(key, jax.lax.axis_index(self.axis_name))
-
-        fired = self.events(batch.x, memory.codebook, self.n_events, key)
+        fired = self._fire(batch, memory.codebook, key)
         errors = fired.distortion(live.x, memory.codebook)
         distortion, variance = batch.mean(errors), live.scatter(live.mean(live.x))
-        held = memory.ramp(GAUGING_STEPS) * self.restraint * variance
+        held = memory.ramp(CALIBRATION_STEPS) * self.restraint * variance
         loss = self.commitment * (memory.ramp(_COMMITTING_STEPS) * distortion + held)
         loss += self._codebook_loss(memory, batch, fired)
         # The distortion takes over for a batch with next to no variance, such as a single row.
-        memory = memory.gauged(stop_gradient(jnp.maximum(variance, distortion / 2)))
+        memory = memory.with_loss_unit(stop_gradient(jnp.maximum(variance, distortion / 2)))
 
         hits = batch.sum_by_code(jnp.ones_like(errors), fired.events, self.n_codes)
         codes = jnp.where(batch.valid[:, None], fired.events, NO_CODE).astype(jnp.int32)
@@ -177,6 +175,19 @@ class VectorQuantizer(AbstractQuantizer):
             memory = self.revival(memory, batch, stop_gradient(errors))
         return out, memory
 
+    def _fire(self, batch: Batch, codebook: Array, key: PRNGKeyArray | None) -> Fired:
+        if key is None or not batch.shards.axes:
+            return self.events(batch.x, codebook, self.n_events, key)
+        own_key = jax.random.fold_in(key, batch.shards.own)
+        fired = self.events(batch.x, codebook, self.n_events, own_key)
+        if fired.p is None:
+            return fired
+        # Drawn by each row's place in the whole batch, they are the same however it is split.
+        uniform = functools.partial(jax.random.uniform, dtype=jnp.float32)
+        return fired._replace(
+            events=events_at(fired.p, batch.own_share(uniform, key, self.n_events))
+        )
+
     def _codebook_loss(self, memory: Memory, batch: Batch, fired: Fired) -> Array | float:
         """D1 + D2 again, as a function of `shift` alone."""
         if self.shift is None:
@@ -186,13 +197,35 @@ class VectorQuantizer(AbstractQuantizer):
         return batch.mean(fired.distortion(batch.x, codebook))
 
 
-@jax.jit
-def _look_up(events: Int[Array, "rows n"], codebook: Float[Array, "codes d"]) -> Array:
-    if events.size == 0:
-        return codebook[:0]
-    known = ((events >= 0) & (events < len(codebook))).all(axis=1, keepdims=True)
-    masked = (events == NO_CODE).all(axis=1, keepdims=True)
-    return jnp.where(known, soft.mean_code(events, codebook), jnp.where(masked, 0, jnp.nan))
+@compiled
+def _apply(
+    layer: VectorQuantizer, memory: Memory, z: Array, mask: Array, key: PRNGKeyArray | None
+) -> tuple[Quantized, Memory]:
+    """One call of the layer, on the devices that hold its batch."""
+
+    def on_device(
+        shards: Shards, rows: tuple, layer: VectorQuantizer, memory: Memory, key: Any
+    ) -> Any:
+        named = layer.axis_name if isinstance(layer.axis_name, tuple) else (layer.axis_name,)
+        shards = Shards((*(name for name in named if name is not None), *shards.axes))
+        out, memory = layer._quantize(shards, memory, *rows, key)
+        return out[:2], (out[2:], memory)
+
+    per_row, (figures, memory) = by_shard(
+        on_device, (z, mask), layer, memory, key, batch_axes=mask.ndim
+    )
+    return Quantized(*per_row, *figures), memory
+
+
+@compiled
+def _look_up(events: Int[Array, "*batch n"], codebook: Float[Array, "codes d"]) -> Array:
+    def on_device(_: Shards, events: Array, codebook: Array) -> tuple[Array, None]:
+        flat = events.reshape(-1, events.shape[-1])
+        masked = (flat == NO_CODE).all(axis=1, keepdims=True)
+        values = jnp.where(masked, 0, soft.mean_code(flat, codebook)) if flat.size else codebook[:0]
+        return values.reshape(*events.shape[:-1], codebook.shape[1]), None
+
+    return by_shard(on_device, events, codebook, batch_axes=events.ndim - 1)[0]
 
 
 def _given(codebook: ArrayLike, shape: tuple[int, int]) -> Float[Array, "codes dim"]:

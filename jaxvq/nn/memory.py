@@ -1,19 +1,19 @@
 """What a layer carries from one call to the next, and how the first batch starts it."""
 
-import math
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from .._core import greedy_seeds
+from .._core.fit import count_trials, greedy_seeds
+from .._core.ops import control
 from .batch import Batch
 
 _SEEDING_ROWS = 4096
-GAUGING_STEPS = 100
-_PACE = 3.0  # the most that the level changes by in a batch
-_LEASH = 100.0  # how far the unit of the loss may be from the level
+CALIBRATION_STEPS = 100
+_MOST_CHANGE = 3.0  # the most that the level changes by in a batch
+_MOST_UNIT_RATIO = 100.0  # how far the unit of the loss may be from the level
 
 
 class Memory(NamedTuple):
@@ -72,7 +72,7 @@ class Memory(NamedTuple):
         def start() -> Self:
             origin = batch.mean(batch.x)
             return self._replace(
-                codebook=jax.lax.cond(
+                codebook=control.cond(
                     self.is_placed, lambda: self.codebook, lambda: self._seeds(batch)
                 ),
                 is_placed=jnp.ones_like(self.is_placed),
@@ -81,13 +81,13 @@ class Memory(NamedTuple):
                 spread=jnp.sqrt(batch.scatter(origin) / len(origin)),
             )
 
-        return jax.lax.cond((self.age == 0) & (batch.size() > 0), start, lambda: self)
+        return control.cond((self.age == 0) & (batch.size() > 0), start, lambda: self)
 
     def ramp(self, steps: int) -> Float[Array, ""]:
         """Rises evenly to 1 over the first so many batches."""
         return jnp.minimum((self.steps + 1) / steps, 1).astype(self.age.dtype)
 
-    def gauged(self, variance: Float[Array, ""]) -> Self:
+    def with_loss_unit(self, variance: Float[Array, ""]) -> Self:
         """With the unit of the loss raised to this variance, if training has only begun.
 
         A unit that went on following the variance would leave nothing to steady it. A fixed one
@@ -95,12 +95,17 @@ class Memory(NamedTuple):
         """
         is_first = self.loss_unit == 0
         # Both follow at a bounded pace, so that one wild batch moves neither far.
-        ratio = jnp.clip(variance / jnp.where(is_first, 1, self.level), 1 / _PACE, _PACE)
+        ratio = jnp.clip(
+            variance / jnp.where(is_first, 1, self.level), 1 / _MOST_CHANGE, _MOST_CHANGE
+        )
         level = jnp.where(is_first, variance, self.level * jnp.where(variance > 0, ratio, 1))
         unit = jnp.maximum(
-            self.loss_unit, jnp.where(is_first | (self.steps < GAUGING_STEPS), level, 0)
+            self.loss_unit, jnp.where(is_first | (self.steps < CALIBRATION_STEPS), level, 0)
         )
-        return self._replace(level=level, loss_unit=jnp.clip(unit, level / _LEASH, level * _LEASH))
+        return self._replace(
+            level=level,
+            loss_unit=jnp.clip(unit, level / _MOST_UNIT_RATIO, level * _MOST_UNIT_RATIO),
+        )
 
     def aged(self, hits: Float[Array, " codes"]) -> Self:
         """After a batch in which the codes fired this often."""
@@ -113,5 +118,5 @@ class Memory(NamedTuple):
         pool = batch.draw(even, max(_SEEDING_ROWS, 4 * n_codes), self.key(0))
         is_real = pool.error > 0
         rows = jnp.where(is_real[:, None], pool.rows, pool.rows[0])
-        draws = jax.random.uniform(self.key(1), (n_codes, 2 + int(math.log(n_codes))))
-        return rows[greedy_seeds(rows, is_real.astype(rows.dtype), draws)]
+        draws = jax.random.uniform(self.key(1), (n_codes, count_trials(n_codes)))
+        return greedy_seeds(rows, is_real.astype(rows.dtype), draws)

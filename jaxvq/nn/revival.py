@@ -3,11 +3,11 @@
 from typing import final
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core import check_count
+from .._core.data import check_count
+from .._core.ops import control
 from .batch import Batch
 from .memory import Memory
 
@@ -42,4 +42,4 @@ class Revival(eqx.Module):
             counts, idle = (jnp.where(moved, 0, a) for a in (memory.counts, memory.idle))
             return memory._replace(codebook=codebook, counts=counts, idle=idle)
 
-        return jax.lax.cond(dead.any(), revive, lambda: memory)
+        return control.cond(dead.any(), revive, lambda: memory)

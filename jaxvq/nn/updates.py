@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from .. import soft
-from .._core import check_non_negative
+from .._core.data import check_non_negative
 from .batch import Batch
 from .memory import Memory
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._core import Frame, check_non_negative
+from .._core.data import Frame, check_non_negative
 from .encoders import Encoder
 from .exact import is_exact
 from .quantizer import Quantizer
@@ -82,11 +82,19 @@ class Chain(AbstractModel):
         """The first layer's, in working units."""
         return self.layers[0].codes
 
+    @property
+    def metric(self) -> str:
+        return self.layers[0].metric
+
+    def constrained(self) -> Self:
+        layers = tuple(layer.constrained() for layer in self.layers)
+        return eqx.tree_at(lambda chain: chain.layers, self, layers)
+
     def stages(self, x: Float[Array, "rows d"]) -> list[Stage]:
         stages = []
         for layer, importance in zip(self.layers, self.importance, strict=True):
             if stages:
-                x = jnp.asarray(layer.frame.enter(stages[-1].p, x.dtype))
+                x = jnp.asarray(layer.frame.enter(layer.units.metric.enter(stages[-1].p), x.dtype))
             stages.append(layer.stages(x)[0]._replace(importance=importance))
         return stages
 

@@ -1,6 +1,5 @@
 """Events that are chosen for a row, instead of drawn."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -8,15 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, UInt
 
-from .._core import (
-    as_matrix,
-    check_count,
-    check_features,
-    check_finite,
-    is_traced,
-    map_tiles,
-    search,
-)
+from .._core.data import as_matrix, check_count, check_features, check_finite
+from .._core.ops import compiled, control, is_traced, map_shards, map_tiles, scramble, search
 
 _TILE_ELEMENTS = 2**22
 
@@ -62,17 +54,20 @@ def choose_events(
     return _choose(n_events * (rows - centre), codes - centre, n_events, beam, sweeps)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+@compiled
 def _choose(totals: Array, codes: Array, n_events: int, beam: int, sweeps: int) -> Array:
     """Events whose codes add up to nearly `totals`."""
     totals, codes = jax.lax.stop_gradient((totals, codes))
     if n_events == 1:
         return search(totals, codes)[0]
 
-    def tile(totals: Array) -> Array:
-        return _local_search(*_beam_search(totals, codes, n_events, beam), codes, sweeps)
+    def choose(totals: Array, codes: Array) -> Array:
+        def tile(totals: Array) -> Array:
+            return _local_search(*_beam_search(totals, codes, n_events, beam), codes, sweeps)
 
-    return map_tiles(tile, max(1, _TILE_ELEMENTS // (beam * codes.shape[1])), totals)
+        return map_tiles(tile, max(1, _TILE_ELEMENTS // (beam * codes.shape[1])), totals)
+
+    return map_shards(choose, totals, codes)
 
 
 class _Beam(NamedTuple):
@@ -94,7 +89,7 @@ def _beam_search(
         )
         if beam.rest.shape[1] > 1:
             # Unfilled slots are alike in all choices, so equal sums mean equal multisets.
-            marks = jnp.repeat(_scramble(beam.events).sum(axis=2), width, axis=1) + _scramble(found)
+            marks = jnp.repeat(_hashed(beam.events).sum(axis=2), width, axis=1) + _hashed(found)
             kept = _best_distinct(errors, marks, width)
             parent, found = kept // width, found[own, kept]
             beam = _Beam(beam.events[own, parent], beam.rest[own, parent])
@@ -102,7 +97,7 @@ def _beam_search(
         return _Beam(events, beam.rest - codes[found])
 
     beam = extend(_Beam(jnp.zeros((rows, 1, n_events), jnp.int32), totals[:, None]), 0, width)
-    beam = jax.lax.fori_loop(1, n_events - 1, lambda slot, beam: extend(beam, slot, width), beam)
+    beam = control.fori_loop(1, n_events - 1, lambda slot, beam: extend(beam, slot, width), beam)
     events, rest = extend(beam, n_events - 1, 1)
     return events[:, 0], rest[:, 0]
 
@@ -116,14 +111,12 @@ def _best_distinct(
         best = jnp.argmin(errors, axis=1, keepdims=True)
         return jnp.where(marks == jnp.take_along_axis(marks, best, 1), jnp.inf, errors), best[:, 0]
 
-    return jax.lax.scan(take, errors, length=count)[1].T
+    return control.scan(take, errors, length=count)[1].T
 
 
-def _scramble(events: Int[Array, "*shape"]) -> UInt[Array, "*shape"]:
+def _hashed(events: Int[Array, "*shape"]) -> UInt[Array, "*shape"]:
     """A hash. A rare collision of two sums of these only narrows a beam."""
-    bits = (events.astype(jnp.uint32) + 1) * np.uint32(0x9E3779B1)
-    bits = (bits ^ (bits >> 15)) * np.uint32(0x85EBCA6B)
-    return bits ^ (bits >> 13)
+    return scramble(events.astype(jnp.uint32) + 1)
 
 
 def _local_search(
@@ -138,4 +131,4 @@ def _local_search(
         found = search(wanted, codes)[0]
         return jnp.hstack([events[:, 1:], found]), wanted - codes[found[:, 0]]
 
-    return jax.lax.fori_loop(0, sweeps * events.shape[1], choose_again, (events, rest))[0]
+    return control.fori_loop(0, sweeps * events.shape[1], choose_again, (events, rest))[0]

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core import matmul
+from .._core.ops import matmul
 from .simplex import project_to_simplex, softmax
 
 

@@ -1,14 +1,17 @@
 """A model's figures over a whole data set, and over the course of training."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 from scipy.special import entr
 
-from .._core import Chunk, Source, cast_floats, matmul, sweep
+from .._core.data import Dataset, check_hosts_agree, check_untraced
+from .._core.fit import sum_tables
+from .._core.ops import AnyArray, Chunk, cast_floats, matmul, to_host
 from .chain import layers_of
 from .information import residual_bits
 from .loss import Terms, sum_terms
@@ -40,56 +43,66 @@ class Evaluation(NamedTuple):
 
 
 class History(NamedTuple):
-    """D1, D2 (in the user's units) and each code's mean Pr(y|x), on the rows of every step."""
+    """D1, D2 (in the user's units) and each code's mean Pr(y|x), on the rows of every step.
 
-    d1: Float[np.ndarray, " steps"]
-    d2: Float[np.ndarray, " steps"]
-    usage: Float[np.ndarray, "steps codes"]
+    Under a trace the arrays are JAX's, and hold NaN for any rounds that were not needed.
+    """
+
+    d1: Float[AnyArray, " steps"]
+    d2: Float[AnyArray, " steps"]
+    usage: Float[AnyArray, "steps codes"]
 
     @classmethod
-    def of(cls, model: AbstractModel, terms: Float[np.ndarray, "steps _"]) -> "History":
+    def of(cls, model: AbstractModel, terms: Float[AnyArray, "steps _"]) -> "History":
         """From each step's `Terms` side by side, in working units."""
-        variance = np.float64(model.frame.scale.value) ** 2
-        terms = terms.astype(np.float64)
+        variance, terms = model.frame.scale.value**2, terms.astype(float)
         return cls(variance * terms[:, 0], variance * terms[:, 1], terms[:, 2:])
 
     @property
-    def loss(self) -> Float[np.ndarray, " steps"]:
+    def loss(self) -> Float[AnyArray, " steps"]:
         return self.d1 + self.d2
 
     @property
     def perplexity(self) -> Float[np.ndarray, " steps"]:
         """The number of equally used codes that would have the same entropy."""
-        return np.exp(entr(self.usage).sum(axis=1))
+        return np.exp(entr(self.usage).sum(axis=-1))
 
 
 def evaluate(
     model: AbstractModel,
-    x: Float[ArrayLike, "rows d"] | Source,
+    x: Float[ArrayLike, "rows d"] | Dataset,
     sample_weight: Float[ArrayLike, " rows"] | None = None,
 ) -> Evaluation:
     """Score the model on any number of rows, in bounded memory, summing in float64."""
-    source = model.source(x, sample_weight)
-    terms, per_layer, fired = sweep(_summarise, model, source)
-    d1, d2, usage = (total / len(source) for total in terms)
+    check_untraced("soft.evaluate", "soft.loss", model, x, sample_weight)
+    dataset = model.source(x, sample_weight)
+    check_hosts_agree(lambda: model)
+    terms, per_layer, fired = to_host(_sum_over(dataset, _summarise, model))
+    d1, d2, usage = (total / len(dataset) for total in terms)
     layers = layers_of(model)
     variances = [float(layer.frame.scale.value) ** 2 for layer in layers]
     bits = layers[-1].n_events * entr(usage[-len(layers[-1].codes) :]).sum() / math.log(2)
     for layer, variance, total in zip(layers, variances, per_layer, strict=True):
-        bits += residual_bits(variance * total / len(source), layer.codes.shape[1])
+        bits += residual_bits(variance * total / len(dataset), layer.codes.shape[1])
     d1, d2 = (max(0.0, float(variances[0] * d)) for d in (d1, d2))
     return Evaluation(d1, d2, float(bits), usage, fired > 0)
 
 
 def _summarise(model: AbstractModel, chunk: Chunk) -> tuple[Terms, list[Array], Array]:
-    stages = [widen(stage) for stage in model.stages(chunk.x)]
+    stages = [_widen(stage) for stage in model.stages(chunk.x)]
     per_layer = [jnp.sum(chunk.weight * stage.errors()) for stage in stages]
     return sum_terms(stages, chunk.weight), per_layer, _firings(stages, chunk)
 
 
-def codes_in_use(model: AbstractModel, source: Source) -> np.ndarray:
-    """`evaluate(...).in_use` alone, at a fifth of the cost."""
-    return sweep(_count_firings, model, source) > 0
+def dead_codes(model: AbstractModel, dataset: Dataset) -> Bool[AnyArray, " codes"]:
+    """Those that are not `in_use`, at a fifth of the cost of `evaluate`."""
+    return to_host(_sum_over(dataset, _count_firings, model)) == 0
+
+
+def _sum_over(dataset: Dataset, summarise: Callable, model: AbstractModel) -> Any:
+    with dataset.computing():
+        given = dataset.placement.replicate((model, model.units))
+        return sum_tables(summarise, given[0], dataset, len(model.codes), given[1])
 
 
 def _count_firings(model: AbstractModel, chunk: Chunk) -> Float[Array, " codes"]:
@@ -102,7 +115,7 @@ def _firings(stages: list[Stage], chunk: Chunk) -> Float[Array, " codes"]:
     return jnp.concatenate([matmul(chunk.weight, table) for table in fires])
 
 
-def widen(stage: Stage) -> Stage:
+def _widen(stage: Stage) -> Stage:
     """In float64, where the matrix form of D1 does not cancel, provided that p sums to 1."""
     stage = cast_floats(stage, jnp.float64)
     return stage._replace(p=stage.p / stage.p.sum(axis=1, keepdims=True))

@@ -1,6 +1,5 @@
 """The optimal recognition model, which has no weights: it solves for Pr(y|x) row by row."""
 
-import functools
 from typing import final
 
 import equinox as eqx
@@ -8,20 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core import (
-    Chunk,
-    as_matrix,
-    blur,
-    check_count,
-    check_features,
-    check_non_negative,
-    kernel,
-    matmul,
-    squared_distances,
-    widened,
-)
-from .active_set import solve
-from .objectives import Moments, checked, weigh
+from .._core.data import as_matrix, check_count, check_features, check_non_negative, widened
+from .._core.ops import blur, map_shards, matmul, mix, squared_distances
+from .objectives import checked
 
 
 @final
@@ -51,29 +39,9 @@ class ExactEncoder(eqx.Module):
         leak: Float[Array, "codes codes"] | None = None,
     ) -> Float[Array, "rows codes"]:
         """With a leak L, the p for which p L is best."""
-        x, codebook = jax.lax.stop_gradient((x, codebook))
-        codes, spread = _through(leak, codebook)
-        settings = {"n_events": self.n_events, "tolerance": self.tolerance}
-        in_xla = functools.partial(solve, **settings)
-        if self.n_events == 1 or not kernel.blends(len(codes)):
-            return in_xla(x, codes, spread)
-
-        def in_kernel(x: Array, codes: Array, spread: Array | None) -> Array:
-            return kernel.blend(x, codes, spread, **settings).p.astype(x.dtype)
-
-        return jax.lax.platform_dependent(x, codes, spread, cpu=in_kernel, default=in_xla)
-
-    def sparse_sums(
-        self,
-        chunk: Chunk,
-        codebook: Float[Array, "codes d"],
-        leak: Float[Array, "codes codes"] | None,
-    ) -> tuple[Float[Array, " rows"], Float[Array, " rows"], Moments]:
-        """Each row's D1 and D2, and the moments of p L, from the firing codes alone. CPU only."""
-        codes, spread = _through(leak, codebook)
-        best = kernel.blend(chunk.x, codes, spread, self.n_events, self.tolerance, chunk.weight)
-        moments = Moments(best.usage, best.pairs, best.pull)
-        return *weigh(best.spread, best.miss, self.n_events), moments.leaked(leak)
+        return mix(
+            x, *through(leak, jax.lax.stop_gradient(codebook)), self.n_events, self.tolerance
+        )
 
 
 @widened
@@ -108,13 +76,13 @@ def duality_gap(
     """
     x, p, codebook = checked(x, p, codebook, n_events)
     origin = codebook.mean(axis=0)
-    codes, spread = _through(None if leak is None else jnp.asarray(leak), codebook - origin)
+    codes, spread = through(None if leak is None else jnp.asarray(leak), codebook - origin)
     z = n_events * (x - origin) - (n_events - 1) * matmul(p, codes)
-    g = squared_distances(z, codes) + (0 if spread is None else spread)
+    g = map_shards(squared_distances, z, codes) + (0 if spread is None else spread)
     return 2 / n_events * jnp.sum(p * (g - g.min(axis=1, keepdims=True)), axis=1)
 
 
-def _through(
+def through(
     leak: Float[Array, "codes codes"] | None, codebook: Float[Array, "codes d"]
 ) -> tuple[Float[Array, "codes d"], Float[Array, " codes"] | None]:
     """The mean and the variance of the code that each event becomes once it has leaked."""

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core import Frame, as_matrix, cast_floats, matmul
+from .._core.data import Frame, as_matrix, check_untraced
+from .._core.ops import cast_floats, compiled, matmul, on_host
 from .encoders import Encoder
-from .loss import objective
+from .loss import objective, sum_terms
 from .quantizer import Quantizer
 from .stage import AbstractModel, Stage
 
@@ -45,8 +46,9 @@ def check_gradients(
     Raises:
         AssertionError: Naming the weight whose gradient is wrong.
     """
+    check_untraced("check_gradients", "jax.grad of soft.loss", model, x)
     x = np.asarray(as_matrix(x))
-    with jax.enable_x64(True):
+    with on_host():
         if not isinstance(model, AbstractModel):
             if codebook is None:
                 raise ValueError("Checking a bare encoder needs a codebook.")
@@ -78,12 +80,12 @@ def check_gradients(
     return GradientErrors(*np.max(errors, axis=0).tolist())
 
 
-@eqx.filter_jit
+@compiled
 def _value(model: AbstractModel, x: Float[Array, "rows d"]) -> Array:
-    return objective(model, x, None, None)[0]
+    return objective(model, sum_terms(model.stages(x), None), len(x), None)[0]
 
 
-@eqx.filter_jit
+@compiled
 def _gradients(model: AbstractModel, x: Float[Array, "rows d"]) -> tuple[Any, Any, list[Array]]:
     """By autodiff throughout; and by the closed forms, pulled back through the encoders."""
     stages = model.stages(x)

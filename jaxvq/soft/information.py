@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 from scipy.special import entr, gammaln
 
-from .._core import as_matrix, check_choice, check_count
+from .._core.data import as_matrix, check_choice, check_count
 from .objectives import distortion
 
 MAX_MULTISETS = 10**6

@@ -6,7 +6,8 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core import Constant, as_matrix, check_non_negative, is_traced, matmul
+from .._core.data import Constant, as_matrix, check_non_negative
+from .._core.ops import is_traced, matmul
 from ..graphs import Graph
 from .encoders import Encoder
 from .exact import ExactEncoder

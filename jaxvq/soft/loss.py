@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core import check_non_negative
+from .._core.data import check_non_negative
+from .._core.ops import compiled
+from .chain import layers_of
 from .exact import is_exact
 from .information import entropy
 from .stage import AbstractModel, Stage
@@ -33,23 +34,22 @@ def loss(model: AbstractModel, x: Float[ArrayLike, "rows d"], *, rate: float = 0
     return _loss(model, model.enter(x), rate or None)
 
 
-@eqx.filter_jit
+@compiled
 def _loss(model: AbstractModel, x: Float[Array, "rows d"], rate: float | None) -> Array:
-    return objective(model, x, None, rate)[0] * model.frame.scale.astype(x.dtype) ** 2
+    return (
+        objective(model, sum_terms(model.stages(x), None), len(x), rate)[0]
+        * model.frame.scale.astype(x.dtype) ** 2
+    )
 
 
 def objective(
-    model: AbstractModel,
-    x: Float[Array, "rows d"],
-    weight: Float[Array, " rows"] | None,
-    rate: Array | float | None,
+    model: AbstractModel, sums: Terms, n_rows: int, rate: Array | float | None
 ) -> tuple[Float[Array, ""], Terms]:
-    """The loss in working units, for weights that average 1."""
-    stages = model.stages(x)
-    d1, d2, usage = (total / len(x) for total in sum_terms(stages, weight))
-    value = d1 + d2
+    """The loss in working units, and its terms as means, from their sums over so many rows."""
+    d1, d2, usage = (total / n_rows for total in sums)
+    value, last = d1 + d2, layers_of(model)[-1]
     if rate is not None:
-        value += rate * stages[-1].n_events * entropy(usage[-len(stages[-1].codebook) :])
+        value += rate * last.n_events * entropy(usage[-len(last.codes) :])
     return value, Terms(d1, d2, usage)
 
 

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core import as_matrix, check_count, check_features, matmul, widened
+from .._core.data import as_matrix, check_count, check_features, widened
+from .._core.ops import Shards, by_shard, matmul, moments_of, squared_distances
 
 
 @widened
@@ -27,9 +28,7 @@ def distortion(
     origin = jax.lax.stop_gradient(codebook.mean(axis=0))
     x, codebook = x - origin, codebook - origin
     mass, mean = p.sum(axis=1), matmul(p, codebook)
-    spread = matmul(p, jnp.sum(codebook**2, axis=1)) + jnp.sum(
-        x * (mass[:, None] * x - 2 * mean), 1
-    )
+    spread = spread_of(x, p, mean, codebook) + (mass - 1) * jnp.sum(x**2, axis=1)
     # Zero in value: it restores the part of dD2/dp, normal to the simplex, that centring removed.
     mean = mean + (mass - jax.lax.stop_gradient(mass))[:, None] * origin
     return weigh(spread.mean(), jnp.sum((x - mean) ** 2, axis=1).mean(), n_events)
@@ -62,10 +61,9 @@ def correlated_distortion(
     x, p, codebook = checked(x, (pairs.sum(axis=1) + pairs.sum(axis=2)) / 2, codebook, n_events)
     origin = codebook.mean(axis=0)
     x, codebook = x - origin, codebook - origin
-    shared = jnp.sum(x * (x - 2 * matmul(p, codebook)), axis=1).mean()
-    gram = matmul(codebook, codebook.T)
-    spread = shared + jnp.sum(p.mean(axis=0) * jnp.diag(gram))
-    return weigh(spread, shared + jnp.sum(pairs.mean(axis=0) * gram), n_events)
+    spread = spread_of(x, p, matmul(p, codebook), codebook).mean()
+    apart = jnp.sum(pairs.mean(axis=0) * squared_distances(codebook, codebook))
+    return weigh(spread, spread - apart / 2, n_events)
 
 
 @widened
@@ -79,7 +77,8 @@ def optimal_codebook(
     """
     x, p, _ = checked(x, p, None, n_events)
     origin = x.mean(axis=0)
-    return origin + Moments.of(x - origin, p, jnp.ones_like(x[:, 0])).solve(n_events)
+    moments = by_shard(_sum_moments, (x - origin, p))[1]
+    return origin + Moments(*moments).solve(n_events)
 
 
 class Moments(NamedTuple):
@@ -88,13 +87,6 @@ class Moments(NamedTuple):
     usage: Float[Array, " codes"]
     pairs: Float[Array, "codes codes"]
     pull: Float[Array, "codes d"]
-
-    @classmethod
-    def of(
-        cls, x: Float[Array, "rows d"], p: Float[Array, "rows codes"], weight: Float[Array, " rows"]
-    ) -> Self:
-        weighted = (p * weight[:, None]).T
-        return cls(weighted.sum(axis=1), matmul(weighted, p), matmul(weighted, x))
 
     def leaked(self, leak: Float[Array, "codes codes"] | None) -> Self:
         """The moments of p L."""
@@ -112,6 +104,23 @@ class Moments(NamedTuple):
             jnp.eye(len(scale), dtype=scale.dtype) + (n_events - 1) * scale * self.pairs * scale.T
         )
         return scale * jax.scipy.linalg.solve(matrix, n_events * scale * self.pull, assume_a="pos")
+
+
+def _sum_moments(shards: Shards, rows: tuple[Array, Array]) -> tuple[None, tuple]:
+    return None, shards.sum(moments_of(*rows, jnp.ones(len(rows[0]))))
+
+
+def spread_of(
+    x: Float[Array, "rows d"],
+    p: Float[Array, "rows codes"],
+    mean: Float[Array, "rows d"],
+    codebook: Float[Array, "codes d"],
+) -> Float[Array, " rows"]:
+    """Each row's expected squared distance from the code that fires, given its mean code.
+
+    This is the matrix form, which cancels unless rows and codes are centred.
+    """
+    return jnp.sum(x * (x - 2 * mean), axis=1) + matmul(p, jnp.sum(codebook**2, axis=1))
 
 
 def weigh(spread: Array, miss: Array, n_events: int) -> tuple[Array, Array]:

@@ -6,26 +6,14 @@ from typing import Self, final
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from .._core import (
-    AnyArray,
-    Frame,
-    Source,
-    as_matrix,
-    cast_floats,
-    check_count,
-    check_finite,
-    host_generator,
-    nearest,
-)
+from .._core.data import Dataset, Frame, as_matrix, check_count, check_finite
+from .._core.ops import AnyArray, Draws, cast_floats, has_float64, to_host, to_jax
 from .encoders import Encoder
 from .events import mean_code, sample_events
 from .stage import AbstractModel, Stage
 from .start import start
-
-_PROBE_ROWS = 256
-_FINE_CELL = 1e-2  # of the data's spread
 
 
 @final
@@ -39,18 +27,20 @@ class Quantizer(AbstractModel):
         n_events: The number of events n.
         fine: Whether the cells at `init` were tiny beside the data's spread. The loss then takes
             a slower form that does not cancel.
+        metric: With "cosine", rows are scaled to unit length, and with one event so are the codes.
     """
 
     encoder: Encoder
     codes: Float[Array, "codes d"]
     frame: Frame
     n_events: int = eqx.field(static=True)
-    fine: bool = eqx.field(static=True, default=False)
+    fine: Bool[Array, ""] | bool = False
+    metric: str = eqx.field(static=True, default="euclidean")
 
     @classmethod
     def init(
         cls,
-        x: Float[ArrayLike, "rows d"] | Source,
+        x: Float[ArrayLike, "rows d"] | Dataset,
         n_codes: int,
         n_events: int = 1,
         encoder: str | Encoder = "piecewise-linear",
@@ -61,9 +51,12 @@ class Quantizer(AbstractModel):
         blocks: Sequence[Sequence[int]] | None = None,
         codebook: Float[ArrayLike, "codes d"] | None = None,
         sharpness: float | None = None,
+        metric: str = "euclidean",
         sample_weight: Float[ArrayLike, " rows"] | None = None,
     ) -> Self:
         """Start a model from the data: k-means++ codes, and an encoder that favours near ones.
+
+        It works under `jit` and `vmap`.
 
         Args:
             x: The rows. They fix the working units.
@@ -77,31 +70,25 @@ class Quantizer(AbstractModel):
             codebook: Start from these codes, in the units of `x`.
             sharpness: Of a named encoder's start: at 1 a typical row's nearest code fires almost
                 alone. The default falls as n rises.
+            metric: "euclidean" or "cosine".
             sample_weight: One weight per row.
         """
         n_codes, n_events = check_count(n_codes, "n_codes"), check_count(n_events, "n_events")
-        source, dtype = Source.of(x, sample_weight), jnp.result_type(float)
-        frame = source.frame or source.standard_frame()
-        codes = None
-        if codebook is not None:
-            codes = _enter_codebook(codebook, frame, (n_codes, source.n_features), dtype)
-        groups = check_count(n_groups, "n_groups")
-        source, rng = source.framed(frame, dtype), host_generator(key)
-        named = isinstance(encoder, str)
-        encoder, codes = start(
-            source, n_codes, n_events, encoder, rng, leak, groups, blocks, codes, sharpness
-        )
-        probe = source.draw(rng, _PROBE_ROWS)
-        if not named:
-            _check_encoder(encoder, probe, codes)
-        fine = bool(np.mean(nearest(np.asarray(probe), np.asarray(codes))[1]) < _FINE_CELL**2)
-        return cls(
-            encoder=cast_floats(encoder, dtype),
-            codes=codes,
-            frame=frame,
-            n_events=n_events,
-            fine=fine,
-        )
+        beside = key, encoder, leak, codebook, sharpness
+        dataset = Dataset.of(x, sample_weight, metric, beside=beside)
+        units, groups = dataset.units(jnp.result_type(float)), check_count(n_groups, "n_groups")
+        with dataset.computing(has_float64()):
+            codes = None
+            if codebook is not None:
+                shape = n_codes, dataset.n_features
+                codes = _enter_codebook(codebook, units.frame, shape, units.dtype)
+            settings = leak, groups, blocks, codes, sharpness
+            encoder, codes, fine = start(
+                dataset, units, n_codes, n_events, encoder, Draws.of(key), *settings
+            )
+            encoder = cast_floats(encoder, units.dtype)
+            model = cls(encoder, codes, units.frame, n_events, fine, dataset.metric.name)
+            return to_jax(dataset.vouched(model.constrained(), codes))
 
     @property
     def codebook(self) -> Float[AnyArray, "codes d"]:
@@ -112,6 +99,10 @@ class Quantizer(AbstractModel):
         """The same encoder with other codes, given in the user's units."""
         codes = _enter_codebook(codebook, self.frame, self.codes.shape, self.codes.dtype)
         return eqx.tree_at(lambda model: model.codes, self, codes)
+
+    def constrained(self) -> Self:
+        codes = self.units.project(self.codes) if self.n_events == 1 else self.codes
+        return self if codes is self.codes else eqx.tree_at(lambda model: model.codes, self, codes)
 
     def stages(self, x: Float[Array, "rows d"]) -> list[Stage]:
         return [Stage(x, self.encoder(x, self.codes), self.codes, self.n_events, fine=self.fine)]
@@ -125,24 +116,10 @@ class Quantizer(AbstractModel):
         return mean_code(events, self.codebook)
 
 
-def _check_encoder(
-    encoder: Encoder, x: Float[Array, "rows d"], codes: Float[Array, "codes d"]
-) -> None:
-    p = np.asarray(encoder(x, codes))
-    if p.shape != (expected := (len(x), len(codes))):
-        raise ValueError(
-            f"The encoder must return shape (rows, codes) = {expected}, not {p.shape}."
-        )
-    if not (p.min() >= 0 and np.allclose(p.sum(axis=1), 1, atol=1e-2)):
-        raise ValueError(
-            "The encoder must return probabilities: not negative, in rows that sum to 1."
-        )
-
-
 def _enter_codebook(
     codebook: ArrayLike, frame: Frame, shape: tuple[int, ...], dtype: np.dtype
 ) -> Float[Array, "codes d"]:
-    codebook = as_matrix(codebook, "codebook")
+    codebook = to_host(as_matrix(codebook, "codebook"))
     if codebook.shape != shape:
         raise ValueError(f"Expected a codebook of shape {shape}, got {codebook.shape}.")
     check_finite(codebook, "codebook")

@@ -5,35 +5,38 @@ from typing import TypeVar, cast
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._core import matmul
+from .._core.ops import compiled, control, matmul, split
 from .chain import layers_of
 from .encoders import AbstractLogitEncoder, Encoder, Linear
 from .factorial import Factorial, partition
 from .leak import Leaky
 from .quantizer import Quantizer
-from .stage import AbstractModel, run_stages
+from .stage import AbstractModel
 
 Model = TypeVar("Model", bound=AbstractModel)
 
 
-def revive(model: Model, dead: Bool[np.ndarray, " codes"], x: Float[Array, "rows d"]) -> Model:
+@compiled
+def revive(model: Model, dead: Bool[Array, " codes"], x: Float[Array, "rows d"]) -> Model:
     """Give each dead code, in turn, the part of the sample `x` that is served worst."""
-    start = 0
     for number, layer in enumerate(layers_of(model)):
-        codes = np.flatnonzero(dead[start : start + len(layer.codes)])
-        start += len(layer.codes)
-        if codes.size:
-            inputs = run_stages(model, x)[number].x
-            for code in codes:
-                layer = _revive_one(layer, jnp.asarray(code), inputs)
-            model = eqx.tree_at(lambda m, number=number: layers_of(m)[number], model, layer)
-    return cast(Model, model)
+        own, dead = jnp.split(dead, [len(layer.codes)])
+        layer = _revive_layer(layer, own, model.stages(x)[number].x)
+        model = eqx.tree_at(lambda m, number=number: layers_of(m)[number], model, layer)
+    return cast(Model, model.constrained())
 
 
-@eqx.filter_jit
+def _revive_layer(layer: Quantizer, dead: Bool[Array, " codes"], x: Array) -> Quantizer:
+    (arrays, skeleton), codes = split(layer), jnp.flatnonzero(dead, size=len(dead))
+
+    def one(turn: Array, arrays: list) -> list:
+        return split(_revive_one(skeleton.fill(arrays), codes[turn], x))[0]
+
+    return skeleton.fill(control.fori_loop(0, dead.sum(), one, arrays))
+
+
 def _revive_one(layer: Quantizer, code: Array, x: Float[Array, "rows d"]) -> Quantizer:
     target = x[jnp.argmax(layer.stages(x)[0].errors())]
     codes = layer.codes.at[code].set(target)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core import matmul
+from .._core.ops import control, matmul
 
 
 @jax.custom_jvp
@@ -24,7 +24,7 @@ def project_to_simplex(logits: Float[Array, "*batch codes"]) -> Float[Array, "*b
 
     ones = jnp.ones_like(logits[..., :1])
     start = -ones, jnp.inf * ones, jnp.any(ones > 0)
-    threshold, _, _ = jax.lax.while_loop(lambda carry: carry[2], rise, start)
+    threshold, _, _ = control.while_loop(lambda carry: carry[2], rise, start)
     return jnp.maximum(logits - threshold, 0)
 
 

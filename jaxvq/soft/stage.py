@@ -1,14 +1,24 @@
 """What every model reduces to: one or more stages, each a quantiser's view of a batch."""
 
 import abc
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core import Frame, Source, as_matrix, check_features, matmul, squared_distances
-from .objectives import weigh
+from .._core.data import (
+    Dataset,
+    Frame,
+    Units,
+    as_matrix,
+    check_features,
+    check_finite,
+    metric_named,
+)
+from .._core.ops import compiled, control, is_tracing, matmul, scatter_of_codes
+from .objectives import spread_of, weigh
 
 
 class Stage(NamedTuple):
@@ -22,39 +32,30 @@ class Stage(NamedTuple):
     codebook: Float[Array, "codes d"]
     n_events: int
     importance: float = 1.0
-    fine: bool = False
+    fine: Any = False
 
     def errors(self) -> Float[Array, " rows"]:
         """D1 + D2 of each row."""
-        mean = matmul(self.p, self.codebook)
-        miss = jnp.sum((self.x - mean) ** 2, axis=1)
-        if self.fine:
-            spread = miss + self._scatter().sum(axis=1)
-        else:
-            norms = matmul(self.p, jnp.sum(self.codebook**2, axis=1))
-            spread = jnp.sum(self.x * (self.x - 2 * mean), axis=1) + norms
-        d1, d2 = weigh(spread, miss, self.n_events)
+        d1, d2 = self._distortions()
         return d1 + d2
 
     def sums(self, weight: Float[Array, " rows"] | None = None) -> tuple[Array, Array, Array]:
         """D1, D2 and p, each summed over the rows, from matrix products alone."""
+        d1, d2 = self._distortions()
+        if weight is None:
+            return d1.sum(), d2.sum(), self.p.sum(axis=0)
+        return jnp.sum(weight * d1), jnp.sum(weight * d2), jnp.sum(weight[:, None] * self.p, axis=0)
 
-        def total(table: Array, axis: int | None = None) -> Array:
-            return jnp.sum(table if weight is None else weight[:, None] * table, axis)
-
-        mean, usage = matmul(self.p, self.codebook), total(self.p, axis=0)
-        miss = total((self.x - mean) ** 2)
-        if self.fine:
-            spread = miss + total(self._scatter())
-        else:
-            spread = total(self.x * (self.x - 2 * mean)) + jnp.sum(
-                usage[:, None] * self.codebook**2
-            )
-        return *weigh(spread, miss, self.n_events), usage
-
-    def _scatter(self) -> Float[Array, "rows codes"]:
-        """Each row adds up to the variance of the code that fires, and no term is negative."""
-        return self.p * matmul(self.p, squared_distances(self.codebook, self.codebook)) / 2
+    def _distortions(self) -> tuple[Float[Array, " rows"], Float[Array, " rows"]]:
+        x, p, codebook = self[:3]
+        mean = matmul(p, codebook)
+        miss = jnp.sum((x - mean) ** 2, axis=1)
+        # Recomputing it for the gradient spares the other arm from filling tables of zeros.
+        scatter = jax.checkpoint(scatter_of_codes)  # pyright: ignore[reportPrivateImportUsage]
+        spread = control.cond(
+            self.fine, lambda: miss + scatter(p, codebook), lambda: spread_of(x, p, mean, codebook)
+        )
+        return weigh(spread, miss, self.n_events)
 
 
 class AbstractModel(eqx.Module):
@@ -62,29 +63,44 @@ class AbstractModel(eqx.Module):
 
     frame: eqx.AbstractVar[Frame]
     codes: eqx.AbstractVar[Float[Array, "codes d"]]
+    metric: eqx.AbstractVar[str]
 
     @abc.abstractmethod
     def stages(self, x: Float[Array, "rows d"]) -> list[Stage]:
         """Run the layers on rows that are already in working units."""
 
+    @abc.abstractmethod
+    def constrained(self) -> Self:
+        """With the codes back on the metric's surface, where one code stands for a row."""
+
+    @property
+    def units(self) -> Units:
+        dtype = jax.dtypes.canonicalize_dtype(self.codes.dtype)
+        return Units(self.frame, dtype, metric_named(self.metric))
+
     def enter(self, x: Float[ArrayLike, "rows d"]) -> Float[Array, "rows d"]:
         """The user's rows in working units."""
-        x = as_matrix(x)
+        x, units = as_matrix(x), self.units
         check_features(x, self.codes.shape[1])
-        return jnp.asarray(self.frame.enter(x, self.codes.dtype))
+        if not is_tracing(x):
+            check_finite(x)
+            units.metric.check(lambda: ~x.any(axis=1), "x")
+        return jnp.asarray(units.enter(units.metric.enter(x)))
 
-    def source(self, x: ArrayLike | Source, sample_weight: ArrayLike | None = None) -> Source:
-        """The user's rows, checked, to be served in working units."""
-        source = Source.of(x, sample_weight)
-        check_features(source.rows, self.codes.shape[1])
-        return source.framed(self.frame, self.codes.dtype, width=len(self.codes))
+    def source(
+        self, x: ArrayLike | Dataset, sample_weight: ArrayLike | None = None, beside: Any = None
+    ) -> Dataset:
+        """The user's rows, checked once for any number of calls that take them in place of x."""
+        dataset = Dataset.of(x, sample_weight, self.metric, beside=(self, beside))
+        check_features(dataset.reader.rows, self.codes.shape[1])
+        return dataset
 
     def probabilities(self, x: Float[ArrayLike, "rows d"]) -> Float[Array, "rows codes"]:
         """Pr(y|x) for one event; in a chain, that of the last layer."""
         return run_stages(self, self.enter(x))[-1].p
 
 
-@eqx.filter_jit
+@compiled
 def run_stages(model: AbstractModel, x: Float[Array, "rows d"]) -> list[Stage]:
     """`model.stages`, compiled once for all its callers."""
     return model.stages(x)

@@ -2,12 +2,22 @@
 
 from collections.abc import Sequence
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._core import Source, check_choice, search, seed_rows
+from .._core.data import Dataset, Units, cells_are_fine, check_choice
+from .._core.fit import seeds
+from .._core.ops import (
+    CHUNK_ELEMENTS,
+    AnyArray,
+    Draws,
+    array_module,
+    compiled,
+    is_traced,
+    search,
+    to_host,
+)
 from .encoders import (
     AbstractLogitEncoder,
     Encoder,
@@ -29,19 +39,20 @@ _PROBE_ROWS = 1024
 
 
 def start(
-    source: Source,
+    dataset: Dataset,
+    units: Units,
     n_codes: int,
     n_events: int,
     encoder: str | Encoder,
-    rng: np.random.Generator,
+    draws: Draws,
     leak: ArrayLike | None,
     n_groups: int,
     blocks: Sequence[Sequence[int]] | None,
-    codes: Float[Array, "codes d"] | None,
+    codes: Float[AnyArray, "codes d"] | None,
     sharpness: float | None,
-) -> tuple[Encoder, Float[Array, "codes d"]]:
-    """The encoder and codes of a new model, in working units. See `Quantizer.init`."""
-    groups = list(partition((n_codes, source.n_features), n_groups, blocks))
+) -> tuple[Encoder, Float[AnyArray, "codes d"], Bool[Array, ""]]:
+    """A new model's encoder and codes, and whether its cells are fine. See `Quantizer.init`."""
+    groups = list(partition((n_codes, dataset.n_features), n_groups, blocks))
     if isinstance(encoder, str):
         check_choice(encoder, "encoder", ENCODERS)
     elif n_groups > 1 or blocks is not None:
@@ -52,25 +63,57 @@ def start(
     leaks_within = leak is not None and np.shape(leak) == (size, size)
 
     if codes is None:
-        codes = source.take(np.concatenate([seed_rows(source, size, rng) for _ in groups]))
-    probe = source.draw(rng, _PROBE_ROWS)
+        parts = [seeds(dataset, size, draws.fork(group)) for group in range(len(groups))]
+        codes = units.enter(array_module(parts).concatenate(parts))
+    n_rows = min(_PROBE_ROWS, CHUNK_ELEMENTS // dataset.n_features)
+    probe = units.enter(to_host(dataset.take(dataset.choose(draws.fork(-1), n_rows))))
     # More events reward a softer encoder, and training softens a sharp start only slowly.
     sharpness = n_events ** (-2 / 3) if sharpness is None else sharpness
-    parts = []
-    for members, features in groups:
-        if encoder == "exact":
-            part = ExactEncoder(n_events)
-        elif isinstance(encoder, str):
-            seen = probe[:, features], codes[members][:, features]
-            part = _near(_PARAMETRIC[encoder], *seen, jnp.asarray(sharpness, codes.dtype))
-        else:
-            part = encoder
-        parts.append(Leaky(part, leak) if leak is not None and leaks_within else part)
+    seen = None if blocks is None else tuple(tuple(map(int, block)) for block in blocks)
+    kind = _PARAMETRIC.get(encoder) if isinstance(encoder, str) else None
+    parts, fine = _survey(kind, probe, codes, n_groups, seen, jnp.asarray(sharpness, units.dtype))
+    if encoder == "exact":
+        parts = [ExactEncoder(n_events)] * n_groups
+    elif not isinstance(encoder, str):
+        parts = [_checked(encoder, jnp.asarray(probe), jnp.asarray(codes))]
+    if leak is not None and leaks_within:
+        parts = [Leaky(part, leak) for part in parts]
     whole = Factorial(parts, blocks) if n_groups > 1 or blocks is not None else parts[0]
-    return (whole if leak is None or leaks_within else Leaky(whole, leak)), codes
+    return (whole if leak is None or leaks_within else Leaky(whole, leak)), codes, fine
 
 
-@eqx.filter_jit
+def _checked(
+    encoder: Encoder, x: Float[Array, "rows d"], codes: Float[Array, "codes d"]
+) -> Encoder:
+    p = to_host(encoder(x, codes))
+    if p.shape != (expected := (len(x), len(codes))):
+        raise ValueError(
+            f"The encoder must return shape (rows, codes) = {expected}, not {p.shape}."
+        )
+    if not (is_traced(p) or (p.min() >= 0 and np.allclose(p.sum(axis=1), 1, atol=1e-2))):
+        raise ValueError(
+            "The encoder must return probabilities: not negative, in rows that sum to 1."
+        )
+    return encoder
+
+
+@compiled
+def _survey(
+    kind: type[AbstractLogitEncoder] | None,
+    x: Float[Array, "rows d"],
+    codes: Float[Array, "codes d"],
+    n_groups: int,
+    blocks: Sequence[Sequence[int]] | None,
+    sharpness: Array,
+) -> tuple[list[Encoder], Bool[Array, ""]]:
+    """Each group's encoder, if they are of a parametric kind, and whether the cells are fine."""
+    fine = jnp.asarray(cells_are_fine(search(x, codes)[1][:, 0]))
+    if kind is None:
+        return [], fine
+    groups = partition(codes.shape, n_groups, blocks)
+    return [_near(kind, x[:, seen], codes[own][:, seen], sharpness) for own, seen in groups], fine
+
+
 def _near(
     kind: type[AbstractLogitEncoder],
     x: Float[Array, "rows d"],

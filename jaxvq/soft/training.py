@@ -8,19 +8,38 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from .._core import Batches, Chunk, Loop, Source, check_count, host_generator, queued
-from .evaluation import FIRING, History, codes_in_use
-from .loss import Terms, check_rate, objective
+from .._core.data import Batches, Dataset, check_count
+from .._core.fit import Report, check_no_progress, repeat, sum_batch
+from .._core.ops import (
+    CHUNK_ELEMENTS,
+    AnyArray,
+    Chunk,
+    Draws,
+    Shards,
+    array_module,
+    by_shard,
+    compiled,
+    control,
+    has_float64,
+    is_traced,
+    to_host,
+    to_jax,
+    voided,
+)
+from .chain import layers_of
+from .evaluation import FIRING, History, dead_codes
+from .loss import Terms, check_rate, objective, sum_terms
 from .revival import revive
 from .stage import AbstractModel
 
 Model = TypeVar("Model", bound=AbstractModel)
-Progress = Callable[[int, History], None]
+Watcher = Callable[[int, History], None]
 
 _LONGEST_RUN = 250
 _REVIVAL_ROWS = 2048
+_MOST_DENSE = 2**26  # the elements of sparse rows that one batch may make dense
 
 
 class DivergenceError(FloatingPointError):
@@ -29,7 +48,7 @@ class DivergenceError(FloatingPointError):
 
 def train(
     model: Model,
-    x: Float[ArrayLike, "rows d"] | Source,
+    x: Float[ArrayLike, "rows d"] | Dataset,
     optimizer: optax.GradientTransformation,
     *,
     steps: int,
@@ -38,11 +57,13 @@ def train(
     sample_weight: Float[ArrayLike, " rows"] | None = None,
     rate: float = 0.0,
     reseed: bool = True,
-    progress: Progress | None = None,
+    progress: Watcher | None = None,
 ) -> tuple[Model, History]:
     """Minimise `loss`, in runs of steps that are each one `lax.scan`.
 
-    The optimiser sees working units, so its settings mean the same for any data.
+    The optimiser sees working units, so its settings mean the same for any data. It works under
+    `jit` and `vmap`, where a run that blows up gives a model of NaN. Each device takes a share of
+    every batch.
 
     Args:
         model: A `Quantizer` or `Chain`.
@@ -63,54 +84,93 @@ def train(
     check_rate(model, rate)
     if not hasattr(optimizer, "update"):
         raise ValueError(f"Expected an optimiser, such as optax.adam(1e-3); got {optimizer!r}.")
-    source, seed = model.source(x, sample_weight), int(host_generator(key).integers(2**63))
-    rows = len(source) if batch_size is None else check_count(batch_size, "batch_size")
-    whole = source.whole() if rows >= len(source) else None
-    if whole is not None and source.weight is None:
-        whole = Chunk(whole.x, None)  # pyright: ignore[reportArgumentType]
-    length = _run_length(steps, source.longest_run(min(rows, len(source))))
-    price = jnp.asarray(rate, source.dtype) if rate else None
+    dataset = model.source(x, sample_weight, beside=key)
     state = _initial_state(optimizer, model)
-
-    loop = Loop(
-        (model, state, np.array(0)),
-        lambda: (model, source.signature(), seed, steps, rows, rate, _habit(optimizer, model)),
+    if is_traced(state):  # as it is when the optimiser's own settings are
+        dataset = model.source(dataset, beside=state)
+    check_no_progress(progress, dataset)
+    rows = min(
+        len(dataset), len(dataset) if batch_size is None else check_count(batch_size, "batch_size")
     )
-    model, state, next_revival = loop.state
+    draws, units = Draws.of(key), model.units
+    whole, batches = None, None
+    if rows == len(dataset):
+        whole = _whole(dataset, model)
+    else:
+        batches = dataset.batcher(units)
+    per_row = 8 if dataset.placement.is_resident else dataset.n_features
+    length = _run_length(steps, max(1, CHUNK_ELEMENTS // (rows * per_row)))
+    price = np.asarray(rate, units.dtype) if rate else None
 
-    def draw(done: int) -> Batches | None:
-        """Seeded by the step, so that a resumed run draws the same rows."""
-        if whole is not None or done >= steps:
-            return None
-        shape = min(length, steps - done), rows
-        return source.batches(source.choose(np.random.default_rng([seed, done]), *shape))
+    def with_revival(model: Model, done: Any) -> tuple[Model, Any]:
+        n_rows = min(_REVIVAL_ROWS, CHUNK_ELEMENTS // dataset.n_features)
+        index = dataset.choose(draws.fork(done).fork(1), n_rows)
+        sample = units.enter(to_host(dataset.take(index)))
+        return revive(model, dead_codes(model, dataset), sample), _counter(done + steps // 8)
 
-    first = len(loop.history) * length
-    batches = draw(first)
-    for start in range(first, steps, length):
-        done = min(start + length, steps)
-        weights, state, terms, finite = _run(
-            model, state, optimizer, batches, whole, done - start, price
-        )
-        batches = draw(done)  # while the device is still busy
-        model = eqx.combine(weights, model)
-        table = np.column_stack(terms)
+    def run(carry: tuple, done: Any, count: int) -> tuple[tuple, Report]:
+        model, state, next_revival = carry
+        given = batches(dataset.choose(draws.fork(done), count, rows)) if batches else whole
+        model, state, table, starved = _run(model, state, optimizer, given, count, rows, price)
+        done = done + count
+        if reseed and not rate:
+            is_due = (to_host(next_revival) <= done) & (done <= 0.75 * steps)
+            model, next_revival = control.cond(
+                is_due & starved if is_traced(is_due) else is_due and starved,
+                lambda: with_revival(model, done),
+                lambda: (model, next_revival),
+            )
+        return (model, state, next_revival), Report(table)
+
+    def watch(done: int, table: np.ndarray) -> None:
         latest = History.of(model, table)
-        opening = History.of(model, loop.history[0]) if loop.history else latest
-        _check_stable(model, opening, latest, bool(finite), done, last=done == steps)
-        if reseed and not rate and next_revival <= done <= 0.75 * steps:
-            usage = latest.usage[len(table) // 2 :].mean(axis=0)
-            if usage.min() * len(model.codes) < FIRING:
-                sample = source.draw(np.random.default_rng([seed, done, 1]), _REVIVAL_ROWS)
-                model = revive(model, ~codes_in_use(model, source), sample)
-                next_revival = done + steps // 8
-        loop.keep((model, state, np.array(next_revival)), table)
+        if not np.isfinite(table).all():
+            raise _divergence(latest, done)
         if progress is not None:
             progress(done, latest)
-    return model, History.of(model, np.concatenate(loop.history))
+
+    with dataset.computing(has_float64()):
+        (trained, _, _), figures, _ = repeat(
+            run,
+            (_specialised(model), state, _counter(0)),
+            dataset,
+            steps,
+            identity=lambda: (model, key, rows, rate, reseed, _probe(optimizer, model)),
+            run_length=length,
+            watch=watch,
+        )
+        weights = to_jax(eqx.filter(trained, eqx.is_inexact_array))
+    is_stable = _is_stable(figures, length)
+    if dataset.is_traced:
+        weights, figures = dataset.vouched((voided(weights, unless=is_stable), figures))
+    elif not is_stable:
+        raise _divergence(History.of(model, figures), steps)
+    return eqx.combine(weights, model), History.of(model, figures)
 
 
-def _habit(optimizer: optax.GradientTransformation, model: AbstractModel) -> Any:
+def _whole(dataset: Dataset, model: AbstractModel) -> Chunk:
+    """All the rows as the one batch, without weights if they would all be 1."""
+    if dataset.is_sparse and len(dataset) * dataset.n_features > _MOST_DENSE:
+        raise ValueError("A batch is made dense, so these sparse rows need a smaller batch_size.")
+    chunk = dataset.pool(model.units, len(dataset))
+    is_plain = dataset.weight is None and len(chunk.x) == len(dataset)
+    return chunk._replace(weight=None) if is_plain else chunk
+
+
+def _specialised(model: Model) -> Model:
+    """With `fine` as a plain bool where it is known, so that the steps hold no branch."""
+
+    def flags(model: Model) -> list:
+        return [layer.fine for layer in layers_of(model)]
+
+    return model if is_traced(flags(model)) else eqx.tree_at(flags, model, replace_fn=bool)
+
+
+def _counter(steps: Any) -> AnyArray:
+    return array_module(steps).asarray(steps, np.int32)
+
+
+def _probe(optimizer: optax.GradientTransformation, model: AbstractModel) -> Any:
     """Two steps down a parabola, by which a checkpoint knows its optimiser."""
     update, weights = (
         optax.with_extra_args_support(optimizer).update,
@@ -135,55 +195,69 @@ def _run_length(steps: int, limit: int) -> int:
     return max(range(-(-longest // 4), longest + 1), key=lambda n: (steps % n == 0, n))
 
 
-@eqx.filter_jit
+@compiled
 def _initial_state(optimizer: optax.GradientTransformation, model: AbstractModel) -> Any:
     state = optimizer.init(eqx.filter(model, eqx.is_inexact_array))  # pyright: ignore
     # Weakly typed leaves would come back strongly typed, and compile the second run afresh.
     return jax.tree.map(lambda a: a.astype(a.dtype) if eqx.is_inexact_array(a) else a, state)
 
 
-@queued
+@compiled
 def _run(
     model: Model,
     state: Any,
     optimizer: optax.GradientTransformation,
-    batches: Batches | None,
-    whole: Chunk | None,
+    rows: Batches | Chunk,
     steps: int,
+    n_rows: int,
     rate: Array | None,
-) -> tuple[Model, Any, Terms, Array]:
-    """`steps` updates, on one of `batches` each or else all on `whole`."""
+) -> tuple[Model, Any, Float[Array, "steps _"], Bool[Array, ""]]:
+    """`steps` updates, each on one of some batches or all on one chunk, of `n_rows` either way.
+
+    Also gives each step's `Terms` side by side, and whether some code has all but stopped firing.
+    """
     weights, fixed = eqx.partition(model, eqx.is_inexact_array)
     update = optax.with_extra_args_support(optimizer).update
-    pool, order = batches or (jnp.zeros(0), None)
+
+    def value(weights: Any, index: Array) -> tuple[Array, Terms]:
+        model = eqx.combine(weights, fixed)
+        if isinstance(rows, Batches):
+            return objective(model, sum_batch(_terms, model, rows.pool, index), n_rows, rate)
+        return objective(model, by_shard(_share_of_terms, rows, model)[1], n_rows, rate)
 
     def step(carry: tuple[Any, Any], index: Any) -> tuple[tuple[Any, Any], Terms]:
         weights, state = carry
-        x, weight, *_ = whole or (pool[index], None)
-
-        def value(weights: Any) -> tuple[Array, Terms]:
-            return objective(eqx.combine(weights, fixed), x, weight, rate)
-
-        (loss, terms), grad = jax.value_and_grad(value, has_aux=True)(weights)
+        (loss, terms), grad = jax.value_and_grad(value, has_aux=True)(weights, index)
         change, state = update(
-            grad, state, weights, value=loss, grad=grad, value_fn=lambda w: value(w)[0]
+            grad, state, weights, value=loss, grad=grad, value_fn=lambda w: value(w, index)[0]
         )
-        return (optax.apply_updates(weights, change), state), terms
+        moved = eqx.combine(optax.apply_updates(weights, change), fixed).constrained()
+        return (eqx.filter(moved, eqx.is_inexact_array), state), terms
 
+    order = rows.order if isinstance(rows, Batches) else None
     with jax.default_matmul_precision("highest"):  # for users' modules and optax's own products
-        (weights, state), terms = jax.lax.scan(step, (weights, state), order, length=steps)
+        (weights, state), terms = control.scan(step, (weights, state), order, length=steps)
     finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(weights)]).all()
-    return weights, state, terms, finite
+    starved = terms.usage[steps // 2 :].mean(axis=0).min() * len(model.codes) < FIRING
+    return eqx.combine(weights, fixed), state, voided(jnp.column_stack(terms), finite), starved
 
 
-def _check_stable(
-    model: AbstractModel, opening: History, run: History, finite: bool, done: int, last: bool
-) -> None:
-    first, latest = opening.loss[0], run.loss
-    no_code = 2 * float(model.frame.scale.value) ** 2  # the loss of one code at the mean
-    exploded = last and np.median(latest) > 10 * max(first, no_code)
-    if exploded or not (finite and np.isfinite(latest).all()):
-        raise DivergenceError(
-            f"Training diverged within {done} steps: the loss went from {first:.4g} to "
-            f"{latest[-1]:.4g}. Lower the learning rate."
-        )
+def _terms(model: AbstractModel, chunk: Chunk) -> Terms:
+    return sum_terms(model.stages(chunk.x), chunk.weight)
+
+
+def _share_of_terms(shards: Shards, chunk: Chunk, model: AbstractModel) -> tuple[None, Terms]:
+    return None, shards.sum(_terms(model, chunk))
+
+
+def _is_stable(figures: Float[AnyArray, "steps _"], last_steps: int) -> Any:
+    """Whether the loss is finite, and ends below ten times its start or that of one code alone."""
+    xp, loss = array_module(figures), figures[:, 0] + figures[:, 1]
+    return xp.isfinite(loss).all() & (xp.median(loss[-last_steps:]) <= 10 * xp.maximum(loss[0], 2))
+
+
+def _divergence(history: History, done: int) -> DivergenceError:
+    return DivergenceError(
+        f"Training diverged within {done} steps: the loss reached {history.loss[-1]:.4g}. "
+        "Lower the learning rate."
+    )

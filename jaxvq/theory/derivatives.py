@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 from jaxtyping import ArrayLike, Float
 
-from .._core import check_non_negative
+from .._core.data import check_non_negative
 from ..hard import Rule
 from .distributions import AbstractDistribution, Distribution, PiecewiseConstant, prepared
 from .energies import integrate

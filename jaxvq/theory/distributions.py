@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 from jaxtyping import ArrayLike, Float
 
-from .._core import check_count
+from .._core.data import check_count
 from .pieces import Table, resolve
 from .tabulation import as_points
 

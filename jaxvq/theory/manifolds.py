@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from .._core import check_count, check_non_negative
+from .._core.data import check_count, check_non_negative
 
 
 def line(n_points: int, length: float = 1.0) -> Float[np.ndarray, "n_points 1"]:

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from .._core import check_count, check_non_negative
+from .._core.data import check_count, check_non_negative
 
 
 def line_overlap(n_events: int) -> float:

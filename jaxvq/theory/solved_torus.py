@@ -9,7 +9,7 @@ import math
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from .._core import check_choice, check_count
+from .._core.data import check_choice, check_count
 from .manifolds import circle, torus
 from .tabulation import as_points
 

@@ -1,11 +1,11 @@
 """The one place where the laboratory calls a rule."""
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core import AnyArray, as_matrix, cast_floats, check_features, check_finite, map_blocks
+from .._core.data import as_matrix, check_features, check_finite, map_blocks
+from .._core.ops import AnyArray, cast_floats, compiled, on_host
 from ..hard import Rule
 
 
@@ -19,7 +19,7 @@ def psi_table(
     check_features(x, prototypes.shape[1])
     # Blocks of one size compile once, and bound the memory of rules that compare all pairs.
     size = int(np.clip(2**22 // (len(prototypes) * prototypes.size), 16, 4096))
-    with jax.enable_x64(True):
+    with on_host():
         table = np.asarray(map_blocks(lambda block: _psi(rule, prototypes, block), x, size), float)
     if table.shape[1:] != (len(prototypes),):
         raise ValueError(
@@ -38,7 +38,7 @@ def as_points(values: ArrayLike, name: str) -> Float[np.ndarray, "rows d"]:
     return points
 
 
-@eqx.filter_jit
+@compiled
 def _psi(
     rule: Rule, prototypes: Float[AnyArray, "codes d"], x: Float[AnyArray, "rows d"]
 ) -> Float[Array, "rows codes"]:

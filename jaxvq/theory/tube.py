@@ -4,7 +4,7 @@ import numpy as np
 import scipy
 from jaxtyping import ArrayLike, Bool, Float
 
-from .._core import check_choice, check_features, check_non_negative
+from .._core.data import check_choice, check_features, check_non_negative
 from .distributions import Distribution, prepared
 from .estimate import Estimate
 from .tabulation import as_points

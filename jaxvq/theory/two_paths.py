@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 import scipy
 from jaxtyping import ArrayLike, Float
 
 from .. import hard, soft
-from .._core import check_features, check_non_negative
+from .._core.data import check_features, check_non_negative
+from .._core.ops import on_host
 from .energies import energy
 from .tabulation import as_points, psi_table
 
@@ -37,7 +37,7 @@ def bridge(
     """Compute k-means or Heskes' rule twice: as a rule, and by `soft`'s exact encoder."""
     w, x = as_points(prototypes, "prototypes"), as_points(x, "x")
     if isinstance(rule, hard.HeskesRule):
-        with jax.enable_x64(True):
+        with on_host():
             leak = np.array(rule.leak(len(w)))
         p = np.asarray(soft.optimal_probabilities(x, w, 1, leak=leak)) @ leak
     elif isinstance(rule, hard.KMeansRule):

@@ -9,21 +9,26 @@ import pytest
 
 import jaxvq
 from jaxvq import SOM, KMeans, NeuralGas, StochasticVQ
-from jaxvq._core import chunks, devices
+from jaxvq._core.ops import cpu, devices
 
 FITS = """
-import jax, jaxvq, numpy as np
+import jax, jaxvq, numpy as np, optax
 from jaxvq import hard, soft
 rng = np.random.default_rng(0)
 x, weight = rng.normal(size=(5003, 3)), rng.uniform(size=5003)
 start = np.vstack([x[:6], [99, 99, 99]])
-exact = soft.Quantizer.init(x, 7, 3, "exact", key=jax.random.key(0))
+key = jax.random.key(0)
+exact, smooth = (soft.Quantizer.init(x, 7, 3, kind, key=key) for kind in ("exact", "softmax"))
 results = [
     jaxvq.KMeans(7, init=start, max_iter=9).fit(x, sample_weight=weight).codebook_,
     jaxvq.KMeans(7, init=start, max_iter=3).fit(x[:100]).codebook_,
     jaxvq.SOM((1, 7), n_epochs=4).fit(x).codebook_,
     hard.train_batch(hard.NeuralGasRule(), start, x, max_iter=3).prototypes,
     soft.alternate(exact, x, max_iter=3)[0].codebook,
+    hard.kmeans_plus_plus(x, 7, key=key),
+    hard.train_online(hard.KMeansRule(), start, x, 0.1, steps=50, key=key),
+    soft.train(smooth, x, optax.sgd(0.1), steps=8, batch_size=250, key=key)[0].codebook,
+    soft.train(smooth, x, optax.sgd(0.1), steps=4, key=key)[0].codebook,
 ]
 """
 
@@ -39,7 +44,7 @@ def test_four_devices_give_the_result_of_one(on_one_device, tmp_path):
 import jax; jax.config.update("jax_num_cpu_devices", 4)
 {FITS}
 np.save("results.npy", results)
-chunk = next(jaxvq._core.Source.of(x).own_chunks())[1]
+chunk = jaxvq._core.data.Dataset.of(x).placement.every_chunk()[0]
 assert len(chunk.x.sharding.device_set) == 4
 rows, mesh = jax.P("rows"), chunk.x.sharding.mesh
 find = jax.shard_map(jaxvq.nearest, mesh=mesh, in_specs=(rows, jax.P()), out_specs=rows)
@@ -71,6 +76,10 @@ jax.distributed.initialize(
 )
 {FITS}
 np.save(sys.argv[1], [*results, jaxvq.KMeans(7).fit(x).codebook_])
+across = jax.NamedSharding(jax.make_mesh((2,), ("hosts",)), jax.P("hosts"))
+spanning = jax.make_array_from_callback((400, 3), across, np.float32(x[:400]).__getitem__)
+fits = [jaxvq.KMeans(7, init=start).fit(rows) for rows in (spanning, np.float32(x[:400]))]
+assert (fits[0].labels_ == fits[1].labels_).all()
 with pytest.raises(ValueError, match="different rows"):
     jaxvq.KMeans(7, init=start).fit(x + jax.process_index())
 """
@@ -100,7 +109,7 @@ with pytest.raises(ValueError, match="different rows"):
     ids=lambda model: type(model).__name__,
 )
 def test_a_streamed_file_gives_the_in_memory_result(model, rng, tmp_path, monkeypatch):
-    monkeypatch.setattr(chunks, "kernel_rows", lambda *_: 512)
+    monkeypatch.setattr(cpu, "chunk_rows", lambda *_: 512)
     x = rng.integers(256, size=(9000, 3), dtype=np.uint8)
     np.hstack([np.tile(np.uint8([3, 0, 0, 0]), (len(x), 1)), x]).tofile(tmp_path / "x.bvecs")
     expected = model.set_params(random_state=0).fit(x).codebook_

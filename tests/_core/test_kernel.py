@@ -6,18 +6,22 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 from scipy.spatial.distance import cdist
 
 import jaxvq
 from benchmarks import datasets
 from benchmarks.accuracy import awkward_data
 from jaxvq import hard
-from jaxvq._core import Source, chunks, devices, kernel, xla_search
-from jaxvq._core import source as source_module
-from jaxvq._core.kernel import loading
+from jaxvq._core.data import Dataset
+from jaxvq._core.fit import sweeps
+from jaxvq._core.ops import Chunk, cpu, devices, programs, xla
+from jaxvq._core.ops.cpu import loading
 
 HERE = Path(__file__).parent
-needs_kernel = pytest.mark.skipif(not kernel.in_use(), reason="the CPU kernel is not in use")
+needs_kernel = pytest.mark.skipif(
+    jaxvq.search_backend() == "xla", reason="the CPU kernel is not in use"
+)
 
 
 @pytest.mark.skipif("JAXVQ_EXPECT_KERNEL" not in os.environ, reason="a compiler is optional")
@@ -28,22 +32,25 @@ def test_the_kernel_loaded():
 @pytest.fixture(params=loading.BUILDS)
 def build(request, monkeypatch):
     """Each build that this processor runs."""
-    if not kernel.in_use() or request.param > loading.library("baseline").jaxvq_widest():
+    if (
+        jaxvq.search_backend() == "xla"
+        or request.param > loading.library("baseline").jaxvq_widest()
+    ):
         pytest.skip("this machine does not run the build")
     name = loading.BUILDS[request.param]
-    if name != kernel.build():
+    if name != cpu.build():
         loading.register(loading.library(name), name)
         monkeypatch.setattr(loading, "build", lambda: name)
 
 
 def test_every_build_agrees_with_xla(build, rng):
-    cases = [*awkward_data(700).values(), datasets.patches(700), datasets.patches(700, 13)]
+    cases = [*awkward_data(2100).values(), datasets.patches(2100), datasets.patches(2100, 13)]
     with jax.enable_x64(True):
         for x, k in zip(cases, [1, 2, 3, 1, 9, 1, 2], strict=True):
             x = x.astype(np.result_type(x, np.float32))
-            codes, excluded = x[:300], rng.integers(310, size=(700, 4), dtype=np.int32)
-            ours = kernel.search(x, codes, k, order=kernel.group(codes), excluded=excluded)[0]
-            theirs = jax.jit(xla_search.rank, static_argnums=(3, 4))(x, codes, excluded, k, False)
+            codes, excluded = x[:300], rng.integers(310, size=(2100, 4), dtype=np.int32)
+            ours = cpu.rank(x, codes, excluded, k, False)
+            theirs = jax.jit(xla.rank, static_argnums=(3, 4))(x, codes, excluded, k, False)
             np.testing.assert_array_equal(ours, theirs)
 
 
@@ -54,12 +61,11 @@ def test_remembered_bounds_never_hide_a_winner(build, seed):
     d, scale = [2, 40][seed % 2], 2.0 ** rng.integers(-20, 20)
     x = np.float32(scale * (rng.normal(size=(600, 2)) @ rng.normal(size=(2, d)) * 9).round() / 8)
     codes = x[:200].copy()
-    memory, step = (
-        kernel.Memory(kernel.group(codes)),
-        jax.jit(lambda *a: kernel.sum_cells(*a, False)),
-    )
+    chunk, notes = Chunk(x, np.ones(600, np.float32)), cpu.Notes()
+    step = jax.jit(lambda codes, notes: cpu.sum_cells(chunk, codes, notes))
     for _ in range(12):
-        winner, _, sums, memory = step(x, np.ones(600, np.float32), codes, None, memory)
+        sums, _, notes = step(codes, notes)
+        winner = notes.winner[:, 0]
         np.testing.assert_array_equal(winner, cdist(x, codes, "sqeuclidean").argmin(axis=1))
         np.testing.assert_array_equal(sums[0], np.bincount(winner, minlength=200))
         codes = codes + np.float32(scale * rng.integers(-1, 2, codes.shape) / 64)
@@ -67,29 +73,48 @@ def test_remembered_bounds_never_hide_a_winner(build, seed):
 
 
 @needs_kernel
-@pytest.mark.parametrize("side, colour", [(8, False), (3, True), (1, True)])
-def test_memory_and_streaming_change_no_bit_and_xla_agrees(monkeypatch, rng, side, colour):
-    monkeypatch.setattr(chunks, "kernel_rows", lambda *_: 512)
+@pytest.mark.parametrize(
+    "side, colour, jitter, n_codes",
+    [(8, False, 0, 150), (8, False, 1, 160), (3, True, 1, 160), (1, True, 1, 160)],
+)
+def test_notes_and_streaming_change_no_bit_and_xla_agrees(
+    monkeypatch, rng, side, colour, jitter, n_codes
+):
+    monkeypatch.setattr(cpu, "chunk_rows", lambda *_: 512)
     x = datasets.patches(9000, side, colour)
-    x = x + rng.random(x.shape) / 255
+    x = x + jitter * rng.random(x.shape) / 255
 
     def fit():
-        return np.append(*hard.train_batch(hard.KMeansRule(), x[:160], x, max_iter=8)[:2])
+        return np.append(*hard.train_batch(hard.KMeansRule(), x[:n_codes], x, max_iter=8)[:2])
 
     expected = fit()
-    monkeypatch.setattr(source_module, "_MEMORY_BYTES", 0)
+    monkeypatch.setattr(sweeps, "_NOTES_BYTES", 0)
     monkeypatch.setattr(devices, "_CPU_MEMORY", 0)
     np.testing.assert_array_equal(fit(), expected)
-    monkeypatch.setattr(kernel, "in_use", lambda: False)
-    np.testing.assert_allclose(fit(), expected, atol=1e-12)
+    monkeypatch.setattr(cpu, "build", lambda: None)
+    programs._program.cache_clear()
+    in_xla = fit()
+    programs._program.cache_clear()
+    np.testing.assert_allclose(in_xla, expected, atol=1e-12)
+
+
+def test_every_builds_sparse_product_agrees_with_xla_and_scipy(build, rng):
+    x, table = (
+        scipy.sparse.random_array((700, 90), density=0.06, rng=rng).tocsr(),
+        rng.random((90, 13)),
+    )
+    with jax.enable_x64(True):
+        given = jax.device_put((x.data, x.indices, x.indptr[:-1], x.indptr[1:], table))
+        for backend in cpu, xla:
+            np.testing.assert_allclose(backend.sparse_product(*given), x @ table, atol=1e-14)
 
 
 @needs_kernel
-def test_memory_stays_under_its_cap(monkeypatch, rng):
-    monkeypatch.setattr(source_module, "_MEMORY_BYTES", 2**27)
-    source = Source.of(rng.random((600_000, 2), np.float32))
-    hard.train_batch(hard.KMeansRule(), source.rows[:700], source, max_iter=2)
-    kept = sum(a.nbytes for a in jax.tree.leaves(source.for_kernel.memories))
+def test_notes_stay_under_their_cap(monkeypatch, rng):
+    monkeypatch.setattr(sweeps, "_NOTES_BYTES", 2**27)
+    dataset = Dataset.of(rng.random((600_000, 2), np.float32))
+    hard.train_batch(hard.KMeansRule(), dataset.reader.rows[:700], dataset, max_iter=2)
+    kept = sum(a.nbytes for a in jax.tree.leaves(dataset.placement.notes))
     assert 2**26 < kept <= 2**27
 
 
@@ -97,7 +122,7 @@ def test_memory_stays_under_its_cap(monkeypatch, rng):
 @pytest.mark.parametrize("target", ["-march=native", "-DJAXVQ_PORTABLE_LANES=16"])
 def test_awkward_shapes_under_the_sanitisers(tmp_path, target):
     flags = "-std=c++17 -O1 -Wno-psabi -fsanitize=address,undefined -fno-sanitize-recover=all"
-    headers = HERE.parents[1] / "jaxvq" / "_core" / "kernel"
+    headers = HERE.parents[1] / "jaxvq" / "_core" / "ops" / "cpu"
     command = ["c++", *flags.split(), target, f"-I{headers}", HERE / "awkward_shapes.cc"]
     subprocess.run([*command, "-o", tmp_path / "check"], check=True)
     subprocess.run(tmp_path / "check", check=True, env={"ASAN_OPTIONS": "detect_leaks=0"})

@@ -23,14 +23,20 @@ ESTIMATORS = [
     jaxvq.GrowingSOM(4),
     jaxvq.RecruitingRegressor(3),
 ]
-# scikit-learn excuses its own KMeans from this one: seeds are drawn differently from repeated rows.
-EXCUSED = {"check_sample_weight_equivalence_on_dense_data": "random starts"}
+# scikit-learn excuses its own KMeans from these: seeds are drawn differently from repeated rows.
+EXCUSED = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "random starts"
+    for kind in ("dense", "sparse")
+}
+# These take whatever has predict_proba for a classifier. test_sparse.py covers that method.
+NO_CLASSIFIER = {f"check_estimator_sparse_{kind}": "no classifier" for kind in ("array", "matrix")}
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda estimator: type(estimator).__name__)
 def test_check_estimator(estimator):
-    results = check_estimator(estimator, expected_failed_checks=EXCUSED, on_fail=None)
+    excused = EXCUSED | (NO_CLASSIFIER if hasattr(estimator, "predict_proba") else {})
+    results = check_estimator(estimator, expected_failed_checks=excused, on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
 
 

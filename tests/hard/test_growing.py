@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from jaxvq import hard
-from jaxvq._core import Source
+from jaxvq._core.data import Dataset
+from jaxvq.hard import stream
 from jaxvq.hard.growing.training import RUN_LENGTH
-from jaxvq.hard.stream import runs
 
 GROWTHS = [hard.GasGrowth, hard.CellGrowth, hard.GridGrowth, hard.HypercubeGrowth]
 
@@ -20,8 +20,7 @@ def slab(rng):
 
 
 def visits(x, key, steps=RUN_LENGTH):
-    order = [run.order for run in runs(Source.of(x), steps, key, RUN_LENGTH)]
-    return x[np.concatenate(order)[:steps]]
+    return x[stream.visits(Dataset.of(x), key, 0, steps)]
 
 
 def edge_set(network):
@@ -177,6 +176,7 @@ def literal_hypercube_growth(w, sample, cap):
 
 
 def test_hypercube_matches_its_transcription(slab, key):
+    slab = slab * [1, 1, 1.3]
     rows, w, wait = visits(slab, key), slab[:2].copy(), 2 * 20
     for v in rows[:3000]:
         kohonen_step(w, v, 0.1)

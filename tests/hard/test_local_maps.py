@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from jaxvq import graphs, hard
-from jaxvq._core import Source
-from jaxvq.hard.stream import runs
+from jaxvq._core.data import Dataset
+from jaxvq.hard.stream import visits
 
 RULES = {
     "gas": hard.RecruitingNeuralGasRule(np.ones(5)),
@@ -39,7 +39,7 @@ def literal_maps(kind, recruit, start, pairs, alpha, beta, sigma):
 def test_training_matches_its_transcription_in_any_units(kind, recruit, rng, key):
     x = standard(rng.normal(size=(200, 2)))
     y = standard(np.column_stack([np.sin(3 * x[:, 0]), x[:, 0] * x[:, 1]]))
-    order = next(runs(Source.of(x), 300, key)).order[:300]
+    order = visits(Dataset.of(x), key, 0, 300)
     pairs = zip(x[order], y[order], strict=True)
     w, offsets, slopes = literal_maps(kind, recruit, x[:5], pairs, 0.1, 0.5, 1.5)
     x, y = 1e4 + 2 * x, 10 * y - 7

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxvq import graphs, hard
-from jaxvq._core import Chunk
+from jaxvq._core.ops import Chunk
 from jaxvq.hard.pull import rank_depth, summarise, total_pull
 
 NAMES = [
@@ -108,7 +108,7 @@ def test_psi_and_its_batch_form_equal_products_of_heaviside_steps(rng, name, kin
 
     @eqx.filter_jit
     def compute(rule, w, x, depth):
-        sums = summarise(rule, w, Chunk(x, weight), depth)[0]
+        sums = summarise((rule, w, depth), Chunk(x, weight))
         return jax.vmap(rule.psi, (None, 0))(w, x), total_pull(rule, w, sums)
 
     psi, pull = compute(rule, w, x, rank_depth(rule, 20))

@@ -8,8 +8,8 @@ import optax
 import pytest
 
 from jaxvq import graphs, hard, metrics
-from jaxvq._core import Source
-from jaxvq.hard.stream import runs
+from jaxvq._core.data import Dataset
+from jaxvq.hard.stream import visits
 
 RING, FACTORS = graphs.ring(6), np.linspace(0.3, 1, 6)
 
@@ -48,7 +48,7 @@ def test_both_trainers_follow_their_definitions_far_from_the_origin(blobs, key, 
     np.testing.assert_allclose(batch.prototypes - 1e8, w, atol=1e-5)
 
     w, rate = start, optax.linear_schedule(0.5, 0.1, 50)
-    for t, row in enumerate(next(runs(Source.of(blobs, weight), 50, key)).order[:50]):
+    for t, row in enumerate(visits(Dataset.of(blobs, weight), key, 0, 4000)[:50]):
         assert weight[row] > 0
         pull = np.asarray(psi(w, np.broadcast_to(blobs[row], blobs.shape)))[0]
         w = w + (0.5 - 0.008 * t) * pull[:, None] * (blobs[row] - w)

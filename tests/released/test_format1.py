@@ -81,12 +81,12 @@ def test_a_tables_pipeline(tmp_path):
 def resume(name, fit, folder):
     """The fit's result, once it is known to have skipped the work that the file holds."""
     path, calls = shutil.copy(FILES / f"{name}.checkpoint.npz", folder), []
-    with jaxvq.checkpoint(path):
+    with pytest.warns(match="earlier release"), jaxvq.checkpoint(path):
         result = fit(progress=lambda done, *_: calls.append(done))
     whole, made = ANSWERS[f"{name}.calls"]
     assert not Path(path).exists()
-    # These three stop when they converge, or count rounds that they skip.
-    assert len(calls) == whole - made or name in ("KMeans", "StochasticVQ-exact", "Codec")
+    # These two stop when they converge.
+    assert len(calls) == whole - made or name in ("KMeans", "StochasticVQ-exact")
     return result
 
 
@@ -103,6 +103,7 @@ def test_a_trainers_checkpoint_resumes_to_a_fit_as_good(name, tmp_path):
     assert resume(name, WRITER["trainers"](X)[name], tmp_path) <= 1.03 * ANSWERS[f"{name}.error"]
 
 
+@pytest.mark.filterwarnings("ignore:.*earlier release")
 def test_a_checkpoint_of_other_settings_is_refused(tmp_path):
     path = shutil.copy(FILES / "SOM.checkpoint.npz", tmp_path)
     with pytest.raises(ValueError, match="other rows, settings"), jaxvq.checkpoint(path):

@@ -125,7 +125,7 @@ def test_loss_is_the_distortion_jitted_or_not(blobs, key, encoder):
         ({"encoder": "exact", "n_groups": 2}, "cannot be split"),
         ({"leak": np.ones((6, 6))}, "sum to 1"),
         ({"leak": np.eye(5)}, r"leak of shape \(6, 6\)"),
-        ({"encoder": lambda x, codebook: x}, r"must return shape .* = \(256, 6\)"),
+        ({"encoder": lambda x, codebook: x}, r"must return shape .* = \(1024, 6\)"),
         ({"encoder": lambda x, codebook: jnp.exp(x @ codebook.T)}, "rows that sum to 1"),
     ],
 )

@@ -1,23 +1,10 @@
 import equinox as eqx
-import jax
 import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
 from jaxvq import graphs, soft
-from jaxvq._core import kernel
-
-
-@pytest.fixture(autouse=True, scope="module", params=["kernel", "xla"])
-def solver(request):
-    """Every test holds for both solvers."""
-    with pytest.MonkeyPatch.context() as patch:
-        if request.param == "xla":
-            patch.setattr(kernel, "blends", lambda n_codes: False)
-        jax.clear_caches()
-        yield
-    jax.clear_caches()
 
 
 def costs(x, p, codebook, n):

@@ -3,7 +3,7 @@
 from .cells import CellGrowth
 from .gas import GasGrowth
 from .grid import GridGrowth
-from .growth import AbstractGrowth, Network
+from .growth import AbstractGrowth, Network, PaddedNetwork
 from .hypercube import HypercubeGrowth
 from .training import check_capacity, grow
 
@@ -14,6 +14,7 @@ __all__ = [
     "GridGrowth",
     "HypercubeGrowth",
     "Network",
+    "PaddedNetwork",
     "check_capacity",
     "grow",
 ]

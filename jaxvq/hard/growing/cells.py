@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from ..._core import AnyArray, Source, check_count
-from ...graphs import from_edges
+from ..._core.data import Dataset, check_count
+from ..._core.ops import AnyArray
 from ..rule import distances_from, setting
 from ..starts import kmeans_plus_plus
-from .growth import AbstractGrowth, Network, count, distances_in_use, drawn, largest, padded
+from .growth import AbstractGrowth, PaddedNetwork, count, distances_in_use, drawn, largest, padded
 
 
 class Simplices(NamedTuple):
@@ -63,10 +63,10 @@ class CellGrowth(AbstractGrowth[Simplices]):
     def first_size(self) -> int:
         return self.dimension + 1
 
-    def start(self, source: Source, key: PRNGKeyArray) -> Float[np.ndarray, "first d"]:
+    def start(self, source: Dataset, key: PRNGKeyArray) -> Float[AnyArray, "first d"]:
         return kmeans_plus_plus(source, self.first_size, key=key)
 
-    def init(self, start: Float[np.ndarray, "first d"], capacity: int) -> Simplices:
+    def init(self, start: Float[AnyArray, "first d"], capacity: int) -> Simplices:
         used, errors = np.arange(capacity) < len(start), np.zeros(capacity, start.dtype)
         linked = np.outer(used, used) & ~np.eye(capacity, dtype=bool)
         return Simplices(*map(jnp.asarray, (padded(start, capacity), errors, used, linked)))
@@ -106,6 +106,5 @@ class CellGrowth(AbstractGrowth[Simplices]):
             linked.at[new].set(around).at[:, new].set(around),
         )
 
-    def network(self, state: Simplices) -> Network:
-        prototypes = np.asarray(state.prototypes)[np.asarray(state.used)]
-        return Network(prototypes, from_edges(np.argwhere(np.asarray(state.linked))))
+    def padded(self, state: Simplices) -> PaddedNetwork:
+        return PaddedNetwork.of(state.prototypes, state.used, state.linked)

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from ..._core import AnyArray, Source
-from ...graphs import from_edges
+from ..._core.data import Dataset
+from ..._core.ops import AnyArray
 from ..rule import setting
 from ..starts import kmeans_plus_plus
-from .growth import AbstractGrowth, Network, count, distances_in_use, drawn, largest, padded
+from .growth import AbstractGrowth, PaddedNetwork, count, distances_in_use, drawn, largest, padded
 
 
 class Gas(NamedTuple):
@@ -68,10 +68,10 @@ class GasGrowth(AbstractGrowth[Gas]):
     def first_size(self) -> int:
         return 2
 
-    def start(self, source: Source, key: PRNGKeyArray) -> Float[np.ndarray, "first d"]:
+    def start(self, source: Dataset, key: PRNGKeyArray) -> Float[AnyArray, "first d"]:
         return kmeans_plus_plus(source, self.first_size, key=key)
 
-    def init(self, start: Float[np.ndarray, "first d"], capacity: int) -> Gas:
+    def init(self, start: Float[AnyArray, "first d"], capacity: int) -> Gas:
         errors, wins = np.zeros(capacity, start.dtype), np.zeros(capacity, np.int32)
         degrees = (np.arange(capacity) < 2).astype(np.int32)
         expiry, newest = np.zeros((capacity, capacity), np.int32), np.array([0, 1], np.int32)
@@ -121,12 +121,11 @@ class GasGrowth(AbstractGrowth[Gas]):
         state = _with_life(state, worst, other, 0)
         return _with_life(state, worst, new, self.max_age + 1)
 
-    def network(self, state: Gas) -> Network:
-        used = np.flatnonzero(np.asarray(state.degrees))
-        wins = np.asarray(state.wins)[used]
-        linked = np.asarray(state.expiry)[np.ix_(used, used)] > wins[:, None] + wins
-        edges = np.vstack([np.argwhere(linked), np.searchsorted(used, np.asarray(state.newest))])
-        return Network(np.asarray(state.prototypes)[used], from_edges(edges))
+    def padded(self, state: Gas) -> PaddedNetwork:
+        is_newest = (state.newest[:, None] == np.arange(len(state.wins))).any(axis=0)
+        newest = is_newest & is_newest[:, None] & ~np.eye(len(is_newest), dtype=bool)
+        linked = (state.expiry > state.wins[:, None] + state.wins) | newest
+        return PaddedNetwork.of(state.prototypes, state.degrees > 0, linked)
 
     def _entered(self, state: Gas) -> Gas:
         return _with_life(state, state.newest[0], state.newest[1], self.max_age + 1)

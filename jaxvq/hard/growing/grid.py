@@ -6,11 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from ..._core import AnyArray, Source
+from ..._core.data import Dataset
+from ..._core.ops import AnyArray
 from ...graphs import grid
 from ..rule import distances_from, setting
 from ..starts import principal_plane
-from .growth import AbstractGrowth, Network, count, largest
+from .growth import AbstractGrowth, PaddedNetwork, count, largest
 from .lattice import Lattice
 
 _TUNING_STEPS_PER_CODE = 100
@@ -51,10 +52,10 @@ class GridGrowth(AbstractGrowth[Grid]):
     def first_size(self) -> int:
         return 4
 
-    def start(self, source: Source, key: PRNGKeyArray) -> Float[np.ndarray, "first d"]:
+    def start(self, source: Dataset, key: PRNGKeyArray) -> Float[AnyArray, "first d"]:
         return principal_plane(source, grid((2, 2)))
 
-    def init(self, start: Float[np.ndarray, "first d"], capacity: int) -> Grid:
+    def init(self, start: Float[AnyArray, "first d"], capacity: int) -> Grid:
         return Grid(Lattice.of(start, [2, 2], capacity), jnp.asarray(np.zeros(capacity, np.int32)))
 
     def adapt(self, state: Grid, v: Float[Array, " d"], cooling: Float[Array, ""]) -> Grid:
@@ -84,5 +85,5 @@ class GridGrowth(AbstractGrowth[Grid]):
         after = lattice.cells[axis, jnp.minimum(busiest, other)]
         return Grid(lattice.lengthened(axis, after), jnp.zeros_like(state.wins))
 
-    def network(self, state: Grid) -> Network:
-        return state.lattice.network()
+    def padded(self, state: Grid) -> PaddedNetwork:
+        return state.lattice.padded()

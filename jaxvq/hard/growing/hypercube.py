@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from ..._core import AnyArray, Source, check_count, matmul, search
+from ..._core.data import Dataset, check_count
+from ..._core.ops import AnyArray, control, matmul, search
 from ...graphs import chain
 from ..rule import setting
 from ..starts import principal_plane
-from .growth import AbstractGrowth, Network, count, largest
+from .growth import AbstractGrowth, PaddedNetwork, count, largest
 from .lattice import Lattice
 
 _MOST_AXES = 12  # more could not fit among the most codes
@@ -51,10 +52,10 @@ class HypercubeGrowth(AbstractGrowth[Lattice]):
     def first_size(self) -> int:
         return 2
 
-    def start(self, source: Source, key: PRNGKeyArray) -> Float[np.ndarray, "first d"]:
+    def start(self, source: Dataset, key: PRNGKeyArray) -> Float[AnyArray, "first d"]:
         return principal_plane(source, chain(2))
 
-    def init(self, start: Float[np.ndarray, "first d"], capacity: int) -> Lattice:
+    def init(self, start: Float[AnyArray, "first d"], capacity: int) -> Lattice:
         return Lattice.of(start, [2] + [1] * (min(self.max_axes, start.shape[1]) - 1), capacity)
 
     def adapt(self, state: Lattice, v: Float[Array, " d"], cooling: Float[Array, ""]) -> Lattice:
@@ -78,8 +79,8 @@ class HypercubeGrowth(AbstractGrowth[Lattice]):
         parting = side[:, None] * offsets[state.slots(grown.cells)]
         return grown._replace(prototypes=grown.prototypes + parting)
 
-    def network(self, state: Lattice) -> Network:
-        return state.network()
+    def padded(self, state: Lattice) -> PaddedNetwork:
+        return state.padded()
 
 
 def _decompose(
@@ -110,7 +111,7 @@ def _decompose(
     amplitudes = jnp.sum(errors * directions, axis=2)
     remainders = errors - jnp.sum(amplitudes[..., None] * directions, axis=0)
     guess = np.random.default_rng(0).normal(size=sample.shape[1]).astype(sample.dtype)
-    principal = jax.lax.fori_loop(
+    principal = control.fori_loop(
         0, _POWER_ITERATIONS, power_step, jnp.broadcast_to(guess, prototypes.shape)
     )
     new = along(principal)
@@ -127,7 +128,7 @@ def _aligned(lattice: Lattice, vectors: Float[Array, "capacity d"]) -> Float[Arr
         agreement = matmul(earlier.astype(vectors.dtype), matmul(vectors, vectors[slot]))
         return vectors.at[slot].multiply(jnp.where(agreement < 0, -1, 1))
 
-    return jax.lax.fori_loop(1, lattice.size, turn, vectors)
+    return control.fori_loop(1, lattice.size, turn, vectors)
 
 
 def _unit(vectors: Float[Array, "n d"]) -> Float[Array, "n d"]:

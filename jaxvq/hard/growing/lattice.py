@@ -6,10 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..._core import AnyArray
-from ...graphs import grid
+from ..._core.ops import AnyArray
 from ..neighbourhoods import neighbourhood
-from .growth import Network, distances_in_use, drawn, padded
+from .growth import PaddedNetwork, distances_in_use, drawn, padded
 
 
 class Lattice(NamedTuple):
@@ -21,7 +20,7 @@ class Lattice(NamedTuple):
     used: Bool[Array, " capacity"]
 
     @classmethod
-    def of(cls, start: Float[np.ndarray, "first d"], shape: list[int], capacity: int) -> Self:
+    def of(cls, start: Float[AnyArray, "first d"], shape: list[int], capacity: int) -> Self:
         sides = np.array(shape, np.int32)
         return cls(*map(jnp.asarray, (padded(start, capacity), sides, *_layout(sides, capacity))))
 
@@ -60,9 +59,9 @@ class Lattice(NamedTuple):
         )
         return type(self)((low + high) / 2, self.shape + along, cells, used)
 
-    def network(self) -> Network:
-        shape = tuple(side for side in self.shape.tolist() if side > 1)
-        return Network(np.asarray(self.prototypes)[np.asarray(self.used)], grid(shape), shape)
+    def padded(self) -> PaddedNetwork:
+        hops = sum(abs(axis - axis[:, None]) for axis in self.cells)
+        return PaddedNetwork.of(self.prototypes, self.used, hops == 1, self.shape)
 
 
 def _strides(shape: Int[AnyArray, " axes"]) -> Int[AnyArray, " axes"]:

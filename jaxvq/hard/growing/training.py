@@ -4,16 +4,16 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from ..._core import AnyArray, Source, as_matrix, cast_floats, check_count, check_finite
+from ..._core.data import Dataset, check_count
+from ..._core.ops import AnyArray, cast_floats, compiled, control
 from ..rule import setting
 from ..schedules import Schedule, sample
-from ..stream import Run, centred, follow
-from .growth import AbstractGrowth, Network, State, count
+from ..stream import Run, follow, standard_units
+from .growth import AbstractGrowth, Network, PaddedNetwork, State, count
 
 MOST_CODES = 4096  # the edges take a table of codes x codes
 RUN_LENGTH = 8192
@@ -21,7 +21,7 @@ RUN_LENGTH = 8192
 
 def grow(
     growth: AbstractGrowth,
-    x: Float[ArrayLike, "rows d"] | Source,
+    x: Float[ArrayLike, "rows d"] | Dataset,
     max_codes: int,
     *,
     steps: int,
@@ -31,10 +31,11 @@ def grow(
     steps_per_code: int | None = None,
     sample_weight: Float[ArrayLike, " rows"] | None = None,
     progress: Callable[[int], None] | None = None,
-) -> Network:
+) -> Network | PaddedNetwork:
     """Take `steps` steps of one datum each, adding codes as long as there is room.
 
     Every array has room for `max_codes` from the first step, so one compiled loop serves all sizes.
+    Under `jit` or `vmap` the result keeps that room too, and is a `PaddedNetwork`.
 
     Args:
         growth: The algorithm, such as `GasGrowth()`.
@@ -51,27 +52,31 @@ def grow(
     """
     capacity, steps = check_capacity(growth, max_codes), int(count(steps, "steps"))
     pace = None if steps_per_code is None else count(steps_per_code, "steps_per_code")
-    source = Source.of(x, sample_weight)
-    start = np.asarray(growth.start(source, key) if start is None else as_matrix(start, "start"))
-    if start.shape != (expected := (growth.first_size, source.n_features)):
-        raise ValueError(f"Expected start of shape {expected}, got {start.shape}.")
-    check_finite(start, "start")
-    source = centred(source)
-    assert (frame := source.frame) is not None
+    beside = growth, key, start, sample(cooling, np.arange(1), "cooling")
+    dataset = Dataset.of(x, sample_weight, beside=beside)
+    start = growth.start(dataset, key) if start is None else start
+    if np.shape(start) != (expected := (growth.first_size, dataset.n_features)):
+        raise ValueError(f"Expected start of shape {expected}, got {np.shape(start)}.")
+    start, units = dataset.checked_codes(start, "start"), standard_units(dataset)
 
     def advance(growing: _Growing, run: Run) -> _Growing:
         factors = setting(sample(cooling, run.step, "cooling"), "cooling", most=1)
-        return _run(growth, growing, run, factors.astype(source.dtype), pace)
+        return _run(growth, growing, run, factors.astype(units.dtype), pace)
 
-    with jax.enable_x64(source.dtype == np.float64):
-        state = growth.init(np.asarray(frame.enter(start, source.dtype)), capacity)
-        growth = jax.device_put(cast_floats(growth, source.dtype))
-        growing = _begin(growth, state, pace)
+    with dataset.computing(units.is_wide):
+        state = growth.init(units.enter(start), capacity)
+        growth = dataset.placement.replicate(cast_floats(growth, units.dtype))
+        growing, settings = _begin(growth, state, pace), (growth, cooling, pace)
         growing = follow(
-            advance, growing, source, steps, key, (growth, cooling), progress, RUN_LENGTH
+            advance, growing, dataset, units, steps, key, settings, progress, RUN_LENGTH
         )
-        network = growth.network(growing.state)
-    return network._replace(prototypes=np.asarray(frame.leave(network.prototypes)))
+        if not dataset.is_traced:
+            network = growth.network(growing.state)
+            return network._replace(prototypes=np.asarray(units.leave(network.prototypes)))
+    padded = growth.padded(growing.state)
+    in_use = jnp.arange(capacity)[:, None] < padded.count
+    prototypes = jnp.where(in_use, units.leave(padded.prototypes), 0)
+    return dataset.vouched(eqx.tree_at(lambda n: n.prototypes, padded, prototypes), start)
 
 
 def check_capacity(growth: AbstractGrowth, max_codes: int) -> int:
@@ -96,12 +101,12 @@ def _waiting(
     return _Growing(state, jnp.asarray(wait, np.int32))
 
 
-@eqx.filter_jit
+@compiled
 def _begin(growth: AbstractGrowth[State], state: State, pace: ArrayLike | None) -> _Growing[State]:
     return _waiting(growth, state, growth.size(state), pace)
 
 
-@eqx.filter_jit
+@compiled
 def _run(
     growth: AbstractGrowth[State],
     growing: _Growing[State],
@@ -110,7 +115,7 @@ def _run(
     pace: ArrayLike | None,
 ) -> _Growing[State]:
     """Stretches of steps with an insertion between them, so that no step tests for growth."""
-    rows, length = run.pool[run.order], run.live.sum(dtype=np.int32)
+    rows, length = run.batches.rows(), run.live.sum(dtype=np.int32)
 
     def adapt(t: Array, state: State) -> State:
         return growth.adapt(state, rows[t], jnp.asarray(cooling)[t])
@@ -118,12 +123,12 @@ def _run(
     def stretch(carry: tuple[Array, _Growing]) -> tuple[Array, _Growing]:
         done, (state, wait) = carry
         steps = jnp.clip(wait, 1, length - done)
-        state = jax.lax.fori_loop(done, done + steps, adapt, state)
+        state = control.fori_loop(done, done + steps, adapt, state)
         due, size = wait <= steps, growth.size(state)
         # A loop of no trip or one updates in place, where `cond` would copy the edges.
         trips = (due & growth.has_room(state)).astype(np.int32)
-        state = jax.lax.fori_loop(0, trips, lambda _, state: growth.insert(state, rows), state)
+        state = control.fori_loop(0, trips, lambda _, state: growth.insert(state, rows), state)
         renewed = _waiting(growth, state, growth.size(state) - size, pace).wait
         return done + steps, _Growing(state, jnp.where(due, renewed, wait - steps))
 
-    return jax.lax.while_loop(lambda carry: carry[0] < length, stretch, (0 * length, growing))[1]
+    return control.while_loop(lambda carry: carry[0] < length, stretch, (0 * length, growing))[1]

@@ -1,0 +1,54 @@
+"""Where rows come from: readers, one checked dataset, working units, and placement on devices."""
+
+from .blocks import blocks, map_blocks, padded, small_blocks
+from .dataset import Dataset
+from .fingerprint import checksums, fingerprint
+from .frame import Constant, Frame
+from .hosts import check_hosts_agree, from_every_host, from_first_host
+from .metric import METRICS, AbstractMetric, Euclidean, metric_named
+from .pools import Batches
+from .units import Units, cells_are_fine, differ_only_in_tiny_values, has_tiny_values
+from .validation import (
+    as_matrix,
+    check_choice,
+    check_count,
+    check_features,
+    check_finite,
+    check_non_negative,
+    check_untraced,
+    real_array,
+)
+from .widening import widened
+
+__all__ = [
+    "AbstractMetric",
+    "Batches",
+    "Constant",
+    "Dataset",
+    "Euclidean",
+    "Frame",
+    "METRICS",
+    "Units",
+    "as_matrix",
+    "blocks",
+    "cells_are_fine",
+    "check_choice",
+    "check_count",
+    "check_features",
+    "check_finite",
+    "check_hosts_agree",
+    "check_non_negative",
+    "check_untraced",
+    "checksums",
+    "differ_only_in_tiny_values",
+    "fingerprint",
+    "from_every_host",
+    "from_first_host",
+    "has_tiny_values",
+    "map_blocks",
+    "metric_named",
+    "padded",
+    "real_array",
+    "small_blocks",
+    "widened",
+]

@@ -1,0 +1,352 @@
+"""The rows of one call: checked once, measured once and placed once, whoever uses them."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jaxtyping import ArrayLike, Float, Int
+
+from .. import ops
+from ..ops import AnyArray, Chunk, Draws
+from .blocks import blocks, small_blocks
+from .frame import Frame
+from .gaps import Gaps
+from .hosts import check_hosts_agree, from_first_host
+from .jax_reader import JaxReader
+from .metric import AbstractMetric, Euclidean, metric_named
+from .numpy_reader import NumpyReader
+from .placement import AbstractPlacement
+from .pools import Batches, joined
+from .reader import AbstractReader
+from .sparse_reader import SparseReader
+from .units import Units, dtype_that_parts, squares_fit
+from .validation import as_matrix, check_features, check_finite, check_weights
+
+_LARGEST_VALUE = 1e30  # a frame is stored in float32 terms
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset:
+    """Rows and their weights. Learners use it alike on the host and under a trace.
+
+    On the host, whatever has one number for each row is a NumPy array, wherever the rows lie.
+
+    Attributes:
+        reader: The rows.
+        weight: The user's weight for each row, or None for equal weights.
+        metric: How the rows have entered.
+        gaps: Set if some values are missing.
+        is_traced: Whether the call is being traced. Values then cannot be refused: see `vouched`.
+        devices: Where rows from the host go.
+    """
+
+    reader: AbstractReader
+    weight: Any = None
+    metric: AbstractMetric = Euclidean()
+    gaps: Gaps | None = None
+    is_traced: bool = False
+    devices: tuple[Any, ...] = dataclasses.field(default_factory=ops.local_devices)
+
+    @classmethod
+    def of(
+        cls,
+        x: "ArrayLike | Dataset",
+        sample_weight: ArrayLike | None = None,
+        metric: str = "euclidean",
+        *,
+        allow_nan: bool = False,
+        beside: Any = None,
+    ) -> "Dataset":
+        """Check the user's rows. `beside` holds the call's other inputs, which may be traced."""
+        is_traced = ops.is_tracing(x, sample_weight, beside)
+        if isinstance(x, Dataset):
+            assert sample_weight is None, "a dataset carries its own weights"
+            return x._under_trace() if is_traced and not x.is_traced else x
+        kind = metric_named(metric)
+        if allow_nan and kind != Euclidean():
+            raise ValueError(f"A row with gaps has no length, so metric={metric!r} allows none.")
+        if scipy.sparse.issparse(x):
+            reader = SparseReader.checked(x, kind)
+        elif isinstance(rows := as_matrix(x), np.ndarray):
+            reader = NumpyReader.checked(rows, kind, allow_nan)
+        else:
+            reader = (
+                JaxReader.traced(rows, kind)
+                if is_traced
+                else JaxReader.checked(rows, kind, allow_nan)
+            )
+        n_rows = reader.rows.shape[0]
+        weight = None if sample_weight is None else check_weights(sample_weight, n_rows)
+        if is_traced:
+            return cls(reader, weight, kind, devices=())._under_trace()
+        dataset = cls(reader, weight, kind)
+        return dataset._with_gaps() if allow_nan else dataset
+
+    @classmethod
+    def trusted(cls, rows: np.ndarray, weight: np.ndarray | None = None) -> "Dataset":
+        """Rows that need no check, such as those computed from checked ones."""
+        return cls(NumpyReader(rows, ops.float_dtype(rows)), weight)
+
+    def __len__(self) -> int:
+        return self.reader.rows.shape[0]
+
+    @property
+    def n_features(self) -> int:
+        return self.reader.rows.shape[1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The precision of the search."""
+        return self.reader.dtype
+
+    @property
+    def in_jax(self) -> bool:
+        return isinstance(self.reader, JaxReader)
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.reader, SparseReader)
+
+    def computing(self, wide: bool = True) -> contextlib.AbstractContextManager:
+        """The setting for work on these rows: on the host, with float64 if `wide`."""
+        if self.is_traced:
+            return contextlib.nullcontext()
+        devices = self.reader.rows.devices() if self.in_jax else self.devices
+        return ops.on_host(wide, next(iter(devices)).platform)
+
+    def vouched(self, results: Any, start: Any = 0.0) -> Any:
+        """The results; but under a trace NaN and -1, if the host would have refused the input."""
+        if not self.is_traced:
+            return results
+        is_sound = jnp.isfinite(self.reader.rows).all() & jnp.isfinite(start).all()
+        if self.weight is not None:
+            is_sound &= jnp.all(self.relative_weight >= 0)
+        return ops.voided(results, unless=is_sound)
+
+    def checked_codes(self, codes: ArrayLike, name: str) -> Float[AnyArray, "codes d"]:
+        """The user's codes, checked against the rows, and put on the metric's surface."""
+        codes = ops.to_host(as_matrix(codes, name))
+        check_features(self.reader.rows, codes.shape[1])
+        ops.check_n_codes(len(codes))
+        if not ops.is_traced(codes):
+            check_finite(codes, name)
+            self.metric.check(lambda: ~codes.any(axis=1), name)
+        return self.metric.enter(codes)
+
+    def wide_enough_for(self, codebook: AnyArray) -> "Dataset":
+        """The same rows, in a precision that holds `codebook` whole and parts its codes."""
+        if self.is_traced:
+            return self
+        with np.errstate(over="ignore"):
+            narrowed = np.asarray(codebook, self.dtype)
+        fits = np.array_equal(narrowed, codebook) and squares_fit(np.abs(narrowed).max())
+        dtype = self.dtype if fits else np.dtype(np.float64)
+        if (needed := dtype_that_parts(np.asarray(codebook), dtype, "the codebook")) == self.dtype:
+            return self
+        if needed != dtype and self.in_jax:  # XLA would read the smallest values as zeros
+            return dataclasses.replace(
+                self, reader=NumpyReader(ops.to_host(self.reader.rows), needed)
+            )
+        return self.widened()
+
+    def widened(self) -> "Dataset":
+        """The same rows, searched in float64."""
+        if self.dtype == np.float64:
+            return self
+        return dataclasses.replace(self, reader=self.reader.widened())
+
+    # Weights
+
+    @functools.cached_property
+    def mean_weight(self) -> Any:
+        return 1.0 if self.weight is None else self.weight.mean()
+
+    @functools.cached_property
+    def relative_weight(self) -> Any:
+        """The weights over their mean, as chunks carry them so that no sum overflows; or None."""
+        if self.weight is None:
+            return None
+        return self.weight / (self.mean_weight if self.is_traced else self.mean_weight or 1)
+
+    def weights(self) -> Float[AnyArray, " rows"]:
+        """The same, with ones for equal weights."""
+        return np.broadcast_to(1.0, len(self)) if self.weight is None else self.relative_weight
+
+    def tally(self, labels: Int[np.ndarray, " rows"], n_codes: int) -> np.ndarray:
+        """The number of rows with each label, or their weight. An empty row's -1 weighs nothing."""
+        weight = self.weight
+        return np.sum(
+            [
+                np.bincount(
+                    np.maximum(labels[b], 0), None if weight is None else weight[b], n_codes
+                )
+                for b in blocks(len(self), 2**20)
+            ],
+            axis=0,
+        )
+
+    # Measures
+
+    @functools.cached_property
+    def frame(self) -> Frame:
+        """The frame in which the rows have mean 0 and total variance 1."""
+        mean, scatter = self._measures
+        xp = ops.array_module(scatter)
+        spread = xp.sqrt(scatter.mean())
+        if not self.is_traced:
+            size = max(spread, np.abs(mean).max())
+            if not size < _LARGEST_VALUE or 0 < spread < 1 / _LARGEST_VALUE:
+                raise ValueError(
+                    f"x has values of size {size:.3g} and a spread of {spread:.3g}; both must lie "
+                    f"between {1 / _LARGEST_VALUE:g} and {_LARGEST_VALUE:g}. Rescale it."
+                )
+        with self.computing():
+            return Frame(mean, xp.where(spread == 0, 1, spread))
+
+    def units(self, dtype: Any, frame: Frame | None = None) -> Units:
+        """Working units for these rows: by default those of their own frame."""
+        return Units(frame or self.frame, np.dtype(dtype), self.metric)
+
+    @functools.cached_property
+    def signature(self) -> Any:
+        """What tells these rows from all others. It reads every one."""
+        with self.computing():
+            return self.reader.rows.shape, self.reader.digest(), self.weight, self.metric
+
+    def count_distinct(self, enough: int) -> int:
+        """The number of distinct rows that have weight, counted no further than `enough`."""
+        seen, weight = set(), self.weights()
+        for where in blocks(len(self), max(2 * enough, 256)):
+            index = np.arange(where.start, where.stop)[weight[where] > 0]
+            # Adding zero makes minus zero plain.
+            seen.update(hash((row + 0.0).tobytes()) for row in ops.to_host(self.take(index)))
+            if len(seen) >= enough:
+                return enough
+        return len(seen)
+
+    # Choosing rows
+
+    def take(self, index: Int[AnyArray, "*batch"]) -> Float[AnyArray, "*batch d"]:
+        """These rows as a dense array, with the column's mean in any gap: for starts and scales."""
+        with self.computing():
+            return self.reader.take(index)
+
+    def select(self, index: Int[AnyArray, " some"], weight: Any = None) -> Self:
+        """A dataset of only these rows."""
+        gaps = self.gaps and self.gaps._replace(empty=self.gaps.empty[index])
+        with self.computing():
+            reader = self.reader.select(index)
+        return dataclasses.replace(self, reader=reader, weight=weight, gaps=gaps)
+
+    def choose(self, draws: Draws, *shape: int) -> Int[AnyArray, "*shape"]:
+        """Row numbers drawn independently, in proportion to the weights."""
+        if self.weight is None:
+            return draws.integers(len(self), *shape)
+        if self.is_traced:
+            return _locate(self.relative_weight, draws.fractions(*shape))
+        return ops.locate(self._running_weight, draws.fractions(*shape))
+
+    def sample(self, size: int, draws: Draws) -> Self:
+        """So many weighted rows, which stand for them all.
+
+        Half the chance goes by squared distance from the mean, so that small far groups are kept.
+        """
+        _, scatter = self._measures
+        xp, weight = ops.array_module(scatter), self.weights()
+        chance = weight + scatter / xp.where(scatter.any(), scatter.mean(), 1)
+        fractions = (xp.arange(size) + draws.fractions(size)) / size  # one from each stretch
+        if self.is_traced:
+            index = _locate(chance, fractions)
+            return self.select(index, ops.take_rows(weight / chance, index))
+        index = ops.locate(ops.running_total(chance), fractions)
+        return self.select(index, weight[index] / chance[index])
+
+    def agreed(self, compute: Callable[[], AnyArray], shape: tuple[int, ...], dtype: Any) -> Any:
+        """A start that one host computes and sends to the others, in NumPy unless traced."""
+        if self.is_traced:
+            return compute().astype(dtype)
+        check_hosts_agree(lambda: (self.signature, shape))
+        takes_part = jax.process_index() == 0 or self.in_jax  # its rows may span the hosts
+        with self.computing():
+            start = ops.to_host(compute()) if takes_part else np.zeros(shape)
+        return from_first_host(start.astype(dtype))
+
+    # On the devices
+
+    @functools.cached_property
+    def placement(self) -> AbstractPlacement:
+        with self.computing():
+            return self.reader.place(self.relative_weight, self.devices)
+
+    def pool(self, units: Units | None, rows: int | None = None) -> Chunk:
+        """Every row in one chunk, in no set order: with `rows`, dense and hardly padded.
+
+        Without, it has one of a few sizes, so that other row counts compile nothing.
+        """
+        size = max(8 * ops.SMALLEST_CHUNK, 1 << (len(self) - 1).bit_length())
+        size = size if size * self.n_features <= ops.CHUNK_ELEMENTS else len(self)
+        with self.computing():
+            return joined(self.placement.every_chunk(), units, rows or size, rows is not None)
+
+    def batcher(self, units: Units | None) -> Callable[[Int[AnyArray, "steps ..."]], Batches]:
+        """A function from row numbers to `Batches` of those rows in these units, gaps and all."""
+        if self.placement.is_resident:
+            pool = self.pool(units).x
+            return lambda index: Batches(pool, self.placement.slots(index))
+        assert isinstance(reader := self.reader, NumpyReader)
+
+        def read(index: Any) -> Batches:
+            rows = reader.read(index.ravel())
+            rows = rows.astype(self.dtype) if units is None else units.enter(rows)
+            order = np.arange(index.size, dtype=np.int32).reshape(index.shape)
+            return Batches(self.placement.replicate(rows), order)
+
+        return read
+
+    @functools.cached_property
+    def _measures(self) -> tuple[Float[AnyArray, " d"], Float[AnyArray, " rows"]]:
+        """The mean, and each row's weight times its squared distance from it."""
+        with self.computing(), np.errstate(over="ignore", invalid="ignore"):
+            mean = self.reader.mean(self.relative_weight)
+            scatter = self.reader.scatter(mean)
+            return mean, scatter if self.weight is None else self.relative_weight * scatter
+
+    @functools.cached_property
+    def _running_weight(self) -> Any:
+        return ops.running_total(self.relative_weight)
+
+    def _under_trace(self) -> Self:
+        reader = self.reader
+        if self.is_sparse or self.gaps is not None:
+            raise TypeError(
+                "Sparse rows, and rows with gaps, cannot be traced. Call this outside jit and "
+                "vmap, or pass a dense array."
+            )
+        if isinstance(reader, NumpyReader):
+            reader = JaxReader.traced(reader.read(slice(None)).astype(reader.dtype), Euclidean())
+        weight = None if self.weight is None else jnp.asarray(self.weight, float)
+        return dataclasses.replace(self, reader=reader, weight=weight, is_traced=True)
+
+    def _with_gaps(self) -> Self:
+        if not isinstance(reader := self.reader, NumpyReader):
+            return self
+        weight = self.weights()
+        gaps = Gaps.of((reader.rows[b], weight[b]) for b in small_blocks(reader.rows.shape))
+        if gaps is None:
+            return self
+        weight = self.weight
+        if gaps.empty.any():
+            weight = ~gaps.empty * (1.0 if weight is None else weight)
+        reader = dataclasses.replace(reader, gap_filling=gaps.means)
+        return dataclasses.replace(self, reader=reader, weight=weight, gaps=gaps)
+
+
+@ops.compiled
+def _locate(mass: Any, fractions: Any) -> Any:
+    return ops.by_shard(lambda *given: (None, ops.locate_across(*given)), mass, fractions)[1]

@@ -1,0 +1,33 @@
+"""What the processes of `jax.distributed` tell each other. With one host, none of it costs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from ..ops import on_host, to_host
+from .fingerprint import fingerprint
+
+
+def from_every_host(tree: Any) -> Any:
+    """Each host's arrays, stacked along a new first axis."""
+    with on_host():
+        return multihost_utils.process_allgather(to_host(tree))
+
+
+def from_first_host(tree: Any) -> Any:
+    """The first host's arrays, in NumPy. On a GPU, hosts that each computed them would differ."""
+    if jax.process_count() == 1:
+        return to_host(tree)
+    with on_host():
+        return to_host(multihost_utils.broadcast_one_to_all(to_host(tree)))
+
+
+def check_hosts_agree(identity: Callable[[], Any]) -> None:
+    if jax.process_count() > 1 and np.ptp(from_every_host(fingerprint(identity())), axis=0).any():
+        raise ValueError(
+            "The hosts were given different rows, settings or seeds. Every host must make the same "
+            "call on the same rows, with any checkpoint where all can read it."
+        )

@@ -1,0 +1,118 @@
+"""Rows in a JAX array, which stays on its devices and may be traced."""
+
+import dataclasses
+from typing import Any, Self, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ..ops import (
+    Chunk,
+    Shards,
+    by_shard,
+    compiled,
+    float_dtype,
+    map_shards,
+    on_host,
+    scramble,
+    take_rows,
+    to_host,
+)
+from .metric import AbstractMetric, Euclidean
+from .numpy_reader import NumpyReader
+from .placement import Whole
+from .reader import AbstractReader
+from .units import squares_fit
+from .validation import check_finite, largest
+
+
+@final
+@dataclasses.dataclass(frozen=True, eq=False)
+class JaxReader(AbstractReader):
+    """`rows` has already entered the metric, and has the working precision."""
+
+    @classmethod
+    def checked(cls, x: Array, metric: AbstractMetric, allow_nan: bool) -> AbstractReader:
+        with on_host():
+            if allow_nan and np.isnan(largest(x)):  # only the host keeps track of gaps
+                return NumpyReader.checked(to_host(x), metric, allow_nan)
+            dtype = float_dtype(x) if squares_fit(check_finite(x)) else np.dtype(np.float64)
+            metric.check(lambda: to_host(_is_zero(x)), "x")
+            is_whole = not any(jax.typeof(x).sharding.spec[1:])
+            is_ready = x.dtype == dtype and metric == Euclidean() and is_whole
+            return cls(x if is_ready else _entered(x, metric, dtype), dtype)
+
+    @classmethod
+    def traced(cls, x: Any, metric: AbstractMetric) -> Self:
+        dtype = jax.dtypes.canonicalize_dtype(float_dtype(x))
+        if isinstance(x, np.ndarray):  # the barrier keeps the compiler from doing the work itself
+            x = jax.lax.optimization_barrier(jnp.asarray(x, dtype))
+        return cls(_entered(x, metric, dtype), dtype)
+
+    def take(self, index: Any) -> Array:
+        return _take(self.rows, index)
+
+    def select(self, index: Int[Any, " some"]) -> Self:
+        return dataclasses.replace(self, rows=self.take(index))
+
+    def mean(self, weight: Any) -> Any:
+        return to_host(_mean(self.rows, weight))
+
+    def scatter(self, centre: Any) -> Any:
+        return to_host(_scatter(self.rows, centre))
+
+    def digest(self) -> Any:
+        return to_host(_checksum(self.rows))
+
+    def place(self, weight: Any, devices: tuple[Any, ...]) -> Whole:
+        return Whole(Chunk(self.rows, _beside(self.rows, weight)), len(self.rows))
+
+    def widened(self) -> AbstractReader:
+        with on_host():
+            wide = np.dtype(np.float64)
+            return type(self)(_entered(self.rows, Euclidean(), wide), wide)
+
+
+_take = compiled(take_rows)
+
+
+@compiled
+def _entered(x: Array, metric: AbstractMetric, dtype: np.dtype) -> Float[Array, "rows d"]:
+    return map_shards(lambda x: metric.enter(x).astype(dtype), x)
+
+
+@compiled
+def _is_zero(x: Array) -> Bool[Array, " rows"]:
+    return ~x.any(axis=1)
+
+
+@compiled
+def _beside(x: Array, weight: Any) -> Float[Array, " rows"]:
+    """The weights, dealt out as the rows are."""
+    weight = jnp.ones(len(x)) if weight is None else weight
+    return map_shards(lambda rows: rows[1].astype(x.dtype), (x, weight))
+
+
+@compiled
+def _mean(x: Array, weight: Any) -> Float[Array, " d"]:
+    share = 1 / len(x) if weight is None else weight[:, None] / len(x)
+    rough = jnp.sum(share * x.astype(float), axis=0)
+    return rough + jnp.sum(share * (x - rough), axis=0)
+
+
+@compiled
+def _scatter(x: Array, centre: Array) -> Float[Array, " rows"]:
+    return jnp.sum((x - centre) ** 2, axis=1)
+
+
+@compiled
+def _checksum(x: Array) -> Array:
+    def total(shards: Shards, x: Array) -> tuple[None, Array]:
+        words = x.view(jnp.uint32)
+        row = (shards.own * len(x) + jnp.arange(len(x))).astype(jnp.uint32)
+        hashes = scramble(words ^ scramble(row + 1)[:, None])
+        return None, shards.sum(hashes.sum(axis=0, dtype=jnp.uint32))
+
+    return by_shard(total, x)[1]

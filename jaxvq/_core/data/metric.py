@@ -1,0 +1,100 @@
+"""How nearness is measured. Learners see only squared distances, whatever the metric."""
+
+import abc
+from typing import Any, ClassVar, final
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float
+
+from ..ops import AnyArray, array_module
+from .validation import check_choice
+
+
+class AbstractMetric(eqx.Module):
+    """How rows enter, and what keeps a code on the surface that they then lie on."""
+
+    name: ClassVar[str]
+
+    @abc.abstractmethod
+    def enter(self, x: Float[AnyArray, "*batch d"]) -> Float[AnyArray, "*batch d"]:
+        """The rows as learners see them. One that has no place becomes NaN."""
+
+    @abc.abstractmethod
+    def enter_sparse(self, x: Any) -> Any:
+        """The same for a CSR matrix of floats."""
+
+    @abc.abstractmethod
+    def check(self, is_zero: Any, name: str) -> None:
+        """Refuse rows that have no place. `is_zero()` says which rows are all zeros."""
+
+    @abc.abstractmethod
+    def project(
+        self, codes: Float[AnyArray, "codes d"], centre: Any = 0.0, radius: Any = 1.0
+    ) -> Float[AnyArray, "codes d"]:
+        """The nearest points of the surface, in units where 0 is `centre` and 1 is `radius`."""
+
+
+@final
+class Euclidean(AbstractMetric):
+    name: ClassVar[str] = "euclidean"
+
+    def enter(self, x: Float[AnyArray, "*batch d"]) -> Float[AnyArray, "*batch d"]:
+        return x
+
+    def enter_sparse(self, x: Any) -> Any:
+        return x
+
+    def check(self, is_zero: Any, name: str) -> None:
+        return None
+
+    def project(
+        self, codes: Float[AnyArray, "codes d"], centre: Any = 0.0, radius: Any = 1.0
+    ) -> Float[AnyArray, "codes d"]:
+        return codes
+
+
+@final
+class Cosine(AbstractMetric):
+    """Rows and codes have unit length, so that a squared distance is 2 - 2 cos."""
+
+    name: ClassVar[str] = "cosine"
+
+    def enter(self, x: Float[AnyArray, "*batch d"]) -> Float[AnyArray, "*batch d"]:
+        xp = array_module(x)
+        x = x.astype(float)
+        with np.errstate(invalid="ignore"):
+            x = x / xp.abs(x).max(axis=-1, keepdims=True)  # so that no square overflows
+        return x / xp.sqrt(xp.sum(x * x, axis=-1, keepdims=True))
+
+    def enter_sparse(self, x: Any) -> Any:
+        def per_row(reduce: np.ufunc, values: np.ndarray) -> np.ndarray:
+            return np.repeat(reduce.reduceat(values, x.indptr[:-1]), np.diff(x.indptr))
+
+        values = x.data.astype(float) / per_row(np.maximum, np.abs(x.data))
+        values /= np.sqrt(per_row(np.add, values**2))
+        return type(x)((values.astype(x.dtype), x.indices, x.indptr), x.shape)
+
+    def check(self, is_zero: Any, name: str) -> None:
+        if (zeros := np.flatnonzero(is_zero())).size:
+            raise ValueError(
+                f"Row {zeros[0]} of {name} (counting from 0) is all zeros, so it has no direction "
+                f'for metric="cosine". Leave out such rows; there are {len(zeros)}.'
+            )
+
+    def project(
+        self, codes: Float[AnyArray, "codes d"], centre: Any = 0.0, radius: Any = 1.0
+    ) -> Float[AnyArray, "codes d"]:
+        xp, outward = array_module(codes, centre), codes - centre
+        # The mean of opposite rows has no direction, and any will serve it equally.
+        first_axis = np.arange(codes.shape[1]) == 0
+        outward = xp.where(outward.any(axis=1, keepdims=True), outward, first_axis)
+        return (centre + radius * self.enter(outward)).astype(codes.dtype)
+
+
+METRICS: dict[str, AbstractMetric] = {metric.name: metric for metric in (Euclidean(), Cosine())}
+
+
+def metric_named(name: str) -> AbstractMetric:
+    check_choice(name, "metric", METRICS)
+    return METRICS[name]

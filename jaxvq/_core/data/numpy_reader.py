@@ -1,0 +1,75 @@
+"""Rows in a NumPy array, or in a memory map, which is never loaded whole."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator
+from typing import Any, Self, final
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from ..ops import float_dtype
+from .blocks import small_blocks
+from .metric import AbstractMetric, Euclidean
+from .placement import Chunked
+from .reader import AbstractReader
+from .units import dtype_that_parts, squares_fit
+from .validation import check_finite
+
+_PROBE_ELEMENTS = 2**14
+
+
+@final
+@dataclasses.dataclass(frozen=True, eq=False)
+class NumpyReader(AbstractReader):
+    """`gap_filling` is set if some values are missing. Chunks and batches keep those as NaN."""
+
+    metric: AbstractMetric = Euclidean()
+    gap_filling: Float[np.ndarray, " d"] | None = None
+
+    @classmethod
+    def checked(cls, rows: np.ndarray, metric: AbstractMetric, allow_nan: bool = False) -> Self:
+        size = check_finite(rows, allow_nan=allow_nan)
+        metric.check(lambda: ~rows.any(axis=1), "x")
+        dtype = float_dtype(rows) if squares_fit(size) else np.dtype(np.float64)
+        probe = metric.enter(rows[:: len(rows) // max(8, _PROBE_ELEMENTS // rows.shape[1]) + 1])
+        return cls(rows, dtype_that_parts(np.asarray(probe), dtype, "x"), metric)
+
+    def read(self, index: Any) -> np.ndarray:
+        """These rows, gaps and all."""
+        return np.asarray(self.metric.enter(self.rows[index]))
+
+    def take(self, index: Any) -> np.ndarray:
+        rows = self.read(index)
+        return (
+            rows if self.gap_filling is None else np.where(np.isnan(rows), self.gap_filling, rows)
+        )
+
+    def select(self, index: Int[Any, " some"]) -> Self:
+        return dataclasses.replace(self, rows=self.rows[index])
+
+    def mean(self, weight: Any) -> Float[np.ndarray, " d"]:
+        # Averaging differences from a real row keeps the mean of equal rows exact.
+        anchor = self.take(0 if weight is None else weight.argmax()).astype(np.float64)
+        weight = np.broadcast_to(1.0, len(self.rows)) if weight is None else weight
+        total = sum(weight[where] @ offsets for where, offsets in self._offsets(anchor))
+        return anchor + total / len(self.rows)
+
+    def scatter(self, centre: Any) -> Float[np.ndarray, " rows"]:
+        squared = np.empty(len(self.rows))
+        for where, offsets in self._offsets(centre):
+            squared[where] = np.einsum("ij,ij->i", offsets, offsets)
+        return squared
+
+    def digest(self) -> Any:
+        digest = hashlib.sha256()
+        for where in small_blocks(self.rows.shape):
+            digest.update(self.rows[where].tobytes())
+        return digest.hexdigest()
+
+    def place(self, weight: Any, devices: tuple[Any, ...]) -> Chunked:
+        gaps = self.gap_filling is not None
+        return Chunked(self.read, self.rows.shape, self.dtype, weight, gaps, devices)
+
+    def _offsets(self, centre: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        return ((where, self.take(where) - centre) for where in small_blocks(self.rows.shape))

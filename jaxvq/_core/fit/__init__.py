@@ -1,0 +1,28 @@
+"""Repeating a step over a dataset: as one traced loop, or from the host with checkpoints."""
+
+from . import journal
+from .repeat import Outcome, Report, check_no_progress, repeat
+from .row_results import map_rows, nearest_codes
+from .seeding import check_enough_rows, count_trials, greedy_seeds, seeds, sketch
+from .statistics import Farthest
+from .sweeps import keep_notes, sum_batch, sum_cells, sum_tables
+
+__all__ = [
+    "Farthest",
+    "Outcome",
+    "Report",
+    "check_enough_rows",
+    "check_no_progress",
+    "count_trials",
+    "greedy_seeds",
+    "journal",
+    "keep_notes",
+    "map_rows",
+    "nearest_codes",
+    "repeat",
+    "seeds",
+    "sketch",
+    "sum_batch",
+    "sum_cells",
+    "sum_tables",
+]

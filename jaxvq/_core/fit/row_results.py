@@ -1,0 +1,112 @@
+"""One pass that gives a result for each row."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from .. import ops
+from ..data import Dataset, Units
+from ..ops import AnyArray, Chunk, Notes, Shards, compiled
+from .sweeps import count_windows, window_in
+
+
+def nearest_codes(
+    dataset: Dataset, codebook: Float[AnyArray, "codes d"], k: int = 1, keep_in_jax: bool = False
+) -> tuple[Int[Any, "rows k"], Float[Any, "rows k"]]:
+    """The `k` nearest codes to each row, and their squared distances. The codes are not checked.
+
+    Outside a trace they are NumPy arrays, unless `keep_in_jax` and the rows are in JAX.
+    """
+    dataset = dataset.wide_enough_for(codebook)
+    notes = dataset.placement.notes
+
+    def search(number: int | None, chunk: Chunk) -> Any:
+        return _search(chunk, codes, k, notes.pop(number, None) if k == 1 else None)[0]  # pyright: ignore
+
+    with dataset.computing():
+        codes = dataset.placement.replicate(codebook.astype(dataset.dtype))
+        return _collect(dataset, search, dataset.placement.visit(k=k), keep_in_jax)
+
+
+def map_rows(
+    function: Callable[[Any, Chunk], Any],
+    given: Any,
+    dataset: Dataset,
+    width: int,
+    units: Units | None = None,
+    *,
+    takes_sparse: bool = False,
+    keep_in_jax: bool = False,
+) -> Any:
+    """`function(given, chunk)` for chunks of all the rows, collected as `nearest_codes` does.
+
+    The function treats each row by itself, and builds a table this wide. It is compiled, so define
+    it once. Its chunks are dense, unless it `takes_sparse`.
+    """
+    rows = ops.table_rows(len(dataset), max(width, dataset.n_features))
+
+    def apply(_: int | None, chunk: Chunk) -> Any:
+        if takes_sparse and isinstance(chunk.x, ops.SparseRows):
+            return compiled(function)(given, chunk)
+        return _map_windows(function, given, chunk, units, rows)
+
+    with dataset.computing():
+        given = dataset.placement.replicate(given)
+        return _collect(dataset, apply, dataset.placement.visit(width), keep_in_jax)
+
+
+def _collect(
+    dataset: Dataset,
+    start: Callable[[int | None, Chunk], Any],
+    visits: Iterator[tuple[int | None, Chunk, int]],
+    keep_in_jax: bool = False,
+) -> Any:
+    """One chunk is read while the last is worked on."""
+    parts = ((start(number, chunk), size) for number, chunk, size in visits)
+    part, size = next(parts)
+    if dataset.in_jax:
+        return part if keep_in_jax else ops.to_host(part)
+    results = jax.tree.map(lambda a: np.empty((len(dataset), *a.shape[1:]), a.dtype), part)
+    first = 0
+    while size:
+        following = next(parts, (None, 0))
+        for whole, piece in zip(jax.tree.leaves(results), jax.tree.leaves(part), strict=True):
+            whole[first : first + size] = np.asarray(piece)[:size]
+        first, (part, size) = first + size, following
+    return results
+
+
+@functools.partial(compiled, donate_last=True)
+def _search(chunk: Chunk, codebook: Array, k: int, notes: Notes) -> Any:
+    """Returning the next notes lets XLA update the last ones in place."""
+
+    def on_device(shards: Shards, rows: tuple[Chunk, Notes], codebook: Array) -> Any:
+        return ops.search_chunk(rows[0].share(shards), codebook, k, rows[1]), None
+
+    return ops.by_shard(on_device, (chunk, notes), codebook)[0]
+
+
+@compiled
+def _map_windows(
+    function: Callable[[Any, Chunk], Any], given: Any, chunk: Chunk, units: Units | None, rows: int
+) -> Any:
+    def on_device(shards: Shards, chunk: Chunk, given: Any, units: Units | None) -> Any:
+        chunk, total = chunk.share(shards), len(chunk.x)
+        part = jax.jit(lambda number: function(given, window_in(units, chunk, number, rows)))
+        if total <= rows:
+            return part(0), None
+
+        def write(number: Array, results: Any) -> Any:
+            return jax.tree.map(lambda a, b: a.at[number].set(b), results, part(jnp.int32(number)))
+
+        shapes = jax.eval_shape(part, jnp.int32(0))
+        results = jax.tree.map(lambda a: jnp.zeros((-(-total // rows), *a.shape), a.dtype), shapes)
+        results = ops.control.fori_loop(0, count_windows(chunk, rows), write, results)
+        return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:total], results), None
+
+    return ops.by_shard(on_device, chunk, given, units)[0]

@@ -1,0 +1,141 @@
+"""Sums over the rows, on every device and host that holds some.
+
+Statistics are pytrees of sums and of `Farthest` nodes. They add up in JAX's widest float, so on
+the host they must be used within `dataset.computing()`.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from .. import ops
+from ..data import Dataset, Units, check_hosts_agree, from_every_host
+from ..ops import Cells, Chunk, Notes, Shards, compiled
+from .statistics import Farthest, merge, merge_shards, merge_stacked
+
+Summarise = Callable[[Any, Chunk], Any]
+"""From what is given and some dense rows to their statistics. It is compiled, so define it once."""
+
+_NOTES_BYTES = 5 * 2**27
+
+
+def sum_tables(
+    summarise: Summarise, given: Any, dataset: Dataset, width: int, units: Units | None = None
+) -> Any:
+    """The statistics of all the rows, for a function that builds a table this wide for each."""
+    rows = ops.table_rows(len(dataset), max(width, dataset.n_features))
+    return _sweep(dataset, lambda _, chunk: _sum_windows(summarise, given, chunk, units, rows))
+
+
+def sum_cells(
+    codebook: Float[Array, "codes d"], dataset: Dataset, seeks_farthest: bool = False
+) -> tuple[Cells, Farthest | None]:
+    """The sums over the rows that each code is nearest to, in the same pass as the search."""
+    notes = dataset.placement.notes
+
+    def summarise(number: int, chunk: Chunk) -> Any:
+        kept, part = _sum_cells(chunk, codebook, seeks_farthest, notes.pop(number, None))
+        if kept is not None:
+            notes[number] = kept
+        return part
+
+    return _sweep(dataset, summarise)
+
+
+def keep_notes(codebook: Float[Array, "codes d"], dataset: Dataset) -> None:
+    """Let the searches of `sum_cells` learn from each other, on as many chunks as a cap allows."""
+    placement = dataset.placement
+    placement.notes.clear()
+    blank, size = ops.blank_notes(placement.chunk_rows, *codebook.shape)
+    if blank is not None:
+        placement.notes.update(dict.fromkeys(placement.own_numbers[: _NOTES_BYTES // size], blank))
+    if dataset.is_traced and placement.notes:  # a traced loop needs them in their final shape
+        sum_cells(codebook, dataset)
+
+
+def sum_batch(summarise: Summarise, given: Any, pool: Any, index: Int[Array, " batch"]) -> Any:
+    """The statistics of some rows of a pool, inside a program. Each device takes a share."""
+
+    def on_device(shards: Shards, pool: Any, given: Any, index: Array) -> tuple[None, Any]:
+        chunk = Chunk(shards.take(pool, index), None)
+        if shards.axes:
+            share = -(-len(index) // shards.size)
+            weight = jnp.ones(len(index), chunk.x.dtype) if len(index) % shards.size else None
+            chunk = Chunk(chunk.x, weight).window(shards.own * share, share)
+        return None, merge_shards(shards, summarise(given, chunk))
+
+    return ops.by_shard(on_device, pool, given, index)[1]
+
+
+def _sweep(dataset: Dataset, summarise: Callable[[int, Chunk], Any]) -> Any:
+    placement, total = dataset.placement, None
+    with dataset.computing():
+        for number, chunk in placement.own_chunks():
+            part = summarise(number, chunk)
+            if total is not None and not placement.is_resident:
+                jax.block_until_ready(total)  # frees the last chunk's buffer for the next
+            total = part if total is None else _merge(part, total)
+        if not placement.is_resident:
+            jax.block_until_ready(total)
+        if placement.is_shared_out:
+            check_hosts_agree(lambda: dataset.signature)
+            total = _merge_stacked(placement.replicate(from_every_host(total)))
+    return total
+
+
+_merge, _merge_stacked = compiled(merge, donate_last=True), compiled(merge_stacked)
+
+
+@compiled
+def _sum_windows(
+    summarise: Summarise, given: Any, chunk: Chunk, units: Units | None, rows: int
+) -> Any:
+    def on_device(shards: Shards, chunk: Chunk, given: Any, units: Units | None) -> Any:
+        chunk = chunk.share(shards)
+
+        @jax.jit  # traced once, for its shapes and for the loop
+        def part(number: Array) -> Any:
+            statistics = summarise(given, window_in(units, chunk, number, rows))
+            return ops.cast_floats(statistics, jnp.result_type(float))
+
+        if len(chunk.x) <= rows:
+            return None, merge_shards(shards, part(0))
+        total = ops.control.fori_loop(
+            0,
+            count_windows(chunk, rows),
+            lambda number, total: merge(total, part(jnp.int32(number))),
+            ops.zeros_of(jax.eval_shape(part, jnp.int32(0))),
+        )
+        return None, merge_shards(shards, total)
+
+    return ops.by_shard(on_device, chunk, given, units)[1]
+
+
+@functools.partial(compiled, donate_last=True)
+def _sum_cells(chunk: Chunk, codebook: Array, seeks_farthest: bool, notes: Notes) -> Any:
+    def on_device(shards: Shards, rows: tuple[Chunk, Notes], codebook: Array) -> Any:
+        chunk = rows[0].share(shards)
+        cells, errors, notes = ops.sum_cells(chunk, codebook, rows[1])
+        cells = shards.sum(ops.cast_floats(cells, jnp.result_type(float)))
+        farthest = Farthest.of(chunk, errors, cells.mass) if seeks_farthest else None
+        return notes, (cells, merge_shards(shards, farthest))
+
+    return ops.by_shard(on_device, (chunk, notes), codebook)
+
+
+def window_in(units: Units | None, chunk: Chunk, number: Any, rows: int) -> Chunk:
+    """One of a chunk's windows of at most so many rows, in these units."""
+    is_whole = len(chunk.x) <= rows and chunk.size is None
+    window = chunk if is_whole else chunk.window(number * rows, min(rows, len(chunk.x)))
+    if units is None:
+        return window
+    return Chunk(units.enter(window.x), ops.cast_floats(window.weight, units.dtype), chunk.gaps)
+
+
+def count_windows(chunk: Chunk, rows: int) -> Any:
+    """Those that hold a real row."""
+    return -(-(len(chunk.x) if chunk.size is None else chunk.size) // rows)

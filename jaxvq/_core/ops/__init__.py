@@ -1,0 +1,108 @@
+"""The arithmetic, as pure functions of arrays. Only `backends` knows what runs it."""
+
+from . import control
+from .arithmetic import blur, matmul, scatter_of_codes, squared_distances
+from .backends import (
+    CHUNK_ELEMENTS,
+    SMALLEST_CHUNK,
+    Layout,
+    Notes,
+    blank_notes,
+    borrow,
+    layout,
+    search_backend,
+    sum_mixtures,
+    table_rows,
+)
+from .chunk import Cells, Chunk, Mixtures, cells_of, mixtures_of, moments_of
+from .devices import device_memory, local_devices, on_host
+from .draws import Draws, host_generator, locate, locate_across, running_total, scramble
+from .precision import (
+    AnyArray,
+    array_module,
+    cast_floats,
+    float_dtype,
+    has_float64,
+    to_host,
+    to_jax,
+    voided,
+)
+from .programs import compiled, is_traced, is_tracing, split
+from .search import (
+    Found,
+    all_distances,
+    check_n_codes,
+    measurers,
+    mix,
+    search,
+    search_chunk,
+    search_products,
+    sum_cells,
+)
+from .shards import Shards, by_shard, map_shards, take_rows
+from .sparse_rows import SparseRows
+from .tiles import map_tiles, revisit, sum_tiles, tile_rows, zeros_of
+
+__all__ = [
+    "AnyArray",
+    "CHUNK_ELEMENTS",
+    "Cells",
+    "Chunk",
+    "Draws",
+    "Found",
+    "Layout",
+    "Mixtures",
+    "Notes",
+    "SMALLEST_CHUNK",
+    "Shards",
+    "SparseRows",
+    "all_distances",
+    "array_module",
+    "blank_notes",
+    "blur",
+    "borrow",
+    "by_shard",
+    "cast_floats",
+    "cells_of",
+    "check_n_codes",
+    "compiled",
+    "control",
+    "device_memory",
+    "float_dtype",
+    "has_float64",
+    "host_generator",
+    "is_traced",
+    "is_tracing",
+    "layout",
+    "local_devices",
+    "locate",
+    "locate_across",
+    "map_shards",
+    "map_tiles",
+    "matmul",
+    "measurers",
+    "mix",
+    "mixtures_of",
+    "moments_of",
+    "on_host",
+    "revisit",
+    "running_total",
+    "scatter_of_codes",
+    "scramble",
+    "search",
+    "search_backend",
+    "search_chunk",
+    "search_products",
+    "split",
+    "squared_distances",
+    "sum_cells",
+    "sum_mixtures",
+    "sum_tiles",
+    "table_rows",
+    "take_rows",
+    "tile_rows",
+    "to_host",
+    "to_jax",
+    "voided",
+    "zeros_of",
+]

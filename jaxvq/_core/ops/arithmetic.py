@@ -1,0 +1,101 @@
+"""Distances and selections that every backend shares."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from .precision import AnyArray
+from .tiles import map_tiles, tile_rows
+
+
+def matmul(a: AnyArray, b: AnyArray) -> Array:
+    """`a @ b` at full precision: by default GPUs round float32 to TF32 and TPUs to bfloat16."""
+    return jnp.matmul(a, b, precision="highest")
+
+
+def squared_distances(
+    x: Float[Array, "rows d"], codebook: Float[Array, "codes d"], gaps: bool = False
+) -> Float[Array, "rows codes"]:
+    """Every squared distance by direct subtraction, so that nothing cancels.
+
+    With `gaps`, over the values that are present, scaled up to the full number of features.
+    """
+    return map_tiles(
+        lambda x: _squared_length(x[:, None] - codebook, gaps), tile_rows(codebook.size), x
+    )
+
+
+def distances_to(
+    x: Float[Array, "rows d"],
+    codebook: Float[Array, "codes d"],
+    index: Int[Array, "rows k"],
+    gaps: bool = False,
+) -> Float[Array, "rows k"]:
+    """The same, for only the codes that `index` lists for each row."""
+
+    def measure(x: Array, index: Array) -> Array:
+        return _squared_length(x[:, None] - codebook[index], gaps)
+
+    return map_tiles(measure, tile_rows(index.shape[1] * x.shape[1]), x, index)
+
+
+def scatter_of_codes(
+    p: Float[Array, "rows codes"], codebook: Float[Array, "codes d"]
+) -> Float[Array, " rows"]:
+    """The variance of the code that fires for each row, from terms that are never negative."""
+    return jnp.sum(p * matmul(p, squared_distances(codebook, codebook)), axis=1) / 2
+
+
+def with_penalty(
+    x: Float[Array, "rows d"],
+    codebook: Float[Array, "codes d"],
+    penalty: Float[Array, " codes"] | None,
+) -> tuple[Float[Array, "rows _"], Float[Array, "codes _"]]:
+    """With one more coordinate, which adds each code's `penalty` to its squared distances."""
+    if penalty is None:
+        return x, codebook
+    return jnp.pad(x, ((0, 0), (0, 1))), jnp.column_stack([codebook, jnp.sqrt(penalty)])
+
+
+def blur(
+    leak: Float[Array, "codes codes"], codebook: Float[Array, "codes d"]
+) -> tuple[Float[Array, "codes d"], Float[Array, " codes"]]:
+    """The codes and penalties with which `search` minimises sum_p leak[q, p] |x - c_p|^2 over q."""
+    means = codebook[0] + matmul(leak, codebook - codebook[0])
+    return means, jnp.sum(leak * squared_distances(means, codebook), axis=1)
+
+
+def lowest(
+    scores: Float[Array, "rows codes"], k: int, margin: Float[Array, " rows"]
+) -> tuple[Int[Array, "rows k"], Bool[Array, " rows"]]:
+    """The `k` lowest scores' codes, and whether each is clear of the next by `margin`."""
+    n_codes = scores.shape[1]
+    if k > 2:
+        # Slicing its results directly would turn XLA's quick top-k into a full sort.
+        values, index = jax.lax.optimization_barrier(jax.lax.top_k(-scores, min(k + 1, n_codes)))
+        clear = values[:, :-1] - values[:, 1:] > margin[:, None]
+        return index[:, :k], clear.all(axis=1) & jnp.isfinite(margin)
+    # One sum both counts the codes within the margin and, if there is only one, names it.
+    tags = n_codes + jnp.arange(n_codes, dtype=jnp.float32)
+    ranks, sure = [], jnp.isfinite(margin)
+    for _ in range(k):
+        within = scores <= (scores.min(axis=1) + margin)[:, None]
+        total = jnp.where(within, tags, 0).sum(axis=1)
+        sure &= (total >= n_codes) & (total < 2 * n_codes)
+        ranks.append(total.astype(jnp.int32) - n_codes)
+        scores = jnp.where(within, jnp.inf, scores)
+    return jnp.stack(ranks, axis=1), sure
+
+
+def argsmallest(table: Float[Array, "rows codes"], k: int) -> Int[Array, "rows k"]:
+    if k > 2:
+        return jax.lax.top_k(-table, k)[1]
+    first = jnp.argmin(table, axis=1, keepdims=True)
+    second = jnp.argmin(jnp.where(jnp.arange(table.shape[1]) == first, jnp.inf, table), axis=1)
+    return jnp.column_stack([first, second])[:, :k].astype(jnp.int32)
+
+
+def _squared_length(offset: Float[Array, "*batch d"], gaps: bool) -> Float[Array, "*batch"]:
+    return (
+        jnp.nanmean(offset**2, axis=-1) * offset.shape[-1] if gaps else jnp.sum(offset**2, axis=-1)
+    )

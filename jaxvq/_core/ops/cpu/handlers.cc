@@ -1,0 +1,226 @@
+// The calls that XLA makes. An empty buffer stands for an argument that was left out.
+#include <atomic>
+#include <memory>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+#include "blend.h"
+#include "search.h"
+#include "sparse.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace ffi = xla::ffi;
+
+namespace {
+
+using Any = ffi::AnyBuffer;
+using Indices = ffi::Buffer<ffi::S32>;
+using Bounds = ffi::Buffer<ffi::F32>;
+using Table = ffi::Buffer<ffi::F64>;
+constexpr size_t kLargePage = 1 << 21;
+constexpr int64_t kSmallJob = 1 << 20;  // products, done before another thread would wake
+
+template <class T, class Buffer>
+T* data(const Buffer& buffer) {
+  return buffer.element_count() ? static_cast<T*>(buffer.untyped_data()) : nullptr;
+}
+
+// Each task has fixed rows and sums of its own, so results do not depend on which thread takes it.
+// No thread waits: the last task to finish completes the future.
+template <class MakeWorker>
+ffi::Future share_out(ffi::ThreadPool& pool, int64_t tasks, int64_t products,
+                      MakeWorker make_worker) {
+  auto next = std::make_shared<std::atomic<int64_t>>(0);
+  ffi::CountDownPromise pending(tasks);
+  ffi::Future done(pending);
+  auto work = [=]() mutable {
+    decltype(make_worker()) worker;
+    for (int64_t task; (task = next->fetch_add(1)) < tasks; pending.CountDown()) {
+      if (!worker) worker = make_worker();
+      worker->run(task);
+    }
+  };
+  const int64_t threads = std::min(tasks, products < kSmallJob ? 1 : pool.num_threads());
+  for (int64_t helper = 1; helper < threads; ++helper) pool.Schedule(decltype(work)(work));
+  work();
+  return done;
+}
+
+// Touching fresh memory in small pages can take longer than the search that fills it.
+void ask_for_large_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  if (std::align(kLargePage, kLargePage, start, bytes))
+    madvise(start, bytes / kLargePage * kLargePage, MADV_HUGEPAGE);
+#endif
+}
+
+template <class T, bool Short>
+ffi::Future launch(ffi::ThreadPool& pool, const Problem<T>& p) {
+  auto groups = std::make_shared<Groups<T, Short>>(p.codebook, p.n_codes, p.d, p.order, p.previous);
+  if (p.bounds && !p.previous)
+    ask_for_large_pages(p.bounds, p.live * groups->padded * sizeof(float));
+  std::fill(p.index + p.live * p.k, p.index + p.rows * p.k, 0);
+  std::fill(p.distance + p.live * p.k, p.distance + p.rows * p.k, 0);
+  return share_out(pool, p.tasks, p.live * p.n_codes * (p.d + 8),
+                   [=] { return std::make_unique<Search<T, Short>>(p, *groups); });
+}
+
+// `index` and `bounds` share their memory with the last call's, when those are given.
+// An `order` that starts with -1 is none.
+// With an `address`, the rows lie there, and `x` is a piece of them that keeps them alive.
+ffi::Future search(ffi::ThreadPool pool, Any x, Indices address, Any codebook, Indices live,
+                   Indices excluded, Indices order, Any weight, Any previous, Indices, Bounds,
+                   ffi::Result<Indices> index, ffi::Result<Any> distance,
+                   ffi::Result<Bounds> bounds, ffi::Result<Any> mass, ffi::Result<Any> offset,
+                   ffi::Result<Any> error, bool gaps) {
+  auto typed = [&](auto zero) {
+    using T = decltype(zero);
+    const Problem<T> problem{
+        index->dimensions()[0],
+        *live.typed_data(),
+        codebook.dimensions()[1],
+        codebook.dimensions()[0],
+        index->dimensions()[1],
+        excluded.dimensions()[1],
+        mass->dimensions()[0],
+        gaps,
+        address.element_count() ? load<const T*>(address.untyped_data()) : data<T>(x),
+        data<T>(codebook),
+        data<int32_t>(excluded),
+        order.element_count() && *order.typed_data() >= 0 ? order.typed_data() : nullptr,
+        data<T>(weight),
+        data<T>(previous),
+        data<int32_t>(*index),
+        data<T>(*distance),
+        data<float>(*bounds),
+        data<T>(*mass),
+        data<T>(*offset),
+        data<T>(*error)};
+    return problem.d < kShortFrom || problem.is_small() ? launch<T, false>(pool, problem)
+                                                        : launch<T, true>(pool, problem);
+  };
+  return x.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
+}
+
+ffi::Future blend(ffi::ThreadPool pool, Any x, Any codebook, Any apart, Any surcharge, Any weight,
+                  ffi::Result<Any> p, ffi::Result<Any> spread, ffi::Result<Any> miss,
+                  ffi::Result<Any> usage, ffi::Result<Any> pairs, ffi::Result<Any> pull, double n,
+                  double tolerance) {
+  auto typed = [&](auto zero) {
+    using T = decltype(zero);
+    const BlendProblem<T> q{x.dimensions()[0],
+                            x.dimensions()[1],
+                            codebook.dimensions()[0],
+                            usage->dimensions()[0],
+                            n,
+                            tolerance,
+                            data<T>(x),
+                            data<T>(codebook),
+                            data<T>(apart),
+                            data<T>(surcharge),
+                            data<T>(weight),
+                            data<T>(*p),
+                            data<T>(*spread),
+                            data<T>(*miss),
+                            data<double>(*usage),
+                            data<double>(*pairs),
+                            data<double>(*pull)};
+    return share_out(pool, q.tasks, q.rows * q.n_codes * (q.d + 200),
+                     [=] { return std::make_unique<Blend<T>>(q); });
+  };
+  return x.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
+}
+
+ffi::Future sparse(ffi::ThreadPool pool, Any values, Indices columns, Indices starts, Indices stops,
+                   Table table, ffi::Result<Table> products) {
+  auto typed = [&](auto zero) {
+    using Product = SparseProduct<decltype(zero)>;
+    const Product product{products->dimensions()[0], products->dimensions()[1],
+                          data<decltype(zero)>(values), columns.typed_data(),
+                          starts.typed_data(),          stops.typed_data(),
+                          table.typed_data(),           products->typed_data()};
+    return share_out(pool, (product.rows - 1) / Product::kTile + 1,
+                     64 * product.rows * product.width,
+                     [=] { return std::make_unique<Product>(product); });
+  };
+  return values.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
+}
+
+ffi::Error group(Any codebook, ffi::Result<Indices> order) {
+  const int64_t n = codebook.dimensions()[0], d = codebook.dimensions()[1];
+  std::iota(order->typed_data(), order->typed_data() + n, 0);
+  if (codebook.element_type() == ffi::F64)
+    arrange(data<double>(codebook), d, order->typed_data(), n);
+  else
+    arrange(data<float>(codebook), d, order->typed_data(), n);
+  return ffi::Error::Success();
+}
+
+}  // namespace
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+EXPORT XLA_FFI_Error* jaxvq_search(XLA_FFI_CallFrame*);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_search, search,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Arg<Any>()
+                                  .Arg<Indices>()
+                                  .Arg<Any>()
+                                  .Arg<Indices>()
+                                  .Arg<Indices>()
+                                  .Arg<Indices>()
+                                  .Arg<Any>()
+                                  .Arg<Any>()
+                                  .Arg<Indices>()
+                                  .Arg<Bounds>()
+                                  .Ret<Indices>()
+                                  .Ret<Any>()
+                                  .Ret<Bounds>()
+                                  .Ret<Any>()
+                                  .Ret<Any>()
+                                  .Ret<Any>()
+                                  .Attr<bool>("gaps"));
+
+EXPORT XLA_FFI_Error* jaxvq_blend(XLA_FFI_CallFrame*);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_blend, blend,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Arg<Any>()
+                                  .Arg<Any>()
+                                  .Arg<Any>()
+                                  .Arg<Any>()
+                                  .Arg<Any>()
+                                  .Ret<Any>()
+                                  .Ret<Any>()
+                                  .Ret<Any>()
+                                  .Ret<Any>()
+                                  .Ret<Any>()
+                                  .Ret<Any>()
+                                  .Attr<double>("n")
+                                  .Attr<double>("tolerance"));
+
+EXPORT XLA_FFI_Error* jaxvq_sparse(XLA_FFI_CallFrame*);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_sparse, sparse,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Arg<Any>()
+                                  .Arg<Indices>()
+                                  .Arg<Indices>()
+                                  .Arg<Indices>()
+                                  .Arg<Table>()
+                                  .Ret<Table>());
+
+EXPORT XLA_FFI_Error* jaxvq_group(XLA_FFI_CallFrame*);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_group, group, ffi::Ffi::Bind().Arg<Any>().Ret<Indices>());
+
+// The number of float32 lanes of the widest build that this processor runs.
+EXPORT int jaxvq_widest() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw")) return 16;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 8;
+#endif
+  return 4;
+}

@@ -1,0 +1,157 @@
+// Vectors as wide as the target allows. The library is built once for each instruction set.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#if defined(__SSE2__)
+#include <immintrin.h>
+#endif
+
+#if defined(JAXVQ_PORTABLE_LANES)  // to test any width on any machine
+#define LANES JAXVQ_PORTABLE_LANES
+#elif defined(__AVX512BW__)
+#define LANES 16
+#define X86(name) _mm512_##name
+#elif defined(__AVX2__)
+#define LANES 8
+#define X86(name) _mm256_##name
+#elif defined(__SSE2__)
+#define LANES 4
+#define X86(name) _mm_##name
+#else
+#define LANES 4
+#endif
+
+template <class T, int N>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(N * sizeof(T))));
+  typedef T unaligned __attribute__((vector_size(N * sizeof(T)), aligned(sizeof(T))));
+};
+template <class T, int N = LANES>
+using Vector = typename VectorOf<T, N>::type;
+using Floats = Vector<float>;
+using Ints = Vector<int32_t>;
+
+template <class V>
+inline V load(const void* from) {
+  V v;
+  std::memcpy(&v, from, sizeof v);
+  return v;
+}
+
+// Unlike memcpy, this lets the compiler keep values of other types in registers.
+template <class T, class V>
+inline void store(T* to, V v) {
+  using Unaligned = typename VectorOf<T, sizeof v / sizeof(T)>::unaligned;
+  *reinterpret_cast<Unaligned*>(to) = (Unaligned)v;
+}
+
+template <class V>
+inline V lesser(V a, V b) {
+  return a < b ? a : b;
+}
+
+template <class V>
+inline V greater(V a, V b) {
+  return a > b ? a : b;
+}
+
+template <class T = int32_t, int N = LANES>
+inline Vector<T, N> lane_numbers() {
+  Vector<T, N> numbers;
+  for (int i = 0; i < N; ++i) numbers[i] = i;
+  return numbers;
+}
+
+// Combines the lanes of `v` with `join`, by halves.
+template <class T, class V, class Join>
+inline T fold(V v, Join join) {
+  constexpr int n = sizeof v / sizeof(T);
+  if constexpr (n == 2) {
+    return join(T(v[0]), T(v[1]));
+  } else if constexpr (sizeof v == 16) {
+    v = join(v, V{v[2], v[3], v[0], v[1]});
+    return join(v, V{v[1], v[0], v[3], v[2]})[0];
+  } else {
+    Vector<T, n / 2> halves[2];
+    std::memcpy(halves, &v, sizeof v);
+    return fold<T>(join(halves[0], halves[1]), join);
+  }
+}
+
+// One bit for each lane in which a < b.
+inline uint32_t below(Floats a, Floats b) {
+#if defined(X86) && LANES == 16
+  return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ);
+#elif defined(X86)
+  return X86(movemask_ps)((Floats)(a < b));
+#else
+  uint32_t bits = 0;
+  for (int i = 0; i < LANES; ++i) bits |= uint32_t{a[i] < b[i]} << i;
+  return bits;
+#endif
+}
+
+// The square root, with 0 for anything that is not positive.
+inline Floats root(Floats v) {
+  v = greater(v, Floats{});
+#ifdef X86
+  return X86(sqrt_ps)(v);
+#else
+  for (int i = 0; i < LANES; ++i) v[i] = std::sqrt(v[i]);
+  return v;
+#endif
+}
+
+// The low halves of a and b in one word.
+inline Ints pair_up(Ints a, Ints b) { return (a & 0xffff) | (Ints)((Vector<uint32_t>)b << 16); }
+
+// Each lane holds two 16-bit integers; this is the sum of their two products.
+inline Ints pair_products(Ints a, Ints b) {
+#ifdef X86
+  using Raw = Vector<long long, LANES / 2>;
+  return (Ints)X86(madd_epi16)((Raw)a, (Raw)b);
+#else
+  auto low = [](Ints v) { return ((v & 0xffff) ^ 0x8000) - 0x8000; };
+  return low(a) * low(b) + (a >> 16) * (b >> 16);
+#endif
+}
+
+// Calls body(d), with a constant for the few features of a place or a colour, so that loops unroll.
+template <class Body>
+[[gnu::always_inline]] inline void with_features(int64_t d, Body body) {
+  if (d == 2) return body(std::integral_constant<int64_t, 2>{});
+  if (d == 3) return body(std::integral_constant<int64_t, 3>{});
+  body(d);
+}
+
+// |a - b|^2 in precision Sum. With Gaps, features that are NaN add nothing.
+template <class Sum, bool Gaps = false, class T>
+[[gnu::always_inline]] inline Sum squared_distance(const T* a, const T* b, int64_t d) {
+  constexpr int n = LANES * sizeof(float) / sizeof(Sum);
+  using V = Vector<Sum, n>;
+  auto square = [](auto u) { return !Gaps ? u * u : u == u ? u * u : decltype(u){}; };
+  auto block = [&](int64_t j) {
+    return square(__builtin_convertvector(load<Vector<T, n>>(a + j), V) -
+                  __builtin_convertvector(load<Vector<T, n>>(b + j), V));
+  };
+  int64_t j = 0;
+  if (d < n) {
+    Sum total = 0;
+#pragma GCC unroll 16
+    for (; j < n - 1; ++j) {
+      if (j == d) break;
+      total += square(Sum(a[j]) - Sum(b[j]));
+    }
+    return total;
+  }
+  V sums[4] = {};
+  for (; j + 4 * n <= d; j += 4 * n)
+    for (int i = 0; i < 4; ++i) sums[i] += block(j + i * n);
+  for (; j + n <= d; j += n) sums[0] += block(j);
+  if (j < d) sums[1] += lane_numbers<Sum, n>() >= Sum(j + n - d) ? block(d - n) : V{};
+  return fold<Sum>((sums[0] + sums[1]) + (sums[2] + sums[3]), [](auto u, auto v) { return u + v; });
+}

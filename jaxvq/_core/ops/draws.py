@@ -1,0 +1,116 @@
+"""Choosing rows at random, with the same choices on the host and under a trace.
+
+A draw is a hash of a key and a counter, so NumPy and JAX compute it alike. `jax.random` would add
+a third of a second to every program that it is compiled into, and has no shuffle that takes the
+number of rows as data.
+"""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+
+from .precision import AnyArray, array_module, to_host
+from .shards import Shards
+
+_GOLDEN = np.uint32(0x9E3779B9)
+_SHUFFLE_ROUNDS = 16
+
+
+class Draws(NamedTuple):
+    """A seed of 64 bits. Like a JAX key, it gives the same numbers until it is forked."""
+
+    low: UInt32[AnyArray, " 1"]
+    high: UInt32[AnyArray, " 1"]
+
+    @classmethod
+    def of(cls, key: PRNGKeyArray) -> Self:
+        words = to_host(jax.random.key_data(key))
+        if words.ndim != 1:
+            raise ValueError(f"Expected one key, got {words.shape[:-1]}. Use jax.vmap for several.")
+        draws = cls(words[:1], words[:1] ^ _GOLDEN)
+        for place in range(1, len(words)):
+            draws = draws.fork(words[place])
+        return draws
+
+    def fork(self, number: Any) -> Self:
+        """An independent seed for each whole number; for an array of them, an array of seeds."""
+        low = scramble(self.low + scramble(self.high ^ _unsigned(number)) + _GOLDEN)
+        return type(self)(low, scramble(self.high + low + _GOLDEN))
+
+    def fractions(self, *shape: int) -> Float[AnyArray, "*shape"]:
+        """Uniform between 0 and 1."""
+        return self._bits(shape).astype(float) * 2.0**-32
+
+    def integers(self, stop: Any, *shape: int) -> Int[AnyArray, "*shape"]:
+        """Uniform below `stop`. The rotation spreads the remainder's bias over all of them."""
+        stop = _unsigned(stop)
+        return ((self._bits(shape) % stop + self.low % stop) % stop).astype(np.int32)
+
+    def shuffled(self, places: Int[AnyArray, " n"], stop: Any) -> Int[AnyArray, " n"]:
+        """Where a random permutation of the numbers below `stop` sends these.
+
+        After Hoang, Morris and Rogaway, "An Enciphering Scheme Based on a Card Shuffle".
+        """
+        xp, places, stop = array_module(self, places), _unsigned(places), _unsigned(stop)
+        salt = self.low
+        for _ in range(_SHUFFLE_ROUNDS):
+            salt = scramble(salt + self.high + _GOLDEN)
+            partner = (salt % stop + stop - places) % stop
+            places = xp.where(scramble(xp.maximum(places, partner) ^ salt) >> 31, partner, places)
+        return places.astype(np.int32)
+
+    def _bits(self, shape: tuple[int, ...]) -> UInt32[AnyArray, "*shape"]:
+        counter = array_module(self).arange(math.prod(shape), dtype=np.uint32)
+        return scramble(scramble(counter + self.low) ^ self.high).reshape(shape)
+
+
+def host_generator(key: PRNGKeyArray) -> np.random.Generator:
+    """A NumPy generator fixed by a JAX key, for choices that are never traced."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def scramble(bits: Any) -> Any:
+    """A one-to-one hash of 32-bit words: MurmurHash3's last step."""
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+    return bits ^ (bits >> 16)
+
+
+def running_total(mass: Float[AnyArray, " n"]) -> Float[AnyArray, " n"]:
+    """The cumulative sum, in the widest float. It rises only where there is mass."""
+    if isinstance(mass, np.ndarray):
+        return np.cumsum(mass, dtype=float)
+    # A parallel sum can step by a rounding error where the mass is 0; its maximum cannot.
+    return jax.lax.cummax(jnp.where(mass > 0, jnp.cumsum(mass, dtype=float), 0))
+
+
+def locate(running: Float[AnyArray, " n"], fractions: Float[AnyArray, "*shape"]) -> Any:
+    """The entries in which these fractions of a running total fall. None of them has no mass."""
+    xp = array_module(running, fractions)
+    index = xp.searchsorted(running, fractions * running[-1], side="right")
+    return xp.minimum(index, xp.searchsorted(running, running[-1])).astype(np.int32)
+
+
+def locate_across(
+    shards: Shards, mass: Float[Array, " rows"], fractions: Float[Array, "*shape"]
+) -> Int[Array, "*shape"]:
+    """The same inside `by_shard`, for mass that is dealt out. Rows are counted across devices."""
+    running = running_total(mass)
+    if not shards.axes:
+        return locate(running, fractions)
+    ends = running_total(shards.stack(running[-1]))
+    before = ends[shards.own] - running[-1]
+    within = locate(running, jnp.maximum(fractions * ends[-1] - before, 0) / running[-1])
+    is_here = locate(ends, fractions) == shards.own
+    return shards.sum(jnp.where(is_here, shards.own * len(mass) + within, 0))
+
+
+def _unsigned(number: Any) -> Any:
+    """With an axis, since NumPy warns when scalars overflow."""
+    if isinstance(number, int):
+        number %= 2**32
+    return array_module(number).atleast_1d(number).astype(np.uint32)

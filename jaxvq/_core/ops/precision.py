@@ -1,0 +1,68 @@
+"""Where numbers get narrowed, and how jaxvq stops that."""
+
+from typing import Any, TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jaxtyping import Array, Bool
+
+from .programs import is_traced
+
+AnyArray: TypeAlias = Array | np.ndarray
+
+
+def float_dtype(*arrays: Any) -> np.dtype:
+    """float32 if that holds every value of the arrays' types, otherwise float64."""
+    fits = (a.dtype.itemsize <= 2 or a.dtype == np.float32 for a in arrays)
+    return np.dtype(np.float32 if all(fits) else np.float64)
+
+
+def has_float64() -> bool:
+    return jnp.result_type(float) == np.float64
+
+
+def cast_floats(tree: Any, dtype: Any) -> Any:
+    """The tree with every floating-point array converted to `dtype`."""
+    return jax.tree.map(lambda a: a.astype(dtype) if eqx.is_inexact_array(a) else a, tree)
+
+
+def array_module(*trees: Any) -> Any:
+    """NumPy if it can do the work, since it needs no compiling and keeps float64; else JAX."""
+    return jnp if any(isinstance(a, jax.Array) for a in jax.tree.leaves(trees)) else np
+
+
+def to_host(tree: Any) -> Any:
+    """The tree with NumPy arrays of its own, which keep 64 bits. Traced arrays stay as they are."""
+
+    def fetch(a: Any) -> Any:
+        if not _is_numeric(a) or isinstance(a, np.ndarray) or is_traced(a):
+            return a
+        is_here = a.is_fully_addressable or a.is_fully_replicated
+        return np.array(a if is_here else multihost_utils.process_allgather(a, tiled=True))
+
+    return jax.tree.map(fetch, tree)
+
+
+def to_jax(tree: Any) -> Any:
+    """The tree with JAX arrays, as wide as JAX's setting allows and tied to no device."""
+    return jax.tree.map(lambda a: jnp.asarray(a) if _is_numeric(a) else a, to_host(tree))
+
+
+def voided(tree: Any, unless: Bool[Array, "*batch"]) -> Any:
+    """The tree with NaN, -1 or False wherever `unless` fails: a trace's way to refuse input."""
+
+    def void(a: Any) -> Any:
+        if not _is_numeric(a) or a.dtype.kind == "u":
+            return a
+        mark = {"b": False, "i": -1}.get(a.dtype.kind, np.nan)
+        return jnp.where(jnp.expand_dims(unless, range(jnp.ndim(unless), a.ndim)), a, mark)
+
+    return jax.tree.map(void, tree)
+
+
+def _is_numeric(leaf: Any) -> bool:
+    is_array = isinstance(leaf, jax.Array | np.ndarray)
+    return is_array and not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -1,0 +1,84 @@
+"""Compiled programs: how they are made, and how many are kept."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+
+from .devices import check_not_forked, known_platform
+
+_Function = TypeVar("_Function", bound=Callable)
+
+# Each holds a few megabytes and up to a hundred memory mappings, of which Linux allows 65,530.
+_MOST_PROGRAMS = 384
+
+
+def compiled(function: _Function, donate_last: bool = False) -> _Function:
+    """Jit a function: arrays are traced and all other leaves are static, as in `eqx.filter_jit`.
+
+    Unlike that, it returns once the work is queued, and the least recently used programs are
+    dropped. With `donate_last`, the results may take the last argument's memory.
+    """
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        check_not_forked()
+        arrays, skeleton = split(args)
+        shapes = tuple(a.shape for a in arrays)
+        given = len(arrays) - (len(split(args[-1])[0]) if donate_last else 0)
+        # JAX remembers each NumPy object that it once narrowed to float32, and would do so again.
+        arrays = [a.view() if isinstance(a, np.ndarray) else a for a in arrays]
+        program = _program(function, skeleton, shapes, known_platform())
+        results, outline = program(arrays[:given], arrays[given:])
+        return outline.fill(results)
+
+    return cast(_Function, call)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Skeleton:
+    """A pytree without its arrays."""
+
+    structure: Any
+    others: tuple  # None where an array belongs
+
+    def fill(self, arrays: Any) -> Any:
+        arrays = iter(arrays)
+        return self.structure.unflatten(next(arrays) if o is None else o for o in self.others)
+
+
+def split(tree: Any) -> tuple[list[Any], Skeleton]:
+    """A pytree's arrays, and the rest of it."""
+    leaves, structure = jax.tree.flatten(tree)
+    others = tuple(
+        None if isinstance(a, jax.Array | np.ndarray | np.generic) else a for a in leaves
+    )
+    arrays = [a for a, other in zip(leaves, others, strict=True) if other is None]
+    return arrays, Skeleton(structure, others)
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is being traced by `jit`, `grad` or `vmap`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def is_tracing(*trees: Any) -> bool:
+    """Whether work on these would be traced. Inside `jit`, even work on constants is."""
+    check_not_forked()
+    return is_traced(trees) or is_traced(jax.lax.stop_gradient(np.float32(0)))
+
+
+@functools.lru_cache(_MOST_PROGRAMS)
+def _program(function: Callable, skeleton: Skeleton, *_: Any) -> Callable:
+    """JAX frees a program only with its function, so each gets a function of its own."""
+
+    def run(kept: list, donated: list) -> tuple[list, Skeleton]:
+        return split(function(*skeleton.fill(kept + donated)))
+
+    run.__name__ = function.__name__
+    # An argument that is read only for its shape must still say which devices the program is for.
+    return jax.jit(run, donate_argnums=1, keep_unused=True)

@@ -1,0 +1,138 @@
+"""The exact search, and the exact encoder, for rows of any kind on any mesh.
+
+A row with a bad value gets the code -1 and NaN, and a bad value in the codebook gives every row
+those. This is decided here, so that all backends agree.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from . import backends, sparse_search
+from .arithmetic import distances_to, matmul, squared_distances, with_penalty
+from .backends import Notes
+from .chunk import Cells, Chunk
+from .precision import voided
+from .shards import Shards, map_shards
+from .sparse_rows import SparseRows
+from .tiles import map_tiles, tile_rows
+
+MAX_CODES = 2**23  # twice this is the last whole number that float32 holds exactly
+
+Found = tuple[Int[Array, "rows k"], Float[Array, "rows k"]]
+
+
+def search(
+    x: Float[Array, "rows d"],
+    codebook: Float[Array, "codes d"],
+    k: int = 1,
+    penalty: Float[Array, " codes"] | None = None,
+) -> Found:
+    """The `k` nearest codes to each row and their squared distances, nearest first.
+
+    Ties go to the lowest index. `penalty`, never negative, adds to each code's squared distance.
+    Gradients flow through the distances.
+    """
+    check_n_codes(len(codebook))
+
+    def find(x: Array, codebook: Array, penalty: Array | None) -> Found:
+        x, codebook = with_penalty(x, codebook, penalty)
+        index = backends.rank(*jax.lax.stop_gradient((x, codebook)), None, k, False)
+        distance = distances_to(x, codebook, index)
+        return voided((index, distance), unless=_is_sound(x, codebook))
+
+    return map_shards(find, x, codebook, penalty)
+
+
+def search_products(
+    x: Float[Array, "rows d"] | SparseRows, codebook: Float[Array, "codes d"], k: int = 1
+) -> Found:
+    """The same for the largest products, which come back negated so that smaller is nearer."""
+    if isinstance(x, SparseRows):
+        return sparse_search.largest_products(x, codebook, k)
+
+    def find(x: Array, codebook: Array) -> Found:
+        def measure(x: Array, index: Array) -> Array:
+            return -jnp.sum(x[:, None].astype(float) * codebook[index], axis=2).astype(x.dtype)
+
+        index = backends.rank_products(*jax.lax.stop_gradient((x, codebook)), k)
+        score = map_tiles(measure, tile_rows(k * x.shape[1]), x, index)
+        return voided((index, score), unless=_is_sound(x, codebook))
+
+    return map_shards(find, x, codebook)
+
+
+def search_chunk(
+    chunk: Chunk, codebook: Float[Array, "codes d"], k: int, notes: Notes
+) -> tuple[Found, Notes]:
+    """`search` on one device's rows, without gradients. A row that is all gaps gets -1."""
+    if isinstance(chunk.x, SparseRows):
+        return sparse_search.nearest(chunk.x, codebook, k), notes
+    index, distance, notes = backends.nearest(chunk, codebook, k, notes)
+    if chunk.gaps:
+        index = voided(index, unless=~jnp.isnan(distance[:, 0]))
+    return (index, distance), notes
+
+
+def sum_cells(
+    chunk: Chunk, codebook: Float[Array, "codes d"], notes: Notes
+) -> tuple[Cells, Float[Array, " rows"], Notes]:
+    """The sums when the nearest code wins, each row's squared distance, and the next notes."""
+    if isinstance(chunk.x, SparseRows):
+        return *sparse_search.sum_cells(chunk, codebook), notes
+    return backends.sum_cells(chunk, codebook, notes)
+
+
+def mix(
+    x: Float[Array, "rows d"],
+    codebook: Float[Array, "codes d"],
+    surcharge: Float[Array, " codes"] | None,
+    n_events: int,
+    tolerance: float,
+) -> Float[Array, "rows codes"]:
+    """The p that minimises sum_y p_y (|c_y - x|^2 + s_y) + (n - 1) |p C - x|^2 for each row."""
+
+    def solve(x: Array, codebook: Array, surcharge: Array | None) -> Array:
+        p = backends.mix(x, codebook, surcharge, n_events, tolerance)
+        return voided(p, unless=_is_sound(x, codebook))
+
+    return map_shards(solve, *jax.lax.stop_gradient((x, codebook, surcharge)))
+
+
+def all_distances(chunk: Chunk, codebook: Float[Array, "codes d"]) -> Float[Array, "rows codes"]:
+    """The squared distance from each row to every code."""
+    if isinstance(chunk.x, SparseRows):
+        return sparse_search.distances(chunk.x, codebook)
+    return squared_distances(chunk.x, codebook, chunk.gaps)
+
+
+def measurers(
+    shards: Shards, x: Float[Array, "rows d"] | SparseRows, weight: Float[Array, " rows"]
+) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
+    """Two functions from a few points to their squared distances from the rows, (points, rows).
+
+    The first is quick and rough. The second does not cancel.
+    """
+    if isinstance(x, SparseRows):
+        return (lambda points: sparse_search.distances(x, points).T,) * 2
+    origin = shards.sum(matmul(weight, x)) / shards.sum(weight.sum())
+    centred = x - origin
+    norms = jnp.sum(centred**2, axis=1)
+
+    def roughly(points: Array) -> Array:
+        points = points - origin
+        lengths = jnp.sum(points**2, axis=1, keepdims=True)
+        return jnp.maximum(norms + lengths - 2 * matmul(points, centred.T), 0)
+
+    return roughly, lambda points: jnp.sum((x - points[:, None]) ** 2, axis=2)
+
+
+def check_n_codes(n_codes: int) -> None:
+    if n_codes > MAX_CODES:
+        raise ValueError(f"A codebook holds at most {MAX_CODES:,} codes, got {n_codes:,}.")
+
+
+def _is_sound(x: Float[Array, "rows d"], codebook: Array) -> Bool[Array, " rows"]:
+    return jnp.isfinite(x).all(axis=1) & jnp.isfinite(codebook).all()

@@ -1,0 +1,40 @@
+"""What estimators take in: tables and arrays by scikit-learn's conventions."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse
+from sklearn.utils import get_tags
+from sklearn.utils.validation import check_array, validate_data
+
+from .._core.data import as_matrix, real_array
+
+
+def validated(estimator: Any, X: Any, reset: bool) -> Any:
+    """X as numbers, once its columns are known to be those of the fit, or with `reset` are noted.
+
+    A JAX array stays where it is.
+    """
+    if isinstance(X, jax.Array):
+        rows = as_matrix(X)
+    else:
+        formats = ["csr"] if get_tags(estimator).input_tags.sparse else False
+        options = {"accept_sparse": formats, "estimator": estimator, "input_name": "X"}
+        rows = check_array(_numbers(X), ensure_all_finite=False, **options)
+    try:
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+    except ValueError as error:
+        if "same order" not in str(error):
+            raise
+        fitted = list(estimator.feature_names_in_)
+        raise ValueError(f"{error}Expected {fitted}, got {list(X.columns)}.") from None
+    return rows
+
+
+def _numbers(X: Any) -> Any:
+    if hasattr(X, "select_dtypes"):
+        if times := list(X.select_dtypes(["datetime", "datetimetz", "timedelta"])):
+            raise ValueError(f"The columns {times} do not hold numbers. Leave them out.")
+        return real_array(X) if any(dtype == np.dtype(object) for dtype in X.dtypes) else X
+    return X if scipy.sparse.issparse(X) else real_array(X)

@@ -1,0 +1,81 @@
+"""The classes that a file may name. The names belong to the format, not to the classes."""
+
+import functools
+
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+
+from .. import codec, graphs, hard, nn, soft
+from .._core.data import Constant, Frame
+from ..nn.memory import Memory
+
+
+@functools.cache
+def saved_classes() -> dict[str, type]:
+    """A class may move or be renamed freely, as long as its entry here keeps the name."""
+    from .. import estimators
+
+    return {
+        "Pipeline": Pipeline,
+        "StandardScaler": StandardScaler,
+        "Constant": Constant,
+        "Frame": Frame,
+        "Graph": graphs.Graph,
+        "Cascade": codec.Cascade,
+        "Multisets": codec.Multisets,
+        "Codec": estimators.Codec,
+        "GrowingCellStructures": estimators.GrowingCellStructures,
+        "GrowingGrid": estimators.GrowingGrid,
+        "GrowingNeuralGas": estimators.GrowingNeuralGas,
+        "GrowingSOM": estimators.GrowingSOM,
+        "KMeans": estimators.KMeans,
+        "NeuralGas": estimators.NeuralGas,
+        "RecruitingRegressor": estimators.RecruitingRegressor,
+        "SOM": estimators.SOM,
+        "StochasticVQ": estimators.StochasticVQ,
+        "AllWinnersRule": hard.AllWinnersRule,
+        "BatchResult": hard.BatchResult,
+        "CellGrowth": hard.CellGrowth,
+        "GammaObservableRule": hard.GammaObservableRule,
+        "GasGrowth": hard.GasGrowth,
+        "GridGrowth": hard.GridGrowth,
+        "HeskesRule": hard.HeskesRule,
+        "HypercubeGrowth": hard.HypercubeGrowth,
+        "KMeansResult": hard.KMeansResult,
+        "KMeansRule": hard.KMeansRule,
+        "KohonenRule": hard.KohonenRule,
+        "LocalMaps": hard.LocalMaps,
+        "Network": hard.Network,
+        "NeuralGasRule": hard.NeuralGasRule,
+        "PaddedNetwork": hard.PaddedNetwork,
+        "RecruitingKohonenRule": hard.RecruitingKohonenRule,
+        "RecruitingNeuralGasRule": hard.RecruitingNeuralGasRule,
+        "Topology": hard.Topology,
+        "Chain": soft.Chain,
+        "Evaluation": soft.Evaluation,
+        "ExactEncoder": soft.ExactEncoder,
+        "Factorial": soft.Factorial,
+        "GradientErrors": soft.GradientErrors,
+        "History": soft.History,
+        "Leaky": soft.Leaky,
+        "Linear": soft.Linear,
+        "PiecewiseLinearEncoder": soft.PiecewiseLinearEncoder,
+        "Quantizer": soft.Quantizer,
+        "SigmoidEncoder": soft.SigmoidEncoder,
+        "SoftmaxEncoder": soft.SoftmaxEncoder,
+    }
+
+
+def layer_classes() -> dict[str, type]:
+    """The same for layers. They hold Equinox's own state objects, so they load only with `like`."""
+    return {
+        "Memory": Memory,
+        "ChosenEvents": nn.ChosenEvents,
+        "GradientUpdate": nn.GradientUpdate,
+        "Grouped": nn.Grouped,
+        "MovingAverage": nn.MovingAverage,
+        "Residual": nn.Residual,
+        "Revival": nn.Revival,
+        "SampledEvents": nn.SampledEvents,
+        "VectorQuantizer": nn.VectorQuantizer,
+    }

@@ -1,0 +1,37 @@
+"""An estimator's `random_state`, as a JAX key."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+from sklearn.utils.validation import check_random_state
+
+from .._core.data import from_first_host
+from .._core.fit import journal
+from .._core.ops import host_generator
+from .migrations import format_1_identity
+
+
+def key_of(random_state: Any) -> PRNGKeyArray:
+    return jax.random.key(_seed_of(random_state))
+
+
+def key_for_fit(estimator: Any) -> PRNGKeyArray:
+    """The same on every host, and again when a checkpoint is resumed."""
+    settings = type(estimator).__name__, estimator.get_params()
+    seed = from_first_host(np.array(_seed_of(estimator.random_state)))
+    loop = journal.Loop(seed, lambda: settings)
+    if (book := journal.ACTIVE.get()) and loop.saved and not loop.saved.verifiable:
+        if not np.array_equal(loop.saved.identity, format_1_identity(*settings)):
+            raise book.refusal()
+    return jax.random.key(int(loop.state))
+
+
+def _seed_of(random_state: Any) -> int:
+    """From None, a number, one of NumPy's two kinds of generator, or a JAX key."""
+    if isinstance(random_state, jax.Array):
+        random_state = host_generator(random_state)
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31 - 1))
+    return check_random_state(random_state).randint(2**31 - 1)
