@@ -169,6 +169,7 @@ def fit(
 
     files.check_output(output, data)
     files.check_output(checkpoint, data)
+    fitting.check_checkpoint(checkpoint, output)
     files.check_suffix(output, "a model ('jaxvq export' writes its codes)", ".npz")
     options = {"codes": codes, "events": events, "encoder": encoder, "max-iter": max_iter}
     options |= {"shape": shape, "lattice": lattice, "toroidal": toroidal}

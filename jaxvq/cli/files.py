@@ -1,6 +1,7 @@
 """What the commands read, and where they may write."""
 
 import contextlib
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -112,8 +113,16 @@ def check_output(output: Path | None, *inputs: str | Path) -> None:
     """Refuse, before any work, an output that cannot be written or would replace an input."""
     if output is None:
         return
-    if output.is_dir() or not output.absolute().parent.is_dir():
+    folder = output.resolve().parent
+    if (output.exists() and not output.is_file()) or not folder.is_dir():
         raise ValueError(f"Cannot write {output}: give a file name in a folder that exists.")
+    try:
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as trial:
+            trial.write(b"\0")
+    except OSError as error:
+        raise ValueError(
+            f"Cannot write {output}: {error.strerror}. Choose another folder."
+        ) from error
     for path in map(Path, inputs):
         if output.exists() and path.exists() and output.samefile(path):
             raise ValueError(f"The output {output} would overwrite an input. Choose another name.")

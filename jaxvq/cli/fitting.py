@@ -21,6 +21,11 @@ def check_target(estimator: Any, target: str | None) -> None:
         raise ValueError("--target goes with --method recruiting. Use --ignore to leave one out.")
 
 
+def check_checkpoint(resume: Path | None, output: Path | None) -> None:
+    if resume and output and resume.resolve() == output.resolve():
+        raise ValueError(f"The checkpoint is removed after the fit, so it cannot be {output} too.")
+
+
 def run(
     estimator: Any, data: Data, scale: bool, output: Path | None, resume: Path | None, as_json: bool
 ) -> None:
@@ -32,12 +37,13 @@ def run(
         x = prepared(model, x)
         y = _target(data) if is_regressor(estimator) else None
     saving = contextlib.nullcontext() if resume is None else checkpoint(resume)
-    with saving, blaming(data), working("Fitting") as progress:
-        estimator.fit(x, y, progress=progress)
-        found = figures(estimator, x, y)
-    if output is not None:
-        save(model, output)
-        note(f"Saved the model to {output}")
+    with saving:  # The checkpoint goes only once the model is safe.
+        with blaming(data), working("Fitting") as progress:
+            estimator.fit(x, y, progress=progress)
+            found = figures(estimator, x, y)
+        if output is not None:
+            save(model, output)
+            note(f"Saved the model to {output}")
     show(found, data.summary, as_json)
 
 

@@ -48,7 +48,7 @@ def write_report(path: str | os.PathLike, mapped: MappedRows, title: str = "Map"
         clusters=_clusters(mapped, every_feature, cells.loc[surveyed]),
         labels=_labels(mapped),
         pictures=Pictures(mapped),
-        data=describe_units(mapped, features, shown, cells),
+        data=describe_units(mapped, features, shown, cells.iloc[:, :0]),
     )
     with atomic_write(path) as file:
         file.write(page.encode(errors="replace"))

@@ -17,13 +17,9 @@ _MOST_TEXT_COLUMNS = 12
 
 
 def describing_columns(mapped: MappedRows) -> list[str]:
-    """The columns that tell a reader which row this is, the label first.
-
-    Ignored ones stay out of a page that may be sent on.
-    """
+    """The columns whose commonest value may describe a cluster."""
     left_out = {} if mapped.table is None else mapped.table.left_out
-    names = [name for name, reason in left_out.items() if reason in ("label", "text", "row number")]
-    return sorted(names, key=lambda name: left_out[name] != "label")[:_MOST_TEXT_COLUMNS]
+    return [name for name, why in left_out.items() if why in ("label", "text")][:_MOST_TEXT_COLUMNS]
 
 
 def rows_to_show(mapped: MappedRows, n_features: int) -> np.ndarray:
