@@ -1,7 +1,7 @@
 """The commands' arguments and help."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -15,7 +15,7 @@ def _examples(*lines: str) -> str:
 app = typer.Typer(
     help="Vector quantisation: replace many rows by a few codes, and see them as a map.",
     epilog=_examples(
-        "map penguins.csv --label species --ignore year -o out",
+        "map penguins.csv --label species -o out",
         "fit digits --method kmeans --codes 10 -o digits.npz",
         "apply digits.npz digits -o codes.csv",
         "export out/model.npz -o penguins.cod",
@@ -31,8 +31,8 @@ Method = Literal["stochastic", "kmeans", "som", "gas", "gng", "gcs", "grid", "gs
 Data = Annotated[
     str,
     Argument(
-        help="A table (CSV, text, Excel, Parquet, .dat, .lrn), vectors (.npy, .fvecs, .bvecs), "
-        "or 'digits'."
+        help="A table (CSV, text, Excel, Parquet, ARFF, svmlight, .dat, .lrn), vectors (.npy, "
+        ".fvecs, .bvecs), or 'digits'."
     ),
 ]
 Model = Annotated[Path, Argument(help="A model from 'fit' or 'map', or a .cod or .wts map.")]
@@ -45,7 +45,10 @@ Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed, the same
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Fill = Annotated[bool, Option("--fill", help="Add columns with gaps filled from the row's code.")]
 
-Scale = Annotated[bool, Option(help="Standardise a table's columns.")]
+Scale = Annotated[bool, Option(help="Bring a table's columns to one scale.")]
+PlainScale = Annotated[
+    bool, Option("--plain-scale", help="Only standardise: keep long tails and wild values.")
+]
 Ignore = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Leave out this column; repeatable.")
 ]
@@ -57,12 +60,19 @@ Separator = Annotated[str | None, Option(help="A character, 'tab' or 'whitespace
 Decimal = Annotated[str | None, Option(help="The decimal mark: '.' or ','.")]
 Header = Annotated[bool | None, Option(help="Whether the first row holds the column names.")]
 Sheet = Annotated[str | None, Option(help="The name of a workbook's sheet.")]
+SkipRow = Annotated[
+    list[int] | None, Option(metavar="N", help="Leave out this row, from 1; repeatable.")
+]
+KeepRow = Annotated[
+    list[int] | None, Option(metavar="N", help="Use this row, though like a total; repeatable.")
+]
 
 
 @app.command(
     "map",
     epilog=_examples(
-        "map penguins.csv --label species --ignore year --clusters 3 -o out",
+        "map penguins.csv --label species --clusters 3 -o out",
+        "map customers.csv --show name -o out",
         "map sales.xlsx --sheet 2024 --shape 12x16 --fill -o out",
     ),
 )
@@ -70,17 +80,26 @@ def map_table(
     table: Data,
     output: Annotated[Path, Option("--output", "-o", help="The folder to write.")],
     label: Annotated[
-        str | None, Option(metavar="COLUMN", help="Show this column, but do not train on it.")
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="Compare the map with this column.",
+        ),
+    ] = None,
+    show: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="List its cells beside the rows in the report; repeatable."),
     ] = None,
     ignore: Ignore = None,
     use: Use = None,
     clusters: Annotated[
-        int | None, Option(min=1, help="The number of clusters [default: the clearest, 2 to 10].")
+        int | None, Option(min=1, help="The number of clusters [default: the clearest].")
     ] = None,
     shape: Shape = None,
     lattice: Lattice = None,
     toroidal: Toroidal = None,
     scale: Scale = True,
+    plain_scale: PlainScale = False,
     fill: Fill = False,
     sample: Annotated[int, Option(min=2, help="Train on at most this many rows.")] = 100_000,
     max_iter: MaxIter = None,
@@ -91,6 +110,8 @@ def map_table(
     decimal: Decimal = None,
     header: Header = None,
     sheet: Sheet = None,
+    skip_row: SkipRow = None,
+    keep_row: KeepRow = None,
 ) -> None:
     """Map and cluster a table, and write a report.
 
@@ -101,15 +122,16 @@ def map_table(
 
     mapping.check_folder(output, table)
     options = {"shape": shape, "lattice": lattice, "toroidal": toroidal, "max-iter": max_iter}
-    som = methods.make_estimator("som", options, seed)
-    layout = _layout(encoding, separator, decimal, header, sheet)
+    som, scaling = methods.make_estimator("som", options, seed), _scaling(scale, plain_scale)
+    layout = _layout(encoding, separator, decimal, header, sheet, skip_row, keep_row)
     data = files.read(table, label=label, ignore=ignore, columns=use, **layout)
     mapping.run(
         som,
         data,
         output,
         n_clusters=clusters,
-        scale=scale,
+        scale=scaling,
+        shown=show or [],
         sample=sample,
         fill=fill,
         as_json=as_json,
@@ -155,6 +177,7 @@ def fit(
     ignore: Ignore = None,
     use: Use = None,
     scale: Scale = True,
+    plain_scale: PlainScale = False,
     max_iter: MaxIter = None,
     seed: Seed = 0,
     as_json: AsJson = False,
@@ -163,6 +186,8 @@ def fit(
     decimal: Decimal = None,
     header: Header = None,
     sheet: Sheet = None,
+    skip_row: SkipRow = None,
+    keep_row: KeepRow = None,
 ) -> None:
     """Fit a quantiser and print how well it does."""
     from . import files, fitting, methods
@@ -173,11 +198,11 @@ def fit(
     files.check_suffix(output, "a model ('jaxvq export' writes its codes)", ".npz")
     options = {"codes": codes, "events": events, "encoder": encoder, "max-iter": max_iter}
     options |= {"shape": shape, "lattice": lattice, "toroidal": toroidal}
-    estimator = methods.make_estimator(method, options, seed)
+    estimator, scaling = methods.make_estimator(method, options, seed), _scaling(scale, plain_scale)
     fitting.check_target(estimator, target)
-    layout = _layout(encoding, separator, decimal, header, sheet)
+    layout = _layout(encoding, separator, decimal, header, sheet, skip_row, keep_row)
     rows = files.read(data, label=target, ignore=ignore, columns=use, **layout)
-    fitting.run(estimator, rows, scale, output, checkpoint, as_json)
+    fitting.run(estimator, rows, scaling, output, checkpoint, as_json)
 
 
 @app.command(epilog=_examples("apply out/model.npz new.csv --fill -o coded.csv"))
@@ -191,13 +216,21 @@ def apply(
     decimal: Decimal = None,
     header: Header = None,
     sheet: Sheet = None,
+    skip_row: SkipRow = None,
+    keep_row: KeepRow = None,
 ) -> None:
-    """Write the rows back, each with its code and distance."""
+    """Write the rows back, each with its code and distance, and mark the unusual ones."""
     from . import applying, files
 
     files.check_output(output, data, model)
     files.check_suffix(output, "CSV", ".csv")
-    applying.run(model, data, output, fill, _layout(encoding, separator, decimal, header, sheet))
+    applying.run(
+        model,
+        data,
+        output,
+        fill,
+        _layout(encoding, separator, decimal, header, sheet, skip_row, keep_row),
+    )
 
 
 @app.command(epilog=_examples("export out/model.npz -o map.cod", "export map.wts -o codes.csv"))
@@ -250,5 +283,12 @@ def reproduce(
     reproducing.run(output)
 
 
-def _layout(*values: str | bool | None) -> dict[str, str | bool | None]:
-    return dict(zip(("encoding", "separator", "decimal", "header", "sheet"), values, strict=True))
+def _scaling(scale: bool, plain: bool) -> bool | str:
+    if plain and not scale:
+        raise ValueError("--plain-scale and --no-scale contradict each other. Choose one.")
+    return "standard" if plain else scale
+
+
+def _layout(*values: Any) -> dict[str, Any]:
+    names = "encoding", "separator", "decimal", "header", "sheet", "skip_rows", "keep_rows"
+    return dict(zip(names, values, strict=True))

@@ -7,8 +7,10 @@ import numpy as np
 from sklearn.base import is_regressor
 
 from ..estimators import load, pipelines
+from ..estimators.unusual import Unusual, find_unusual
 from ..io import write_rows
-from .files import Data, admit_gaps, blaming, describe, is_table, read
+from .files import Data, admit_gaps, blaming, is_table, read
+from .notes import describe, describe_escapes, describe_marks, describe_novelty
 from .terminal import note, working
 
 
@@ -23,12 +25,17 @@ def run(path: Path, name: str, output: Path, fill: bool, layout: dict[str, Any])
             f"{name} has {found} features, but {path} takes {model.n_features_in_}. "
             "Give data with the columns that the model was fitted to."
         )
-    describe(data, pipelines.is_standardised(model))
+    describe(data)
     admit_gaps(pipelines.estimator_of(model), data)
     with blaming(data), working("Applying"):
-        results = result_columns(model, data, pipelines.assign_rows(model, data.x), fill)
+        assignment = pipelines.assign_rows(model, data.x)
+        unusual = find_unusual(model, data.x, assignment)
+        results = result_columns(model, data, assignment, unusual, fill)
     with working("Writing"):
-        write_rows(output, data.table or data.x, results)
+        n_escaped = write_rows(output, data.table or data.x, results)
+    describe_novelty(model, data, unusual)
+    describe_marks(unusual)
+    describe_escapes(n_escaped, output)
     note(f"Wrote {output}")
 
 
@@ -47,7 +54,7 @@ def load_fitted(path: Path) -> Any:
 
 
 def result_columns(
-    model: Any, data: Data, assignment: pipelines.Assignment, fill: bool
+    model: Any, data: Data, assignment: pipelines.Assignment, unusual: Unusual, fill: bool
 ) -> dict[str, np.ndarray]:
     """The columns that go beside the input's. A row without a code leaves them empty."""
     estimator, (code, distance) = pipelines.estimator_of(model), assignment
@@ -61,13 +68,17 @@ def result_columns(
         for name in data.table.gaps:
             column = data.features.index(name)
             columns[f"{name}_filled"] = pipelines.filled_column(model, data.x, code, column)
+    columns["unusual"] = marks = np.full(len(code), "", object)
+    for reason, rows in unusual.reasons().items():
+        marks[rows] = [f"{mark} / {reason}" if mark else reason for mark in marks[rows]]
     return columns
 
 
 def _by_position(data: Data, n_features: int, layout: dict[str, Any]) -> Data:
-    """A model without column names takes a table's numeric columns in order, constant ones too."""
+    """A model without column names takes a table's numeric columns in order."""
     assert data.table is not None
     names = data.table.names
-    columns = [name for name in names if data.table.left_out.get(name, "constant") == "constant"]
-    columns = names if len(names) == n_features else columns
+    numeric = None, "constant", "two values"
+    columns = [name for name in names if data.table.left_out.get(name) in numeric]
+    columns = next((c for c in (names, columns, data.features) if len(c) == n_features), columns)
     return data if columns == data.features else read(data.name, columns=columns, **layout)

@@ -5,7 +5,8 @@ from pathlib import Path
 from .. import codec, io
 from ..codec.files import check_name
 from ..estimators import Codec
-from .files import blaming, describe, is_table, read
+from .files import blaming, is_table, read
+from .notes import describe
 from .terminal import note, show, working
 
 
@@ -14,7 +15,7 @@ def compress(name: str, output: Path, bits: int, seed: int, as_json: bool) -> No
         raise ValueError(f"{name}: expected vectors, in one of {', '.join(io.VECTOR_SUFFIXES)}.")
     check_name(output)
     data, estimator = read(name), Codec(bits, random_state=seed)
-    describe(data, scaled=False)
+    describe(data)
     with blaming(data):
         with working("Fitting") as progress:
             estimator.fit(data.x, progress=progress)

@@ -4,17 +4,24 @@ from pathlib import Path
 
 from ..estimators.exchange import export
 from ..estimators.pipelines import estimator_of, is_standardised
+from ..io import MAP_SUFFIXES
 from .applying import load_fitted
+from .notes import describe_escapes
 from .terminal import note, working
+
+_LOST = "To place rows, use the model itself."
 
 
 def run(path: Path, output: Path) -> None:
     model = load_fitted(path)
     with working("Writing"):
-        export(model, output)
+        n_escaped = export(model, output)
+    describe_escapes(n_escaped, output)
     if is_standardised(model):
+        keeps = output.suffix.lower() in MAP_SUFFIXES
         note(
-            "Note: the codes are in the table's own units. The model standardises the columns "
-            "before it measures distances and this file cannot, so nearest codes may differ."
+            "Note: the codes are in the table's own units, and the model scales the columns before "
+            "it measures distances. "
+            + ("Only jaxvq reads that scaling from the file's comments." if keeps else _LOST)
         )
     note(f"Wrote {len(estimator_of(model).codebook_):,} codes to {output}")

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import io
-from .terminal import note, working
+from .terminal import working
 
-_MOST_NAMES = 40
 _FORMATS = {
     ".csv",
     ".tsv",
@@ -41,8 +40,13 @@ class Data(NamedTuple):
     @property
     def summary(self) -> dict[str, Any]:
         """What --json says was read."""
-        left_out = {} if self.table is None else self.table.left_out
-        return {"rows": len(self.x), "features": self.features, "left_out": left_out}
+        left_out, skipped = (self.table.left_out, self.table.skipped) if self.table else ({}, {})
+        return {
+            "rows": len(self.x),
+            "features": self.features,
+            "left_out": left_out,
+            "rows_left_out": {row + 1: why for row, why in skipped.items()},
+        }
 
 
 def is_table(name: str) -> bool:
@@ -58,36 +62,13 @@ def read(name: str, **options: Any) -> Data:
         return Data(name, table.numbers.to_numpy(), table)
     if given.keys() & {"ignore", "label", "columns"}:
         raise ValueError(f"{name} has no column names, so no column can be named. Give a table.")
+    if given.get("skip_rows"):
+        raise ValueError(f"{name} holds vectors, and --skip-row takes the rows of a table.")
     if name != "digits":
         return Data(name, io.read_vectors(name))
     from sklearn.datasets import load_digits
 
     return Data(name, np.asarray(load_digits(return_X_y=True)[0]))
-
-
-def describe(data: Data, scaled: bool) -> None:
-    """Say what was read."""
-    sheet = data.table and data.table.source.sheet
-    where = f"{data.name}, sheet {sheet!r}" if sheet else data.name
-    note(f"{where}: {_counted(len(data.x), 'row')}, {_counted(data.x.shape[1], 'feature')}")
-    if data.table is None:
-        return
-    note(f"Using{', standardised' if scaled else ''}: {_listed(data.features)}")
-    if left_out := data.table.left_out:
-        note(f"Left out: {', '.join(f'{name} ({why})' for name, why in left_out.items())}")
-    if gaps := data.table.gaps:
-        note(f"Missing values: {_listed([f'{name} ({n:,})' for name, n in gaps.items()])}")
-        if n_empty := np.count_nonzero(np.isnan(data.x).all(axis=1)):
-            note(f"Rows without any value, which get no code: {n_empty:,}")
-
-
-def _counted(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"
-
-
-def _listed(items: list[str]) -> str:
-    more = f" and {len(items) - _MOST_NAMES:,} more" if len(items) > _MOST_NAMES else ""
-    return ", ".join(items[:_MOST_NAMES]) + more
 
 
 def admit_gaps(estimator: Any, data: Data) -> None:

@@ -4,14 +4,17 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from sklearn.base import is_regressor
 
 from ..estimators import checkpoint, save
-from ..estimators.pipelines import behind_scaler, prepared
-from .files import Data, admit_gaps, blaming, describe
+from ..estimators.pipelines import assign_rows, behind_scaler, draw_rows, prepared
+from ..estimators.unusual import note_reach
+from .files import Data, admit_gaps, blaming
 from .methods import figures
+from .notes import describe, describe_scaling
 from .terminal import note, show, working
+
+_ROWS_FOR_REACH = 100_000
 
 
 def check_target(estimator: Any, target: str | None) -> None:
@@ -27,27 +30,31 @@ def check_checkpoint(resume: Path | None, output: Path | None) -> None:
 
 
 def run(
-    estimator: Any, data: Data, scale: bool, output: Path | None, resume: Path | None, as_json: bool
+    estimator: Any,
+    data: Data,
+    scale: bool | str,
+    output: Path | None,
+    resume: Path | None,
+    as_json: bool,
 ) -> None:
-    describe(data, scale)
+    describe(data)
     admit_gaps(estimator, data)
     model, x, y = estimator, data.x, None
     if data.table is not None:
-        model = behind_scaler(estimator, data.table.numbers, scale)
-        x = prepared(model, x)
-        y = _target(data) if is_regressor(estimator) else None
+        with blaming(data):
+            model = behind_scaler(estimator, data.table.numbers, scale)
+            y = data.table.numeric_labels()[data.table.is_data] if is_regressor(estimator) else None
+        x = prepared(model, x)[data.table.is_data]
+        describe_scaling(model, data)
     saving = contextlib.nullcontext() if resume is None else checkpoint(resume)
     with saving:  # The checkpoint goes only once the model is safe.
         with blaming(data), working("Fitting") as progress:
             estimator.fit(x, y, progress=progress)
             found = figures(estimator, x, y)
+            if output is not None:
+                some = draw_rows(data.x, _ROWS_FOR_REACH, 0)
+                note_reach(model, some, assign_rows(model, some))
         if output is not None:
             save(model, output)
             note(f"Saved the model to {output}")
     show(found, data.summary, as_json)
-
-
-def _target(data: Data) -> np.ndarray:
-    assert data.table is not None
-    with blaming(data):
-        return data.table.numeric_labels()

@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from .. import io
 from ..estimators import SOM, save
 from ..report.table import map_rows, write_report
 from .applying import result_columns
-from .files import Data, blaming, check_output, describe
+from .files import Data, blaming, check_output
 from .methods import Figure
+from .notes import describe, describe_escapes, describe_marks, describe_scaling
 from .terminal import note, show, working
 
 _FILES = _REPORT, _MODEL, _ROWS = "report.html", "model.npz", "rows.csv"
@@ -25,26 +28,37 @@ def run(
     folder: Path,
     *,
     n_clusters: int | None,
-    scale: bool,
+    scale: bool | str,
+    shown: list[str],
     sample: int,
     fill: bool,
     as_json: bool,
 ) -> None:
-    describe(data, scale)
+    if shown and data.table is None:
+        raise ValueError(f"{data.name} has no column names, so --show can name none.")
+    with blaming(data):
+        io.match_names(shown, data.table.names if data.table else [])
+    describe(data)
     rows = data.table or data.x
     with io.atomic_folder(folder) as staging:
         with blaming(data), working("Fitting") as progress:
             mapped = map_rows(
                 rows, som, n_clusters=n_clusters, scale=scale, sample=sample, progress=progress
             )
-        if mapped.n_trained < mapped.hits.sum():
+        describe_scaling(mapped.model, data)
+        if mapped.n_trained == sample < len(data.x):
             note(f"Trained on {mapped.n_trained:,} rows drawn at random; --sample sets how many.")
         with working("Writing"):
             save(mapped.model, staging / _MODEL)
-            results = result_columns(mapped.model, data, mapped.assignment, fill)
-            io.write_rows(staging / _ROWS, rows, results)
-            write_report(staging / _REPORT, mapped, title=Path(data.name).name)
+            results = result_columns(mapped.model, data, mapped.assignment, mapped.unusual, fill)
+            n_escaped = io.write_rows(staging / _ROWS, rows, results)
+            contents = write_report(staging / _REPORT, mapped, Path(data.name).name, shown)
+    describe_marks(mapped.unusual._replace(high={}, low={}))  # Wild rows were named above.
+    describe_escapes(n_escaped, folder / _ROWS)
     note(f"Wrote {', '.join(str(folder / file) for file in _FILES)}")
+    note(f"{contents} {_ROWS} holds every cell of the table.")
+    if mapped.caution:
+        note(mapped.caution)
 
     quality = mapped.quality
     figures = [
@@ -58,4 +72,6 @@ def run(
     ]
     if (agreement := quality.adjusted_rand_index) is not None:
         figures.append(Figure("adjusted_rand_index", "adjusted Rand index", agreement))
-    show(figures, data.summary, as_json)
+    unusual = np.flatnonzero(mapped.unusual.marked(len(data.x))) + 1
+    about = {"verdict": mapped.candidates.verdict, "unusual_rows": unusual.tolist()}
+    show(figures, data.summary | about, as_json)

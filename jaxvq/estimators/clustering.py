@@ -1,9 +1,11 @@
 """Grouping a map's codes into a few clusters, with each code weighted by the rows that it wins."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
@@ -12,7 +14,7 @@ from .._core.data import check_count
 
 __all__ = ["Clustering", "cluster_codes"]
 
-_MOST_CLUSTERS = 10
+_ALWAYS_TRIED = 20
 
 
 class Clustering(NamedTuple):
@@ -41,24 +43,53 @@ def cluster_codes(
     Args:
         codebook: The codes.
         hits: The number of rows that each code wins.
-        n_clusters: By default the number from 2 to 10 with the best silhouette.
+        n_clusters: By default the number with the best silhouette.
     """
-    codes, hits = np.asarray(codebook, np.float64), np.asarray(hits, np.float64).ravel()
-    used, weights = codes[hits > 0], hits[hits > 0]
+    tree = WardTree(codebook, hits)
+    distances = cdist(tree.codes, tree.codes)
+
+    def score(count: int) -> float:
+        return silhouette(distances, tree.weights, tree.cut(count)[tree.has_hits])
+
     if n_clusters is None:
-        counts = range(2, min(_MOST_CLUSTERS, len(used) - 1) + 1) or [len(used)]
-    elif check_count(n_clusters, "n_clusters") <= len(used):
-        counts = [n_clusters]
-    else:
-        raise ValueError(
-            f"Cannot make {n_clusters} clusters of the {len(used)} codes that have rows. "
-            "Ask for fewer clusters, or for a larger map."
-        )
-    joins, distances = _ward_joins(used, weights), cdist(codes, used)
-    cuts = [_cut(joins, weights, count) for count in counts]
-    scores = [_silhouette(distances[hits > 0], weights, cut) for cut in cuts]
-    best = int(np.argmax(scores))
-    return Clustering(cuts[best][distances.argmin(axis=1)], scores[best])
+        scores = try_counts(score, len(tree.codes) - 1)
+        n_clusters = max(scores, key=scores.__getitem__, default=len(tree.codes))
+    return Clustering(tree.cut(n_clusters), score(n_clusters))
+
+
+class WardTree:
+    """The joins of Ward's method among the `codes` that have hits, which are their `weights`."""
+
+    def __init__(self, codebook: Float[ArrayLike, "codes d"], hits: Float[ArrayLike, " codes"]):
+        codes, hits = np.asarray(codebook, np.float64), np.asarray(hits, np.float64).ravel()
+        self.has_hits = hits > 0
+        self.codes, self.weights = codes[self.has_hits], hits[self.has_hits]
+        self._joins = _ward_joins(self.codes, self.weights)
+        self._nearest = cdist(codes, self.codes).argmin(axis=1)
+
+    def cut(self, n_clusters: int) -> Int[np.ndarray, " codes"]:
+        """Every code's cluster, from 0 by falling weight."""
+        n_codes = len(self.codes)
+        if check_count(n_clusters, "n_clusters") > n_codes:
+            raise ValueError(
+                f"Cannot make {n_clusters} clusters of the {n_codes} codes that have rows. "
+                "Ask for fewer clusters, or for a larger map."
+            )
+        forest = graphs.from_edges(self._joins[: n_codes - n_clusters], n_codes)
+        _, cluster = connected_components(forest.adjacency)
+        by_size = np.argsort(-np.bincount(cluster, self.weights), kind="stable")
+        return np.argsort(by_size)[cluster][self._nearest]
+
+
+def try_counts(score: Callable[[int], float], most: int) -> dict[int, float]:
+    """Score 2 to 20 clusters, and go on until twice the best number so far has been tried."""
+    scores, best = {}, 2
+    for count in range(2, most + 1):
+        if count > max(_ALWAYS_TRIED, 2 * best):
+            break
+        scores[count] = score(count)
+        best = count if scores[count] > scores[best] else best
+    return scores
 
 
 def _ward_joins(codes: np.ndarray, weights: np.ndarray) -> Int[np.ndarray, "joins 2"]:
@@ -83,19 +114,19 @@ def _ward_joins(codes: np.ndarray, weights: np.ndarray) -> Int[np.ndarray, "join
     return np.array([pair for _, *pair in sorted(joins)], dtype=int).reshape(-1, 2)
 
 
-def _cut(joins: np.ndarray, weights: np.ndarray, n_clusters: int) -> np.ndarray:
-    forest = graphs.from_edges(joins[: len(weights) - n_clusters], len(weights))
-    _, cluster = connected_components(forest.adjacency)
-    by_size = np.argsort(-np.bincount(cluster, weights), kind="stable")
-    return np.argsort(by_size)[cluster]
-
-
-def _silhouette(distances: np.ndarray, weights: np.ndarray, cluster: np.ndarray) -> float:
-    if not cluster.any():
+def silhouette(
+    distances: Float[np.ndarray, "n n"],
+    weights: Float[np.ndarray, " n"],
+    cluster: Int[np.ndarray, " n"],
+) -> float:
+    """The mean silhouette of weighted points. scikit-learn's takes no weights."""
+    present, cluster = np.unique(cluster, return_inverse=True)
+    if len(present) == 1:
         return np.nan
-    is_own = cluster[:, None] == np.arange(cluster.max() + 1)
+    is_own = cluster[:, None] == np.arange(len(present))
     n_others = weights @ is_own - is_own
-    mean = distances @ (is_own * weights[:, None]) / np.maximum(n_others, 1e-300)
+    sums = csr_array((weights, (cluster, np.arange(len(cluster))))) @ distances
+    mean = sums.T / np.maximum(n_others, 1e-300)
     own, nearest = mean[is_own], np.where(is_own, np.inf, mean).min(axis=1)
     # A cluster of one code looks perfectly tight only because its rows' spread is not seen.
     is_alone = np.bincount(cluster)[cluster] == 1

@@ -1,6 +1,6 @@
 """A model with or without the scaler that the command puts in front of it, seen as one thing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 from .._core import nearest
+from .scaling import ColumnScaler
 
 _ELEMENTS_PER_BLOCK = 2**22
 
@@ -18,17 +19,42 @@ _ELEMENTS_PER_BLOCK = 2**22
 class Assignment(NamedTuple):
     """Each row's code and its distance from it, as the estimator measures it.
 
-    A row without any value has code -1 and distance NaN.
+    A row without any value has code -1. Its distance is NaN, as is that of any row with at most
+    half of its values, since so few lie near some code whatever the row is like.
     """
 
     code: Int[np.ndarray, " rows"]
     distance: Float[np.ndarray, " rows"]
 
 
-def behind_scaler(estimator: Any, columns: pd.DataFrame, scale: bool) -> Pipeline:
-    """The estimator after a fitted scaler, which keeps the columns' names even if it is idle."""
-    scaler = StandardScaler(with_mean=scale, with_std=scale).fit(columns)
+def behind_scaler(estimator: Any, columns: pd.DataFrame, scale: bool | str) -> Pipeline:
+    """The estimator after a fitted scaler, which keeps the columns' names even if it is idle.
+
+    `scale` is a method of `ColumnScaler`, or True for the best one, or False for none.
+    """
+    # A logarithm would bend the straight lines that a regressor fits.
+    best = "linear" if is_regressor(estimator) else "robust"
+    method = scale if isinstance(scale, str) else best if scale else "none"
+    scaler = ColumnScaler(method, gaps=bool(getattr(estimator, "allow_missing", False)))
+    return in_front(scaler.fit(columns), estimator)
+
+
+def in_front(scaler: ColumnScaler, estimator: Any) -> Pipeline:
     return Pipeline([("scaler", scaler), ("quantizer", estimator)])
+
+
+def scaler_of(model: Any) -> ColumnScaler | None:
+    """The model's scaler. A `StandardScaler` is given as the same scaling, with no known range."""
+    scaler = model[0] if isinstance(model, Pipeline) and len(model) == 2 else None
+    if not isinstance(scaler, StandardScaler):
+        return scaler if isinstance(scaler, ColumnScaler) else None
+    zeros = np.zeros(scaler.n_features_in_)
+    same = ColumnScaler("standard" if scaler.with_mean or scaler.with_std else "none")
+    same.mean_ = zeros + (scaler.mean_ if scaler.with_mean else 0)  # pyright: ignore
+    same.scale_ = zeros + (scaler.scale_ if scaler.with_std else 1)  # pyright: ignore
+    same.origin_ = same.width_ = zeros
+    same.range_ = same.limits_ = np.array([zeros - np.inf, zeros + np.inf])
+    return same
 
 
 def estimator_of(model: Any) -> Any:
@@ -40,8 +66,13 @@ def feature_names(model: Any) -> list[str] | None:
     return None if names is None else list(map(str, names))
 
 
+def column_names(model: Any) -> list[str]:
+    """The features' names, or x0, x1, ... if the model knows none."""
+    return feature_names(model) or [f"x{j}" for j in range(model.n_features_in_)]
+
+
 def is_standardised(model: Any) -> bool:
-    return isinstance(model, Pipeline) and getattr(model[0], "scale_", None) is not None
+    return (scaler := scaler_of(model)) is not None and scaler.method != "none"
 
 
 def user_codebook(model: Any) -> Float[np.ndarray, "codes d"]:
@@ -61,29 +92,55 @@ def prepared(model: Any, x: ArrayLike | pd.DataFrame) -> Any:
     return model[:-1].transform(x) if isinstance(model, Pipeline) else x
 
 
-def _blocks(model: Any, x: np.ndarray) -> Iterator[Any]:
-    """`prepared` rows a block at a time, so that a memory map is never loaded whole."""
+def blocks(x: np.ndarray) -> Iterator[np.ndarray]:
+    """Rows a block at a time, so that a memory map is never loaded whole."""
     step = max(1, _ELEMENTS_PER_BLOCK // x.shape[1])
-    return (prepared(model, x[start : start + step]) for start in range(0, len(x), step))
+    return (x[start : start + step] for start in range(0, len(x), step))
+
+
+def draw_rows(x: np.ndarray, most: int, seed: Any) -> np.ndarray:
+    """At most so many of the rows, in their order."""
+    if len(x) <= most:
+        return x
+    return x[np.sort(np.random.default_rng(seed).choice(len(x), most, replace=False))]
 
 
 def assign_rows(model: Any, x: np.ndarray) -> Assignment:
     """Give each row its code. Distances over some of the features are scaled up to all of them."""
-    estimator, codes, distances = estimator_of(model), [], []
-    for block in _blocks(model, x):
-        rows = np.asarray(block)
-        is_regression = is_regressor(estimator)
-        code = nearest(rows, estimator.codebook_)[0] if is_regression else estimator.predict(block)
-        offsets = np.subtract(rows, estimator.codebook_[code], dtype=np.float64)
+    estimator, scaler, width = estimator_of(model), scaler_of(model), x.shape[1]
+    codes, distances = [], []
+    for block in blocks(x):
+        code = _answers(model, block, _find_codes, -1)
+        # A wild value takes no part in the choice of a code, but it counts in the distance.
+        seen = np.asarray(prepared(model, block)) if scaler is None else scaler.rescale(block)
+        offsets = np.subtract(seen, estimator.codebook_[code], dtype=np.float64)
         n_present = np.count_nonzero(~np.isnan(offsets), axis=1)
-        squared = np.nansum(offsets**2, axis=1) * rows.shape[1]
-        codes.append(np.asarray(code))
-        distances.append(np.sqrt(squared / np.where(n_present, n_present, np.nan)))
+        squared = np.nansum(offsets**2, axis=1) * width
+        codes.append(code)
+        distances.append(np.sqrt(squared / np.where(2 * n_present > width, n_present, np.nan)))
     return Assignment(np.concatenate(codes), np.concatenate(distances))
 
 
-def predict_rows(model: Any, x: np.ndarray) -> np.ndarray:
-    return np.concatenate([estimator_of(model).predict(block) for block in _blocks(model, x)])
+def predict_rows(model: Any, x: np.ndarray) -> Float[np.ndarray, " rows"]:
+    predict = type(estimator_of(model)).predict
+    return np.concatenate([_answers(model, block, predict, np.nan) for block in blocks(x)])
+
+
+def _find_codes(estimator: Any, rows: Any) -> Any:
+    if is_regressor(estimator):
+        return nearest(np.asarray(rows), estimator.codebook_)[0]
+    return estimator.predict(rows)
+
+
+def _answers(model: Any, block: np.ndarray, answer: Callable, blank: float) -> np.ndarray:
+    """The estimator's answers, and `blank` for the rows without any value, which it may refuse."""
+    is_empty = np.isnan(block).all(axis=1)
+    if not is_empty.any():
+        return np.asarray(answer(estimator_of(model), prepared(model, block)))
+    answers = np.full(len(block), blank)
+    if not is_empty.all():
+        answers[~is_empty] = _answers(model, block[~is_empty], answer, blank)
+    return answers
 
 
 def filled_column(model: Any, x: np.ndarray, code: np.ndarray, column: int) -> np.ndarray:

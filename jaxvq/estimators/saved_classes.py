@@ -8,6 +8,7 @@ from sklearn.preprocessing import StandardScaler
 from .. import codec, graphs, hard, nn, soft
 from .._core.data import Constant, Frame
 from ..nn.memory import Memory
+from .scaling import ColumnScaler
 
 
 @functools.cache
@@ -18,6 +19,7 @@ def saved_classes() -> dict[str, type]:
     return {
         "Pipeline": Pipeline,
         "StandardScaler": StandardScaler,
+        "ColumnScaler": ColumnScaler,
         "Constant": Constant,
         "Frame": Frame,
         "Graph": graphs.Graph,

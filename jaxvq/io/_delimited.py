@@ -3,7 +3,7 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Set
+from collections.abc import Collection, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import islice
 from statistics import median_high
@@ -78,6 +78,17 @@ class DelimitedText:
         except pd.errors.ParserError as error:
             raise ValueError(self._describe_broken_row()) from error
 
+    def take(self, rows: np.ndarray, columns: Sequence[int] | None = None) -> pd.DataFrame:
+        """The cells of the given rows (from 0), in the file's order, without holding the rest."""
+        rows, pieces, start = np.unique(rows), [], 0
+        for chunk in self.chunks(as_written=columns):
+            low, high = np.searchsorted(rows, [start, start + len(chunk)])
+            pieces.append(chunk.iloc[rows[low:high] - start, list(columns or range(self.width))])
+            start += len(chunk)
+            if high == len(rows):
+                break
+        return pd.concat(pieces).set_axis(rows)
+
     def is_one_row_per_line(self, n_rows: int) -> bool:
         """Whether the text is nothing but `n_rows` full lines of unquoted cells."""
         if self.separator == WHITESPACE or b'"' in self.body:
@@ -87,16 +98,33 @@ class DelimitedText:
             self.width: n_rows
         }
 
+    def zero_padded(self, columns: list[int]) -> set[int]:
+        """Those of the columns that hold a whole number with a leading zero, such as 02134."""
+        found: set[int] = set()
+        before = b'\n\t "' + self.separator.encode()
+        # One quick search spares most tables a second reading.
+        starts = (match.start() for match in re.finditer(rb"0(?<![\d.]0)\d", self.body))
+        if columns and any(start == 0 or self.body[start - 1] in before for start in starts):
+            for chunk in self.chunks(as_written=columns):
+                for j in set(columns) - found:
+                    if re.search(r"\0\s*0\d+\s*\0", "\0".join(["", *chunk[j].tolist(), ""])):
+                        found.add(j)
+        return found
+
+    def line_offset(self, n_rows: int) -> int | None:
+        """What to add to a row's number for its line in the file, if that is the same for all."""
+        is_unbroken = self.body.rstrip(b"\n ,;\t|").count(b"\n") + 1 == n_rows
+        return self.first_line - 1 if self.first_line and is_unbroken else None
+
     def place(self, row: int) -> tuple[str, list[str]]:
         """Say where data row `row` (from 0) stands, and give its cells."""
         record = next(islice(self._records(), row, None))
         line = "" if self.first_line is None else f" (line {record.line})"
         return f"row {row + 1}{line}", record.cells
 
-    def first_short_row(self, width: int) -> int | None:
-        """The first data row with fewer cells, which pandas pads as if it ended in gaps."""
-        lengths = (len(record.cells) for record in self._records())
-        return next((row for row, length in enumerate(lengths) if 0 < length < width), None)
+    def short_rows(self, width: int) -> Iterator[int]:
+        """The data rows with fewer cells, which pandas pads as if they ended in gaps."""
+        return (row for row, record in enumerate(self._records()) if 0 < len(record.cells) < width)
 
     def _records(self) -> Iterator[Record]:
         for line, cells in records(self.body, self.separator, self.keeps_empty_rows):
@@ -112,6 +140,14 @@ class DelimitedText:
                     "columns. Correct the line, or name the right separator with --separator."
                 )
         return f"a quotation mark on or just after line {line} is never closed. Close or remove it."
+
+
+def open_records(body: bytes, names: list[str], declared: dict[int, str]) -> DelimitedText:
+    """Rows that a library has parsed, as plain CSV. Each is a row, even if all of it is empty."""
+    if not body:
+        raise ValueError("the file has no rows. Give a table with one row per vector.")
+    width = len(names)
+    return DelimitedText(body, None, names, width, width, ",", ".", True, declared=declared)
 
 
 def open_delimited(

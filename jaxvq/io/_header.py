@@ -1,8 +1,11 @@
 """Finding where a table starts, and whether its first row holds names."""
 
-from itertools import pairwise, zip_longest
+from itertools import zip_longest
 
-from ._numbers import is_number, is_word
+import numpy as np
+import pandas as pd
+
+from ._numbers import is_number, is_word, parse_numbers, unit_of
 from ._records import Record, usual_width
 
 
@@ -61,26 +64,59 @@ def _is_header(row: Record, body: list[Record]) -> bool:
     if not any(map(is_number, row.cells)):
         return any(map(is_word, row.cells))
     numeric = {j: cells for j, cells in _numeric_columns(body).items() if j < len(row.cells)}
-    n_words = sum(is_word(row.cells[j]) for j in numeric)
-    numbers = {j: row.cells[j] for j in numeric if is_number(row.cells[j])}
-    integers = [int(cell) for cell in numbers.values() if cell.isdecimal()]
-    rising = len(integers) == len(numbers) and all(a < b for a, b in pairwise(integers))
+    written = {j: row.cells[j] for j in numeric if is_number(row.cells[j])}
+    if written and all(unit_of(c) not in ("", unit_of(numeric[j][0])) for j, c in written.items()):
+        return True  # Such as 1m,3m,6m or 25%,50%.
+    first, below = _values(list(written.values())), [_values(numeric[j]) for j in written]
+    has_corner = not row.cells[0] and all(other.cells[0] for other in body)
+    if any(is_word(row.cells[j]) for j in numeric):  # Such as id,2019,2020.
+        is_axis = (np.diff(first) > 0).all() and all(map(str.isdecimal, written.values()))
+        verdict = True if is_axis or _lies_apart(first, below) and len(first) > 1 else None
+    elif list(written.values()) == [str(j) for j in range(len(written))] and written:
+        # As pandas names the columns of an array.
+        has_fractions = any((values % 1).any() for values in below)
+        is_a_long_count = len(first) > 3 and str(len(first)) != body[0].cells[0]
+        is_sure = has_fractions or is_a_long_count or has_corner
+        verdict = True if is_sure else False if len(first) == 1 else None
+    else:
+        verdict = _numbers_are_names(first, below, has_corner, is_word(row.cells[0]))
+    if verdict is None:
+        raise ValueError(
+            f"line {row.line} ({', '.join(row.cells[:6])}) may hold column names or data. "
+            "Say which with --header or --no-header."
+        )
+    return verdict
 
-    if n_words:
-        if rising:  # Such as id,2019,2020.
-            return True
-    elif not numbers or not rising:
+
+def _numbers_are_names(
+    first: np.ndarray, below: list[np.ndarray], has_corner: bool, has_word: bool
+) -> bool | None:
+    """Whether they are wavelengths, years or the like; None if they may be."""
+    if len(set(first)) < max(len(first), 2):
         return False
-    elif integers == list(range(len(integers))):  # As pandas names the columns of an array.
-        has_fractions = any(not any(c.lstrip("-").isdecimal() for c in numeric[j]) for j in numbers)
-        is_a_long_count = len(integers) > 3 and str(len(integers)) != body[0].cells[0]
-        if has_fractions or is_a_long_count or not row.cells[0]:
-            return True
-        if len(integers) == 1:
-            return False
-    elif len(integers) < 2 or not all(1900 <= year <= 2100 for year in integers):
-        return False
-    raise ValueError(
-        f"line {row.line} ({', '.join(row.cells[:6])}) may hold column names or data. "
-        "Say which with --header or --no-header."
-    )
+    steps = np.diff(first)
+    is_ordered = bool((steps > 0).all() or (steps < 0).all())
+    is_even = len(first) > 2 and np.allclose(steps, steps[0])
+    is_apart = _lies_apart(first, below)
+    if (is_ordered and has_corner) or (is_even and is_apart):
+        return True
+    is_whole = not (first % 1).any()
+    are_years = is_whole and 1900 <= first.min() and first.max() <= 2100
+    is_rounder = is_whole and len(first) > 2 and all(np.mean(v % 1 > 0) > 0.5 for v in below)
+    is_ruled = is_even and len(below[0]) > 4 and (has_word or abs(steps[0]) > 1)
+    return None if is_apart or (is_ordered and (are_years or is_rounder or is_ruled)) else False
+
+
+def _lies_apart(first: np.ndarray, below: list[np.ndarray]) -> bool:
+    """Whether most of the first row's numbers are nowhere near those under them."""
+    n_far = 0
+    for value, values in zip(first, below, strict=True):
+        reach = np.ptp(values) if len(values) > 4 else max(np.ptp(values), abs(values).max())
+        n_far += abs(value - np.median(values)) > 4 * reach > 0
+    return 2 * n_far > len(first)
+
+
+def _values(cells: list[str]) -> np.ndarray:
+    """Near enough to compare, though the decimal mark is not yet known."""
+    point, comma = (parse_numbers(pd.Series(cells, dtype=object), mark).values for mark in ".,")
+    return np.nan_to_num(np.where(np.isnan(point), comma, point), posinf=0, neginf=0)

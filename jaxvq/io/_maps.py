@@ -1,27 +1,31 @@
 """Maps in the formats of other tools: SOM_PAK .cod and ESOM .wts."""
 
+import json
 import os
 import re
-import warnings
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._columns import default_names
 from ._delimited import DelimitedText
 from ._esom import open_esom, split_esom
+from ._names import default_names
+from ._reading import naming, take_features
 from ._som_pak import find_header, open_som_pak
-from ._table import naming, take_features
 from ._text import read_text
 from .atomic import atomic_write
 
 MAP_SUFFIXES = (".cod", ".wts")
+_NOTED = ("lattice", "toroidal", "feature_names", "neighbourhood")
 _TOPOLOGIES = {"hex": "hexa", "rect": "rect"}
 
 
 class MapFile(NamedTuple):
-    """A map as other tools store it. Unit (r, c) is row r * columns + c of the codebook."""
+    """A map as other tools store it. Unit (r, c) is row r * columns + c of the codebook.
+
+    `notes` holds what the format has no place for, and is kept as JSON in comment lines.
+    """
 
     codebook: np.ndarray
     shape: tuple[int, int]
@@ -29,6 +33,7 @@ class MapFile(NamedTuple):
     toroidal: bool = False
     feature_names: list[str] | None = None
     neighbourhood: str = "gaussian"
+    notes: dict[str, Any] | None = None
 
 
 def is_map_file(path: str | os.PathLike[str]) -> bool:
@@ -40,7 +45,7 @@ def is_map_file(path: str | os.PathLike[str]) -> bool:
 
 
 def read_map(path: str | os.PathLike[str]) -> MapFile:
-    """Read an ESOM `.wts` map, which is taken to be rectangular, or any other as SOM_PAK's."""
+    """Read an ESOM `.wts` map, rectangular unless jaxvq noted otherwise, or any as SOM_PAK's."""
     with naming(path):
         text = read_text(path)
         found = _read_wts(text) if Path(path).suffix.lower() == ".wts" else _read_cod(text)
@@ -50,18 +55,30 @@ def read_map(path: str | os.PathLike[str]) -> MapFile:
                 f"the header promises {rows} x {columns} units, but there are "
                 f"{len(found.codebook)} vectors. Give a whole map, not data or part of one."
             )
-        return found
+        notes = _read_notes(text)
+        own = {name: notes.pop(name) for name in _NOTED if name in notes}
+        return found._replace(**own, notes=notes or None)
 
 
 def write_map(path: str | os.PathLike[str], som: MapFile) -> None:
-    """Write `.cod` or `.wts`, by the suffix, with a warning for what the format cannot hold."""
+    """Write `.cod` or `.wts`, by the suffix. What the format cannot hold goes in comments."""
     suffix = Path(path).suffix.lower()
     if suffix not in MAP_SUFFIXES:
         raise ValueError(f"{path}: a map is written as .cod or .wts. Use one of those suffixes.")
     header = _cod_header(som) if suffix == ".cod" else _wts_header(som)
+    notes = {name: getattr(som, name) for name in _NOTED} | (som.notes or {})
+    header += [f"# jaxvq {name} {json.dumps(value)}" for name, value in notes.items()]
     lines = (" ".join(map(repr, code)) for code in np.asarray(som.codebook, float).tolist())
     with atomic_write(path) as file:
         file.write("\n".join([*header, *lines, ""]).encode())
+
+
+def _read_notes(text: bytes) -> dict[str, Any]:
+    try:
+        lines = re.findall(rb"^# jaxvq (\w+) (.*)", text, re.MULTILINE)
+        return {name.decode(): json.loads(value) for name, value in lines}
+    except json.JSONDecodeError as error:
+        raise ValueError("a '# jaxvq' comment is damaged. Export the map again.") from error
 
 
 def _read_cod(text: bytes) -> MapFile:
@@ -96,15 +113,13 @@ def _read_wts(text: bytes) -> MapFile:
 
 
 def _codes(source: DelimitedText, names: list[str]) -> np.ndarray:
-    table = take_features(source, wanted=names)
+    table = take_features(source, wanted=names, judge_rows=False)
     if gap := table.first_gap(names):
         raise ValueError(f"{gap}: a unit's value is missing. Fill it in.")
     return table.numbers.to_numpy(copy=True)
 
 
 def _cod_header(som: MapFile) -> list[str]:
-    if som.toroidal:
-        warnings.warn("A .cod file has no toroidal flag, so the map loads as planar.", stacklevel=3)
     (rows, columns), dim = som.shape, som.codebook.shape[1]
     neighbourhood = "bubble" if som.neighbourhood == "bubble" else "gaussian"
     names = ["_".join(name.split()) for name in som.feature_names or ()]
@@ -113,10 +128,5 @@ def _cod_header(som: MapFile) -> list[str]:
 
 
 def _wts_header(som: MapFile) -> list[str]:
-    if som.lattice == "hex":
-        warnings.warn(
-            "A .wts file records no lattice, so this hexagonal map loads as rectangular.",
-            stacklevel=3,
-        )
     rows, columns = som.shape
     return [f"%{rows} {columns}{' 1' * som.toroidal}", f"%{som.codebook.shape[1]}"]

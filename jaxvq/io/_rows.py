@@ -8,16 +8,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from ._columns import default_names
 from ._delimited import CELLS_PER_CHUNK, DelimitedText
-from ._numbers import NUMBER_LIKE
+from ._names import default_names
+from ._numbers import is_number
 from ._table import Table
 from .atomic import atomic_write
 
 # Cells are joined by NUL, which no table holds, so that one pass escapes a whole column.
-_FORMULA_START = re.compile(
-    rf"\0(?=\s*[-+=@])(?!-[0-9]+\.?[0-9]*\0|\s*(?:-|{NUMBER_LIKE.pattern})\s*\0)"
-)
+_FORMULA_START = re.compile(r"\0(?=\s*[-+=@])(?!-[0-9]+\.?[0-9]*\0|\s*-+\s*\0)([^\0]*)")
 
 
 def write_rows(
@@ -25,14 +23,18 @@ def write_rows(
     table_or_array: Table | np.ndarray,
     extra: dict[str, np.ndarray],
     names: Sequence[str] | None = None,
-) -> None:
+) -> int:
     """Write a CSV of the input's rows and columns followed by the `extra` columns, atomically.
 
     NaN and masked values in `extra` become empty cells.
     Cells stay as written, except that an apostrophe disarms any that a spreadsheet would run.
     An input column that shares its name with an extra one gains the suffix `_input`.
     An array's columns are called `names`, by default x0, x1, ...
+
+    Returns:
+        The number of cells that gained an apostrophe.
     """
+    guard = _Guard()
     if isinstance(table_or_array, Table):
         source = table_or_array.source
         n_rows, names = len(table_or_array.numbers), source.header or table_or_array.names
@@ -41,9 +43,9 @@ def write_rows(
         if separator not in (",", ";"):
             separator = ";" if decimal == "," else ","
         if separator == source.separator and source.is_one_row_per_line(n_rows):
-            chunks = _copied_lines(source)
+            chunks = _copied_lines(source, guard)
         else:
-            chunks = _rewritten_lines(source, separator)
+            chunks = _rewritten_lines(source, separator, guard)
     else:
         n_rows, names = len(table_or_array), names or default_names(table_or_array.shape[1])
         separator, decimal = ",", "."
@@ -57,62 +59,73 @@ def write_rows(
 
     with atomic_write(path) as file:
         header = [_make_way(name, names, extra) for name in names] + list(extra)
-        file.write((separator.join(_protect(header, separator)) + "\n").encode())
+        file.write((separator.join(guard.protect(header, separator)) + "\n").encode())
         start = 0
         for lines in filter(None, chunks):
             rows = slice(start, start := start + len(lines))
-            added = [_spell(values[rows], decimal, separator) for values in extra.values()]
+            added = [guard.protect(_spell(v[rows], decimal), separator) for v in extra.values()]
             file.write(("\n".join(_joined([lines, *added], separator)) + "\n").encode())
+    return guard.n_disarmed
 
 
-def _copied_lines(source: DelimitedText) -> Iterator[list[str]]:
+class _Guard:
+    """Keeps cells text in a spreadsheet, and counts those that it had to change."""
+
+    n_disarmed = 0
+
+    def protect(self, cells: list[str], separator: str) -> list[str]:
+        """Disarm formulas, and quote the cells that need it."""
+        cells, marks = self.disarm(cells), separator + '"\n\r'
+        if not any(map("".join(cells).__contains__, marks)):
+            return cells
+        needs_quotes = re.compile(f"[{marks}]").search
+        return ['"' + c.replace('"', '""') + '"' if needs_quotes(c) else c for c in cells]
+
+    def disarm(self, cells: list[str]) -> list[str]:
+        disarmed, n_found = _FORMULA_START.subn(self._escape, "\0".join(["", *cells, ""]))
+        return disarmed.split("\0")[1:-1] if n_found else cells
+
+    def _escape(self, found: re.Match[str]) -> str:
+        if is_number(found[1].strip()):
+            return found[0]
+        self.n_disarmed += 1
+        return f"\0'{found[1]}"
+
+
+def _copied_lines(source: DelimitedText, guard: _Guard) -> Iterator[list[str]]:
     """The file's own lines, which spares taking them apart and putting them together again."""
     body, separator = io.BytesIO(source.body), source.separator
     while text := b"".join(body.readlines(10 * CELLS_PER_CHUNK)).decode():
         lines = text.removesuffix("\n").split("\n")
         if _FORMULA_START.search(f"\0{text}\0".replace("\n", "\0").replace(separator, "\0")):
-            lines = [separator.join(_disarm(line.split(separator))) for line in lines]
+            lines = [separator.join(guard.disarm(line.split(separator))) for line in lines]
         yield lines
 
 
-def _rewritten_lines(source: DelimitedText, separator: str) -> Iterator[list[str]]:
+def _rewritten_lines(source: DelimitedText, separator: str, guard: _Guard) -> Iterator[list[str]]:
     for chunk in source.chunks():
         yield _joined(
-            [_protect(cells.tolist(), separator) for _, cells in chunk.items()], separator
+            [guard.protect(cells.tolist(), separator) for _, cells in chunk.items()], separator
         )
 
 
 def _array_lines(array: np.ndarray) -> Iterator[list[str]]:
     step = max(1, CELLS_PER_CHUNK // array.shape[1])
     for start in range(0, len(array), step):
-        yield _joined([_spell(column, ".", ",") for column in array[start : start + step].T], ",")
+        yield _joined([_spell(column, ".") for column in array[start : start + step].T], ",")
 
 
 def _joined(columns: list[list[str]], separator: str) -> list[str]:
     return list(map(separator.join, zip(*columns, strict=True)))
 
 
-def _spell(values: np.ndarray, decimal: str, separator: str) -> list[str]:
+def _spell(values: np.ndarray, decimal: str) -> list[str]:
     plain = np.asarray(values)
     cells = plain.astype(np.dtypes.StringDType())
     cells[np.ma.getmaskarray(values) | pd.isna(plain)] = ""
     if plain.dtype.kind == "f":
         cells = np.strings.replace(cells, ".", decimal)
-    return _protect(cells.tolist(), separator)
-
-
-def _protect(cells: list[str], separator: str) -> list[str]:
-    """Disarm formulas, and quote the cells that need it."""
-    cells, marks = _disarm(cells), separator + '"\n\r'
-    if not any(map("".join(cells).__contains__, marks)):
-        return cells
-    needs_quotes = re.compile(f"[{marks}]").search
-    return ['"' + cell.replace('"', '""') + '"' if needs_quotes(cell) else cell for cell in cells]
-
-
-def _disarm(cells: list[str]) -> list[str]:
-    disarmed, n_formulas = _FORMULA_START.subn("\0'", "\0".join(["", *cells, ""]))
-    return disarmed.split("\0")[1:-1] if n_formulas else cells
+    return cells.tolist()
 
 
 def _make_way(name: str, names: Sequence[str], extra: dict[str, np.ndarray]) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from ._columns import default_names
 from ._delimited import DelimitedText
-from ._numbers import MISSING
+from ._names import default_names
+from ._numbers import MISSING, is_number
 from ._records import Record
 
 _HEADER = re.compile(r"([1-9]\d*)(?: (hexa|rect)(?: (\d+) (\d+)(?: (\w+))?)?)?", re.IGNORECASE)
@@ -31,7 +31,12 @@ def find_header(text: bytes, suffix: str) -> Header | None:
         return None
     dim, topology, columns, n_rows, neighbourhood = fields.groups()
     is_labelled_or_wide = any(len(row.cells) >= max(int(dim), 2) for row in rows)
-    if topology is None and not (suffix in (".dat", ".cod") and is_labelled_or_wide):
+    fills_every_row = int(dim) > 1 and all(
+        len(row.cells) >= int(dim) and all(c == "x" or is_number(c) for c in row.cells[: int(dim)])
+        for row in rows
+    )
+    is_likely = is_labelled_or_wide and (suffix in (".dat", ".cod") or fills_every_row)
+    if topology is None and not is_likely:
         return None
     shape = (int(n_rows), int(columns)) if columns else None
     return Header(first.line, int(dim), topology, shape, neighbourhood)

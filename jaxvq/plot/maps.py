@@ -8,13 +8,15 @@ import numpy as np
 from jaxtyping import ArrayLike
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.colors import AsinhNorm, Normalize
 
 from .. import metrics
 from ..estimators.pipelines import (
+    column_names,
     estimator_of,
-    feature_names,
     is_standardised,
     prepared,
+    scaler_of,
     user_codebook,
 )
 from ._cells import borders, draw_cells, patches, positions
@@ -29,11 +31,12 @@ def unit_values(
     *,
     label: str | None = "value",
     cmap: str = "viridis",
+    norm: Normalize | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Colour each unit by a value of your own. `label` names the scale; None leaves it out."""
     ax = axes(ax)
-    cells = draw_cells(ax, model, array=_per_unit(model, values), cmap=cmap)
+    cells = draw_cells(ax, model, array=_per_unit(model, values), cmap=cmap, norm=norm)
     if label is not None:
         add_scale(ax, cells, label)
     return ax
@@ -64,7 +67,7 @@ def component_planes(
         ax: Where to draw.
     """
     codebook = user_codebook(model)
-    names = feature_names(model) or [f"x{j}" for j in range(codebook.shape[1])]
+    names = column_names(model)
     wanted = [features] if isinstance(features, str | int) else features
     wanted = list(names if wanted is None else wanted)
     if unknown := [name for name in wanted if isinstance(name, str) and name not in names]:
@@ -73,7 +76,8 @@ def component_planes(
     columns = columns or math.ceil(math.sqrt(len(chosen)))
     rows = math.ceil(len(chosen) / columns)
     if len(chosen) == 1:
-        return unit_values(model, codebook[:, chosen[0]], label=names[chosen[0]], ax=ax)
+        j = chosen[0]
+        return unit_values(model, codebook[:, j], label=names[j], norm=_norm(model, j), ax=ax)
 
     ax = axes(ax, size=(3.4 * columns, 2.1 * rows))
     ax.set_axis_off()
@@ -81,7 +85,7 @@ def component_planes(
         row, column = divmod(place, columns)
         left, bottom = column / columns, 1 - (row + 0.95) / rows
         pane = ax.inset_axes((left, bottom, 0.78 / columns, 0.8 / rows))
-        unit_values(model, codebook[:, j], label="", ax=pane)
+        unit_values(model, codebook[:, j], label="", norm=_norm(model, j), ax=pane)
         pane.set_title(literal(names[j]), fontsize="medium")
     return ax
 
@@ -150,6 +154,13 @@ def cluster_borders(
         draw_cells(ax, model, **_EMPTY)
     ax.add_collection(LineCollection(list(sides), colors=colour, linewidths=1.3, capstyle="round"))
     return ax
+
+
+def _norm(model: Any, column: int) -> Normalize | None:
+    """A log scale of colours for a column that the model sees on one."""
+    scaler = scaler_of(model)
+    origin, width = (0, 0) if scaler is None else scaler.tails(column).bend
+    return AsinhNorm(width) if width and not origin else None
 
 
 def _per_unit(model: Any, values: ArrayLike) -> np.ndarray:

@@ -5,12 +5,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import adjusted_rand_score, silhouette_score
+from jaxtyping import Bool, Float
+from sklearn.metrics import adjusted_rand_score
 
 from ...estimators import SOM
 from ...estimators.base import Progress
-from ...estimators.clustering import cluster_codes
-from ...estimators.pipelines import Assignment, assign_rows, behind_scaler, prepared
+from ...estimators.cluster_count import Candidates, score_counts
+from ...estimators.clustering import WardTree
+from ...estimators.pipelines import (
+    Assignment,
+    assign_rows,
+    behind_scaler,
+    blocks,
+    draw_rows,
+    prepared,
+    scaler_of,
+)
+from ...estimators.tails import survey
+from ...estimators.unusual import Unusual, find_unusual, note_reach
 from ...io import Table
 
 _MOST_NUMBERED_CLASSES = 30
@@ -21,8 +33,8 @@ class Quality(NamedTuple):
     """How well a map and its clusters serve the rows. Distances are as the map measures them.
 
     Attributes:
-        mean_squared_distance: From a row to its code.
-        quantization_error: The mean distance from a row to its code.
+        mean_squared_distance: From a row to its code, over the rows that are not unusual.
+        quantization_error: The mean distance from such a row to its code.
         topographic_error: The share of training rows whose two nearest units are not neighbours.
         silhouette: Of the clusters, over at most 2,000 training rows.
         adjusted_rand_index: Of the clusters against the labels, if the labels are classes.
@@ -49,6 +61,9 @@ class MappedRows:
         clusters_chosen: Whether the number of clusters was chosen from the data.
         n_trained: The number of rows that the map was trained on.
         quality: The figures.
+        candidates: The `silhouettes` of each number of clusters tried, and a `verdict` on the one
+            taken: "clusters", "cloud" (regions that run into each other) or "noise".
+        unusual: The rows with wild values or few values; its `reasons()` lists them.
     """
 
     x: np.ndarray
@@ -60,6 +75,8 @@ class MappedRows:
     clusters_chosen: bool
     n_trained: int
     quality: Quality
+    candidates: Candidates
+    unusual: Unusual
 
     @property
     def n_clusters(self) -> int:
@@ -71,6 +88,19 @@ class MappedRows:
         return np.append(self.of_unit, -1)[self.assignment.code]
 
     @property
+    def caution(self) -> str:
+        """What a reader must know before trusting the clusters, if anything."""
+        if self.candidates.verdict == "noise" and self.clusters_chosen:
+            return (
+                "No clusters were found: these rows fall apart no more than pure noise does."
+            )
+        if self.candidates.verdict == "noise":
+            return "These clusters part the rows no better than so many clusters part noise."
+        if self.candidates.verdict == "cloud":
+            return "No gaps were found: the rows form one cloud, and the clusters are its regions."
+        return ""
+
+    @property
     def labels(self) -> pd.Series | None:
         return None if self.table is None else self.table.labels
 
@@ -80,7 +110,7 @@ def map_rows(
     som: SOM | None = None,
     *,
     n_clusters: int | None = None,
-    scale: bool = True,
+    scale: bool | str = True,
     sample: int = 100_000,
     progress: Progress | None = None,
 ) -> MappedRows:
@@ -89,8 +119,9 @@ def map_rows(
     Args:
         rows: A table from `jaxvq.io.read_table`, or an array.
         som: The map to fit; by default `SOM(random_state=0)`.
-        n_clusters: By default the number from 2 to 10 that parts the units best.
-        scale: Standardise a table's columns. Vectors are never rescaled.
+        n_clusters: By default the number that parts the rows best, or 1 if they are like noise.
+        scale: Prepare a table's columns with a `ColumnScaler`: True for its robust method, or
+            "standard" for plain standardising. Vectors are never rescaled.
         sample: Train on at most this many rows, drawn at random. All rows are then placed.
         progress: Passed to the map's `fit`.
     """
@@ -98,39 +129,56 @@ def map_rows(
     table, x = (rows, rows.numbers.to_numpy()) if isinstance(rows, Table) else (None, rows)
     if table is not None:
         model = behind_scaler(som.set_params(allow_missing=True), table.numbers, scale)
-    training = prepared(model, _draw(x, sample, som.random_state))
+    is_tame = np.ones(len(x), bool) if table is not None else _are_tame(x)
+    trained = draw_rows(np.flatnonzero(is_tame), sample, som.random_state)
+    training = prepared(model, x if len(trained) == len(x) else x[trained])
     som.fit(training, progress=progress)
 
     code, distance = assignment = assign_rows(model, x)
+    note_reach(model, x, Assignment(code, np.where(is_tame, distance, np.nan)))
+    unusual = find_unusual(model, x, assignment)
     hits = np.bincount(code[code >= 0], minlength=len(som.codebook_))
-    of_unit = cluster_codes(som.codebook_, hits, n_clusters).of_code
-    som.clusters_ = of_unit
+    tree = WardTree(som.codebook_, hits)
+    some = draw_rows(np.flatnonzero(code[trained] >= 0), _SILHOUETTE_ROWS, 0)
+    rows_seen = _as_scored(model, x[trained[some]], som.codebook_[code[trained[some]]])
+    candidates = score_counts(tree, rows_seen, code[trained[some]], n_clusters)
+    is_chosen = n_clusters is None
+    count = 1 if is_chosen and candidates.verdict == "noise" else candidates.count
+    som.clusters_ = of_unit = tree.cut(count)
+
+    usual = distance[~unusual.marked(len(x)) & (code >= 0)]
     quality = Quality(
-        float(np.nanmean(distance**2)),
-        float(np.nanmean(distance)),
+        float(np.mean(usual**2)) if len(usual) else np.nan,
+        float(np.mean(usual)) if len(usual) else np.nan,
         som.topographic_error(training),
-        _silhouette(som, training),
+        candidates.silhouettes.get(count, np.nan),
         None if table is None else _agreement(table.labels, of_unit[code], code >= 0),
     )
-    is_chosen = n_clusters is None
-    return MappedRows(x, table, model, assignment, hits, of_unit, is_chosen, len(training), quality)
+    return MappedRows(
+        x, table, model, assignment, hits, of_unit, is_chosen, len(trained), quality, candidates,
+        unusual,
+    )  # fmt: skip
 
 
-def _silhouette(som: SOM, training: np.ndarray) -> float:
-    """Over rows: a map's units look well parted even when the rows are noise."""
-    some = _draw(np.flatnonzero(som.labels_ >= 0), _SILHOUETTE_ROWS, 0)
-    rows, clusters = training[some], som.clusters_[som.labels_[some]]
-    if not 1 < len(set(clusters)) < len(rows):
-        return np.nan
-    return float(
-        silhouette_score(np.where(np.isnan(rows), som.codebook_[som.labels_[some]], rows), clusters)
-    )
+def _are_tame(vectors: Float[np.ndarray, "rows d"]) -> Bool[np.ndarray, " rows"]:
+    """Vectors have no scaler to set wild values aside, so they are judged whole."""
+    centre = np.median(draw_rows(vectors, _SILHOUETTE_ROWS, 0), axis=0)
+    radii = np.concatenate([np.linalg.norm(block - centre, axis=1) for block in blocks(vectors)])
+    radii[~np.isfinite(radii)] = np.nan  # The map refuses those, and says where they are.
+    return ~(radii > survey(radii.astype(np.float64)).ceiling)
 
 
-def _draw(x: np.ndarray, most: int, seed: Any) -> np.ndarray:
-    if len(x) <= most:
-        return x
-    return x[np.sort(np.random.default_rng(seed).choice(len(x), most, replace=False))]
+def _as_scored(
+    model: Any, x: Float[np.ndarray, "rows d"], codes: Float[np.ndarray, "rows d"]
+) -> Float[np.ndarray, "rows d"]:
+    """Prepared rows, with gaps filled and rounding undone, or each count would be a cluster."""
+    rows, generator = np.array(x, np.float64), np.random.default_rng(0)
+    for column in rows.T:
+        if len(steps := np.diff(np.unique(column[~np.isnan(column)]))) > 1:
+            column += min(steps.min(), 1) * generator.uniform(-0.5, 0.5, len(column))
+    if (scaler := scaler_of(model)) is not None:
+        rows = np.where(scaler.wild(x), prepared(model, x), scaler.rescale(rows))
+    return np.where(np.isnan(rows), codes, rows)
 
 
 def _agreement(labels: pd.Series | None, cluster: np.ndarray, placed: np.ndarray) -> float | None:

@@ -1,6 +1,7 @@
 """Putting the page together."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
@@ -8,15 +9,16 @@ import numpy as np
 import pandas as pd
 
 from ... import plot
-from ...estimators.pipelines import estimator_of, is_standardised
-from ...io import atomic_write
+from ...estimators.pipelines import estimator_of, is_standardised, scaler_of
+from ...io import atomic_write, match_names
 from .mapping import MappedRows
 from .pictures import Pictures
-from .profiles import Feature, categories, describe_features, describe_label, traits
-from .units import describe_units, describing_columns, rows_to_show
+from .profiles import Feature, categories, describe_features, describe_label, medians, traits
+from .units import describe_units, rows_to_list, shown_cells, units_of_rows
 
 _MOST_FEATURES = 64
 _ROWS_FOR_CATEGORIES = 10_000
+_MOST_CATEGORY_COLUMNS = 40
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__ or "", "."),
@@ -29,42 +31,82 @@ _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_as
 _TEMPLATES.filters |= {"grouped": "{:,.0f}".format, "percent": "{:.0%}".format}
 
 
-def write_report(path: str | os.PathLike, mapped: MappedRows, title: str = "Map") -> None:
+def write_report(
+    path: str | os.PathLike, mapped: MappedRows, title: str = "Map", show: Sequence[str] = ()
+) -> str:
     """Write one HTML file that needs no network: the clusters, the pictures and the figures.
 
-    It holds rows of the table, which pointing at a unit shows.
+    It lists rows by number, with their values in the columns that were used. It has a row's cell
+    of any other column only if `show` names that column.
+
+    Returns:
+        What the page holds of the table, in words.
     """
-    every_feature = describe_features(mapped)
-    features = every_feature[:_MOST_FEATURES]
-    shown, surveyed = rows_to_show(mapped, len(features)), _survey(len(mapped.x))
-    cells = _cells(mapped, np.union1d(shown, surveyed))
+    show = list(dict.fromkeys(match_names(show, mapped.table.names if mapped.table else [])))
+    every_feature, som = describe_features(mapped), estimator_of(mapped.model)
+    features, pictures = every_feature[:_MOST_FEATURES], Pictures(mapped)
+    listed, clusters = rows_to_list(mapped, len(features)), _clusters(mapped, every_feature)
+    cells = shown_cells(mapped, show, listed)
+    contents = _contents(mapped, len(listed), show, len(cells), clusters)
+    data = {
+        "box": pictures.box,
+        "lattice": som.lattice,
+        "columns": int(som.shape_[1]),
+        "features": [feature.name for feature in features],
+        "units": describe_units(mapped, features, listed),
+        "nRows": len(mapped.x),
+        "unitsOfRows": units_of_rows(mapped),
+        "shownNames": show,
+        "shownCells": cells,
+    }
     page = _TEMPLATES.get_template("page.html").render(
         title=title,
+        contents=contents,
         mapped=mapped,
-        som=estimator_of(mapped.model),
+        som=som,
+        scaler=scaler_of(mapped.model),
         standardised=is_standardised(mapped.model),
         every_feature=every_feature,
         features=features,
-        clusters=_clusters(mapped, every_feature, cells.loc[surveyed]),
+        clusters=clusters,
         labels=_labels(mapped),
-        pictures=Pictures(mapped),
-        data=describe_units(mapped, features, shown, cells.iloc[:, :0]),
+        pictures=pictures,
+        data=data,
     )
     with atomic_write(path) as file:
         file.write(page.encode(errors="replace"))
+    return contents
 
 
-def _survey(n_rows: int) -> np.ndarray:
-    return np.random.default_rng(0).permutation(n_rows)[:_ROWS_FOR_CATEGORIES]
+def _contents(
+    mapped: MappedRows, n_listed: int, show: list[str], n_shown: int, clusters: list[dict]
+) -> str:
+    n_rows = len(mapped.x)
+    which = f"all {n_rows:,}" if n_listed == n_rows else f"{n_listed:,} of the {n_rows:,}"
+    said = [f"The report lists {which} rows by number, with their values in the columns used."]
+    if show:
+        said.append(f"As asked, it also shows {', '.join(show)} for {n_shown:,} rows.")
+    if mapped.table is not None and mapped.table.left_out.keys() - set(show):
+        said.append("No other column's cells stand beside a row.")
+    summed_up = [] if mapped.labels is None else [str(mapped.labels.name)]
+    summed_up += [category.column for cluster in clusters for category in cluster["categories"]]
+    if summed_up:
+        said.append(f"It sums up {', '.join(dict.fromkeys(summed_up))} over groups of rows.")
+    return " ".join(said)
 
 
-def _cells(mapped: MappedRows, rows: np.ndarray) -> pd.DataFrame:
-    if mapped.table is None or not (names := describing_columns(mapped)):
-        return pd.DataFrame(index=rows)
-    return mapped.table.take(rows).loc[:, names].map(str.strip)
+def _category_cells(mapped: MappedRows) -> pd.DataFrame:
+    """A sample of the columns that may describe a cluster. Ignored columns and codes may not."""
+    left_out = {} if mapped.table is None else mapped.table.left_out
+    names = [name for name, why in left_out.items() if why in ("label", "text", "two values")]
+    if mapped.table is None or not names:
+        return pd.DataFrame(index=np.arange(0))
+    rows = np.random.default_rng(0).permutation(len(mapped.x))[:_ROWS_FOR_CATEGORIES]
+    return mapped.table.take(rows, names[:_MOST_CATEGORY_COLUMNS]).map(str.strip)
 
 
-def _clusters(mapped: MappedRows, features: list[Feature], cells: pd.DataFrame) -> list[dict]:
+def _clusters(mapped: MappedRows, features: list[Feature]) -> list[dict]:
+    cells = _category_cells(mapped)
     sizes, of_row = np.bincount(mapped.of_unit, mapped.hits), mapped.of_row[cells.index]
     return [
         {
@@ -87,4 +129,8 @@ def _labels(mapped: MappedRows) -> dict[str, Any] | None:
     counts = np.zeros((len(classes.names), mapped.n_clusters), int)
     np.add.at(counts, (classes.of_row[of_row >= 0], of_row[of_row >= 0]), 1)
     rows = list(zip(classes.names, classes.colours, counts.tolist(), strict=True))
-    return {"name": mapped.labels.name, "classes": rows, "feature": describe_label(mapped)}
+    found = {"name": mapped.labels.name, "classes": rows, "feature": describe_label(mapped)}
+    if found["feature"] is not None:
+        values, code = mapped.labels.to_numpy(), mapped.assignment.code
+        found["of_unit"] = medians(values, code, len(mapped.hits))
+    return found

@@ -64,12 +64,20 @@ class Pictures:
         )
 
     def plane(self, feature: Feature) -> Picture:
-        values = user_codebook(self._model)[:, feature.column]
-        scale = _scale("viridis", feature.spell(values.min()), feature.spell(values.max()))
-        return Picture(self._paint(values, "viridis", "white", _SMALL), scale)
+        return self.values(feature, user_codebook(self._model)[:, feature.column])
+
+    def values(self, feature: Feature, of_unit: np.ndarray) -> Picture:
+        """Colours follow the logarithm where the map does, or a tail would take most of them."""
+        bent = feature.bend(of_unit)
+        stops = feature.bend.undo(np.linspace(np.nanmin(bent), np.nanmax(bent), 3))
+        low, middle, high = map(feature.spell, stops)
+        scale = _scale("viridis", low, high, middle if feature.bend.width else "")
+        return Picture(self._paint(bent, "viridis", "white", _SMALL), scale)
 
     def _paint(self, values: np.ndarray, cmap: str, lines: str, pixels: int) -> str:
         def draw(ax: Axes) -> Axes:
+            if np.isnan(values).any():
+                plot.cluster_borders(self._model, ax=ax)  # This lays down empty units first.
             plot.unit_values(self._model, values, label=None, cmap=cmap, ax=ax)
             return plot.cluster_borders(self._model, colour=lines, ax=ax)
 

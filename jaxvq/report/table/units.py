@@ -1,32 +1,30 @@
-"""What the page shows when a unit is pointed at, within a budget of bytes."""
+"""What the page shows when a unit is pointed at or a row is sought, within a budget of bytes."""
 
+import string
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from jaxtyping import Int
 
 from ...estimators.pipelines import estimator_of, user_codebook
 from .mapping import MappedRows
-from .profiles import Feature
+from .profiles import Feature, medians
 
-_ROW_BYTES = 1_200_000
+_ROW_BYTES = 800_000
 _BYTES_PER_NUMBER = 11
-_LONGEST_CELL = 60
+_LONGEST_CELL = 100
 _MOST_ROWS_PER_UNIT = 100
-_MOST_TEXT_COLUMNS = 12
+_MOST_ROWS_BY_NUMBER = 1_000_000
+_MOST_ROWS_BY_CELL = 100_000
+_DIGITS = string.digits + string.ascii_letters + "-_"
 
 
-def describing_columns(mapped: MappedRows) -> list[str]:
-    """The columns whose commonest value may describe a cluster."""
-    left_out = {} if mapped.table is None else mapped.table.left_out
-    return [name for name, why in left_out.items() if why in ("label", "text")][:_MOST_TEXT_COLUMNS]
-
-
-def rows_to_show(mapped: MappedRows, n_features: int) -> np.ndarray:
+def rows_to_list(mapped: MappedRows, n_features: int) -> Int[np.ndarray, " listed"]:
     """As many of each unit's nearest rows as fit the budget, in the order of the units."""
-    row_bytes = _BYTES_PER_NUMBER * (n_features + 1) + 20 * len(describing_columns(mapped))
     limits = np.arange(1, _MOST_ROWS_PER_UNIT + 1)
-    fits = np.minimum(mapped.hits, limits[:, None]).sum(axis=1) * row_bytes <= _ROW_BYTES
+    n_listed = np.minimum(mapped.hits, limits[:, None]).sum(axis=1)
+    fits = n_listed * _BYTES_PER_NUMBER * (n_features + 1) <= _ROW_BYTES
     code, distance = mapped.assignment
     order = np.lexsort((distance, code))[np.count_nonzero(code < 0) :]
     rank = np.arange(len(order)) - np.repeat(np.cumsum(mapped.hits) - mapped.hits, mapped.hits)
@@ -34,32 +32,54 @@ def rows_to_show(mapped: MappedRows, n_features: int) -> np.ndarray:
 
 
 def describe_units(
-    mapped: MappedRows, features: list[Feature], rows: np.ndarray, cells: pd.DataFrame
-) -> dict[str, Any]:
-    """The page's data. `cells` has the describing columns of at least the `rows` to show."""
-    som, codebook = estimator_of(mapped.model), user_codebook(mapped.model)
+    mapped: MappedRows, features: list[Feature], listed: Int[np.ndarray, " listed"]
+) -> list[dict[str, Any]]:
+    """For each feature a unit has its own value, its rows' median, and that value's departure."""
+    som, codebook, code = (
+        estimator_of(mapped.model),
+        user_codebook(mapped.model),
+        mapped.assignment[0],
+    )
+    columns = []
+    for feature in features:
+        own = np.asarray(codebook[:, feature.column], float)
+        typical = medians(mapped.x[:, feature.column], code, len(own))
+        spelled = (map(feature.spell, values.tolist()) for values in (own, typical))
+        columns.append(zip(*spelled, feature.departure(own).round(1).tolist(), strict=True))
     units = [
         {
             "at": som.positions_[unit].round(3).tolist(),
             "cluster": int(mapped.of_unit[unit]),
             "hits": int(mapped.hits[unit]),
-            "values": [feature.spell(code[feature.column]) for feature in features],
+            "values": values,
             "rows": [],
         }
-        for unit, code in enumerate(codebook.tolist())
+        for unit, values in enumerate(zip(*columns, strict=True))
     ]
-    numbers = mapped.x[rows][:, [feature.column for feature in features]].tolist()
-    words = cells.loc[rows].to_numpy().tolist()
-    for row, texts, values in zip(rows.tolist(), words, numbers, strict=True):
-        shown = [row + 1, *map(_shorten, texts), *map(_plain, values)]
-        units[mapped.assignment.code[row]]["rows"].append(shown)
-    return {
-        "lattice": som.lattice,
-        "columns": int(som.shape_[1]),
-        "features": [{"name": f.name, "mean": f.mean, "spread": f.spread} for f in features],
-        "headings": ["row", *cells.columns, *(feature.name for feature in features)],
-        "units": units,
-    }
+    numbers = mapped.x[listed][:, [feature.column for feature in features]].tolist()
+    for row, values in zip(listed.tolist(), numbers, strict=True):
+        units[code[row]]["rows"].append([row + 1, *map(_plain, values)])
+    return units
+
+
+def shown_cells(
+    mapped: MappedRows, show: Sequence[str], listed: Int[np.ndarray, " listed"]
+) -> dict[int, list[str]]:
+    """The cells that the user asked for, by row number: of every row, unless there are too many."""
+    if mapped.table is None or not show:
+        return {}
+    rows = np.arange(len(mapped.x)) if len(mapped.x) <= _MOST_ROWS_BY_CELL else listed
+    cells = mapped.table.take(rows, show).map(lambda cell: _shorten(cell.strip()))
+    return dict(zip((cells.index + 1).tolist(), cells.to_numpy().tolist(), strict=True))
+
+
+def units_of_rows(mapped: MappedRows) -> dict[str, Any]:
+    """Each row's unit plus one, as so many `digits` of one long string."""
+    base, width = len(_DIGITS), 2 if len(mapped.hits) < len(_DIGITS) ** 2 else 3
+    numbers = mapped.assignment.code[:_MOST_ROWS_BY_NUMBER, None] + 1
+    places = numbers // base ** np.arange(width)[::-1] % base
+    text = np.frombuffer(_DIGITS.encode(), np.uint8)[places].tobytes().decode()
+    return {"digits": _DIGITS, "width": width, "text": text}
 
 
 def _shorten(cell: str) -> str:

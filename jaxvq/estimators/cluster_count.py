@@ -1,0 +1,70 @@
+"""How many clusters a map's rows fall into, and whether they fall into any."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.spatial.distance import cdist
+
+from .clustering import WardTree, silhouette, try_counts
+
+_NOISE_ROWS = 800
+_NOISE_ROUNDS = 10
+
+
+class Candidates(NamedTuple):
+    """How each number of clusters scored.
+
+    Attributes:
+        silhouettes: That of the rows, for each number that was tried.
+        count: The number that was given, or else the one that scored best.
+        noise: What so many clusters score on rows whose columns are unrelated, even noise.
+        verdict: "clusters" if the rows fall apart; "cloud" if they score no better than one normal
+            cloud of their shape; "noise" if they score no better than noise.
+    """
+
+    silhouettes: dict[int, float]
+    count: int
+    noise: float
+    verdict: Literal["clusters", "cloud", "noise"]
+
+
+def score_counts(
+    tree: WardTree,
+    rows: Float[np.ndarray, "rows d"],
+    code: Int[np.ndarray, " rows"],
+    count: int | None = None,
+) -> Candidates:
+    """Score the tree's cuts on a sample of rows: units look well parted even if rows are noise."""
+    distances, ones = cdist(rows, rows), np.ones(len(rows))
+
+    def score(count: int) -> float:
+        return float(np.nan_to_num(silhouette(distances, ones, tree.cut(count)[code])))
+
+    scores = try_counts(score, min(len(tree.codes), max(2, len(rows) // 3)))
+    count = count or max(scores, key=scores.__getitem__, default=1)
+    if count == 1:
+        return Candidates(scores, 1, np.nan, "clusters" if scores else "noise")
+    scores[count] = score(count)
+
+    generator, n = np.random.default_rng(0), min(len(rows), _NOISE_ROWS)
+    spreads = np.linalg.svd(rows - rows.mean(axis=0), compute_uv=False)
+    noise = _best_score(generator.random((n, rows.shape[1])) * rows.std(axis=0), count)
+    cloud = _best_score(generator.normal(size=(n, len(spreads))) * spreads, count)
+
+    def beats(rival: float) -> bool:
+        luck = (0.05 + len(rows) ** -0.5) * min(rival, 1 - rival)
+        return scores[count] > rival + luck
+
+    verdict = "noise" if not beats(noise) else "clusters" if beats(cloud) else "cloud"
+    return Candidates(dict(sorted(scores.items())), count, noise, verdict)
+
+
+def _best_score(points: Float[np.ndarray, "n d"], count: int) -> float:
+    """The silhouette of Ward's clusters after a few rounds of k-means, so that it errs high."""
+    ones = np.ones(len(points))
+    cluster = WardTree(points, ones).cut(min(count, len(points)))
+    for _ in range(_NOISE_ROUNDS):
+        members = cluster == np.unique(cluster)[:, None]
+        cluster = cdist(points, members @ points / members.sum(axis=1)[:, None]).argmin(axis=1)
+    return silhouette(cdist(points, points), ones, cluster)

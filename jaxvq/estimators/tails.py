@@ -1,0 +1,101 @@
+"""The ends of one column: whether it has a long tail, and where its ordinary values stop."""
+
+import math
+import re
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.stats import skew
+
+_FEWEST_VALUES = 20  # Fewer say nothing about what is ordinary.
+_TAIL = 0.01
+_NINES = re.compile(r"-?99+(\.9*)?")
+
+Sorted = Float[np.ndarray, " values"]
+
+
+class Bend(NamedTuple):
+    """asinh((x - origin) / width): linear near the origin, and a logarithm on both sides of it.
+
+    A width of 0 leaves the values as they are.
+    """
+
+    origin: float = 0.0
+    width: float = 0.0
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return np.arcsinh((x - self.origin) / self.width) if self.width else x
+
+    def undo(self, y: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.sinh(y) * self.width + self.origin if self.width else y
+
+
+class Tails(NamedTuple):
+    """How to shorten a column's tails, and the limits beyond which a value is wild."""
+
+    bend: Bend = Bend()
+    floor: float = -math.inf
+    ceiling: float = math.inf
+
+
+def survey(column: Float[np.ndarray, " rows"]) -> Tails:
+    values = np.sort(column[~np.isnan(column)])
+    if len(values) < _FEWEST_VALUES:
+        return Tails()
+    floor, ceiling = -_below_stand_in(-values[::-1]), _below_stand_in(values)
+    values = values[(floor <= values) & (values <= ceiling)]
+    bend = _choose_bend(_trimmed(values))
+    bent = bend(values)
+    low, high = bend.undo(np.array([-_fence(-bent[::-1]), _fence(bent)]))
+    return Tails(bend, max(floor, low), min(ceiling, high))
+
+
+def _below_stand_in(values: Sorted) -> float:
+    """A limit that parts the rest from a top value that stands for "unknown", however common."""
+    top, rest = values[-1], values[values < values[-1]]
+    if top == 0 or 2 * len(rest) < len(values) or rest[0] == rest[-1]:
+        return math.inf
+    gap, span = top - rest[-1], rest[-1] - rest[0]
+    if _NINES.fullmatch(f"{top:.12g}"):
+        is_apart = gap > span / 2 or (rest[-1] <= 0 < top)
+    else:
+        is_apart = gap > 5 * span and len(rest) > 0.9 * len(values)
+    return top - gap / 2 if is_apart else math.inf
+
+
+def _trimmed(values: Sorted) -> Sorted:
+    n = max(math.ceil(_TAIL * len(values)), min(3, len(values) // 40))
+    return values[n:-n]
+
+
+def _choose_bend(core: Sorted) -> Bend:
+    if core[0] == core[-1]:
+        return Bend()
+    if core[0] >= 0 and (before := _skewness(core)) > 0.75:
+        logarithm = Bend(0.0, float(np.quantile(core[core > 0], 0.1)))
+        if abs(_skewness(logarithm(core))) < 0.6 * before:
+            return logarithm
+    # A distant group ends as abruptly as any other, while a long tail keeps on thinning out.
+    lowest, low, median, high, highest = np.quantile(core, [0, 0.02, 0.5, 0.98, 1])
+    distances = abs(core - median)
+    width = 2 * float(np.median(distances[distances > 0]))
+    is_long = max(low - lowest, highest - high) > 1.5 * width
+    return Bend(float(median), width) if is_long else Bend()
+
+
+def _skewness(values: Sorted) -> float:
+    return float(skew((values - values[0]) / (values[-1] - values[0])))
+
+
+def _fence(values: Sorted) -> float:
+    """The upper limit: half the usual span beyond that span, and across a clear gap."""
+    core = _trimmed(values)
+    span = core[-1] - core[0]
+    if span == 0:  # Nearly constant, so that being different is no sign of being wild.
+        distinct = np.unique(values)
+        return _fence(distinct) if len(distinct) >= _FEWEST_VALUES else math.inf
+    tail = values[values >= core[-1]]
+    limits = np.maximum(core[-1] + span / 2, tail + span / 4)
+    return float(limits[np.argmax(np.append(tail[1:], math.inf) > limits)])
