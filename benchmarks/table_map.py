@@ -1,4 +1,4 @@
-"""`jaxvq map` from start to finish, in a process of its own: penguins, and a million rows."""
+"""`jaxvq map` from start to finish, in a process of its own: penguins, shoppers, a million rows."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from .harness import Row, duration, table
 
@@ -46,12 +47,53 @@ def _write_blobs(path: Path, n_rows: int, n_columns: int) -> None:
             np.savetxt(file, sizes * x, "%.9g", ",")
 
 
+def shoppers(n_rows: int, seed: int) -> pd.DataFrame:
+    """Made-up people of four kinds, with skewed amounts, codes, dates and three wild baskets."""
+    rng = np.random.default_rng(seed)
+    kind = rng.choice(4, n_rows, p=[0.35, 0.3, 0.2, 0.15])
+    typical = np.array(
+        [[15, 2, 24_000, 180], [70, 14, 39_000, 10], [500, 4, 95_000, 70], [2200, 48, 80_000, 5]]
+    )
+    basket, visits, salary, idle = (
+        typical[kind] * rng.lognormal(0, [0.5, 0.3, 0.3, 0.4], (n_rows, 4))
+    ).T
+    basket[rng.choice(n_rows, 3, replace=False)] = 3e5, 7e5, 2e6
+    days = pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(1500, size=n_rows), unit="D")
+    return pd.DataFrame(
+        {
+            "member_no": rng.permutation(n_rows) + 500_000,
+            "full_name": [f"Shopper {i:05x}" for i in rng.permutation(n_rows)],
+            "contact": [f"s{i:05x}@example.org" for i in rng.permutation(n_rows)],
+            "since": days.strftime("%Y%m%d"),
+            "district": rng.choice(["01067", "20095", "50667", "80331"], n_rows),
+            "basket": basket.round(2),
+            "visits": rng.poisson(visits),
+            "salary": salary.round(-2),
+            "idle_days": idle.round(),
+            "opted_in": rng.integers(2, size=n_rows),
+            "kind": np.array(["lapsed", "steady", "lavish", "trade"])[kind],
+        }
+    )
+
+
+def _shoppers(folder: Path) -> Iterator[Row]:
+    for seed, n_rows in enumerate([300, 3000, 30_000], 1000):
+        shoppers(n_rows, seed).to_csv(folder / "shoppers.csv", index=False)
+        figures = _map(folder / "shoppers.csv", folder, "--label", "kind").figures
+        count, index = figures["clusters"], figures["adjusted_rand_index"]
+        case, met = (
+            f"{n_rows:,} shoppers, clusters; adjusted Rand index",
+            count == 4 and index >= 0.85,
+        )
+        yield Row(case, f"{count}; {index:.3f}", target="4; ≥ 0.85", met=met)
+
+
 def _below(case: str, value: float, limit: float, unit: str) -> Row:
     return Row(case, f"{value:.3g} {unit}", target=f"< {limit:g} {unit}", met=value < limit)
 
 
 def _penguins(folder: Path) -> Iterator[Row]:
-    run = _map(PENGUINS, folder, "--label", "species", "--ignore", "year", "--clusters", "3")
+    run = _map(PENGUINS, folder, "--label", "species", "--clusters", "3")
     index = run.figures["adjusted_rand_index"]
     kept = len((folder / "rows.csv").read_text().splitlines()) - 1
     yield Row("penguins, adjusted Rand index", f"{index:.3f}", target="≥ 0.79", met=index >= 0.79)
@@ -64,6 +106,7 @@ def rows() -> Iterator[Row]:
         folder = Path(name)
         if PENGUINS.exists():
             yield from _penguins(folder)
+        yield from _shoppers(folder)
         _write_blobs(folder / "large.csv", 1_000_000, 20)
         run = _map(folder / "large.csv", folder)
         megabytes = (folder / "report.html").stat().st_size / 1e6

@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from .clustering import WardTree, silhouette, try_counts
 
 _NOISE_ROWS = 800
+_NOISE_TRIES = 5
 _NOISE_ROUNDS = 10
 
 
@@ -17,14 +18,14 @@ class Candidates(NamedTuple):
 
     Attributes:
         silhouettes: That of the rows, for each number that was tried.
-        count: The number that was given, or else the one that scored best.
+        n_clusters: The number that was given, or else the one that scored best.
         noise: What so many clusters score on rows whose columns are unrelated, even noise.
         verdict: "clusters" if the rows fall apart; "cloud" if they score no better than one normal
             cloud of their shape; "noise" if they score no better than noise.
     """
 
     silhouettes: dict[int, float]
-    count: int
+    n_clusters: int
     noise: float
     verdict: Literal["clusters", "cloud", "noise"]
 
@@ -49,7 +50,9 @@ def score_counts(
 
     generator, n = np.random.default_rng(0), min(len(rows), _NOISE_ROWS)
     spreads = np.linalg.svd(rows - rows.mean(axis=0), compute_uv=False)
-    noise = _best_score(generator.random((n, rows.shape[1])) * rows.std(axis=0), count)
+    # Few rows of noise may score well by luck, so they get several tries.
+    draws = generator.random((min(_NOISE_ROWS // n, _NOISE_TRIES), n, rows.shape[1]))
+    noise = max(_best_score(points * rows.std(axis=0), count) for points in draws)
     cloud = _best_score(generator.normal(size=(n, len(spreads))) * spreads, count)
 
     def beats(rival: float) -> bool:

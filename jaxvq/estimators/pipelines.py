@@ -48,7 +48,7 @@ def scaler_of(model: Any) -> ColumnScaler | None:
     scaler = model[0] if isinstance(model, Pipeline) and len(model) == 2 else None
     if not isinstance(scaler, StandardScaler):
         return scaler if isinstance(scaler, ColumnScaler) else None
-    zeros = np.zeros(scaler.n_features_in_)
+    zeros = np.zeros(model.n_features_in_)
     same = ColumnScaler("standard" if scaler.with_mean or scaler.with_std else "none")
     same.mean_ = zeros + (scaler.mean_ if scaler.with_mean else 0)  # pyright: ignore
     same.scale_ = zeros + (scaler.scale_ if scaler.with_std else 1)  # pyright: ignore

@@ -48,7 +48,7 @@ class ColumnScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         check_choice(self.method, "method", _METHODS)
         x = self._validate(X, reset=True)
         if (empty := np.flatnonzero(np.isnan(x).all(axis=0))).size:
-            name = self.get_feature_names_out()[empty[0]]
+            name = getattr(self, "feature_names_in_", range(x.shape[1]))[empty[0]]
             raise ValueError(f"Column {name!r} has no value to learn from. Leave it out.")
         found = np.array([self._measure(column[~np.isnan(column)]) for column in x.T]).T
         self.mean_, self.scale_, self.origin_, self.width_ = found[:4]
@@ -67,7 +67,7 @@ class ColumnScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def rescale(self, x: Float[ArrayLike, "rows d"]) -> Float[np.ndarray, "rows d"]:
         """Like `transform`, but wild values stay as far out as they are."""
         y = np.array(x, np.float64, order="C")
-        for j in np.flatnonzero(self.width_):
+        for j in np.flatnonzero(self.width_).tolist():
             y[:, j] = self.tails(j).bend(y[:, j])
         y -= self.mean_
         y /= self.scale_
@@ -76,7 +76,7 @@ class ColumnScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def inverse_transform(self, X: Float[ArrayLike, "rows d"]) -> Float[np.ndarray, "rows d"]:
         """Scaled rows or codes in the columns' own units."""
         x = np.asarray(X, np.float64) * self.scale_ + self.mean_
-        for j in np.flatnonzero(self.width_):
+        for j in np.flatnonzero(self.width_).tolist():
             x[:, j] = self.tails(j).bend.undo(x[:, j])
         return x
 

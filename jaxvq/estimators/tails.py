@@ -10,6 +10,7 @@ from scipy.stats import skew
 
 _FEWEST_VALUES = 20  # Fewer say nothing about what is ordinary.
 _TAIL = 0.01
+_SKEWED = 0.5
 _NINES = re.compile(r"-?99+(\.9*)?")
 
 Sorted = Float[np.ndarray, " values"]
@@ -44,7 +45,7 @@ def survey(column: Float[np.ndarray, " rows"]) -> Tails:
     values = np.sort(column[~np.isnan(column)])
     if len(values) < _FEWEST_VALUES:
         return Tails()
-    floor, ceiling = -_below_stand_in(-values[::-1]), _below_stand_in(values)
+    floor, ceiling = -_below_strays(-values[::-1]), _below_strays(values)
     values = values[(floor <= values) & (values <= ceiling)]
     bend = _choose_bend(_trimmed(values))
     bent = bend(values)
@@ -52,17 +53,22 @@ def survey(column: Float[np.ndarray, " rows"]) -> Tails:
     return Tails(bend, max(floor, low), min(ceiling, high))
 
 
-def _below_stand_in(values: Sorted) -> float:
-    """A limit that parts the rest from a top value that stands for "unknown", however common."""
+def _below_strays(values: Sorted) -> float:
+    """A limit below top values that are plainly wrong, even if there are more than a few."""
     top, rest = values[-1], values[values < values[-1]]
     if top == 0 or 2 * len(rest) < len(values) or rest[0] == rest[-1]:
         return math.inf
     gap, span = top - rest[-1], rest[-1] - rest[0]
-    if _NINES.fullmatch(f"{top:.12g}"):
-        is_apart = gap > span / 2 or (rest[-1] <= 0 < top)
-    else:
-        is_apart = gap > 5 * span and len(rest) > 0.9 * len(values)
-    return top - gap / 2 if is_apart else math.inf
+    if _NINES.fullmatch(f"{top:.12g}") and (gap > span / 2 or rest[-1] <= 0 < top):
+        return top - gap / 2  # It stands for "unknown".
+
+    n = len(values) // 20
+    tail = values[-n - 1 :]
+    spans, gaps, spreads = tail[:-1] - values[n], np.diff(tail), top - tail[1:]
+    # Distant values that vary as little as the rest are a group of their own.
+    are_strays = (gaps > 4 * spans) & (spans > 0) & ((spreads > 3 * spans) | (spreads == 0))
+    first = are_strays.argmax()
+    return tail[first] + spans[first] if are_strays.any() else math.inf
 
 
 def _trimmed(values: Sorted) -> Sorted:
@@ -73,7 +79,7 @@ def _trimmed(values: Sorted) -> Sorted:
 def _choose_bend(core: Sorted) -> Bend:
     if core[0] == core[-1]:
         return Bend()
-    if core[0] >= 0 and (before := _skewness(core)) > 0.75:
+    if core[0] >= 0 and (before := _skewness(core)) > _SKEWED:
         logarithm = Bend(0.0, float(np.quantile(core[core > 0], 0.1)))
         if abs(_skewness(logarithm(core))) < 0.6 * before:
             return logarithm

@@ -66,7 +66,10 @@ def earlier_results(columns: dict[str, Column]) -> set[str]:
     found: set[str] = set()
     for run in _RESULTS.finditer(lines):
         start = lines.count("\n", 0, run.start())
-        if _is_whole(columns[names[start]]):
+        # A table may have a code and a distance of its own, but hardly one with so many digits.
+        second = columns[names[start + 1]].values
+        is_ours = run[0] != "code\ndistance\n" or (abs(second - second.round(6)) > 0).any()
+        if is_ours and _is_whole(columns[names[start]]):
             found.update(names[start : start + run[0].count("\n")])
     return found
 

@@ -16,9 +16,10 @@ def split_header(rows: list[Record], header: bool | None) -> tuple[list[str] | N
     while start + 1 < len(rows) and _is_title(rows[start:], width):
         start += 1
     first, *rest = rows[start:]
-    if header or (header is None and _is_header(first, rest)):
-        # R writes no name above its row names.
-        return [""] * _lacks_index_name(first, rest) + first.cells, rest
+    # R writes no name above its row names.
+    names = [""] * _lacks_index_name(first, rest) + first.cells
+    if header or (header is None and _is_header(first._replace(cells=names), rest)):
+        return names, rest
     if header is None and start and rows[start - 1].cells[0].startswith("#"):
         mark, *names = rows[start - 1].cells  # numpy.savetxt writes its header as a comment.
         names = [mark.lstrip("# "), *names] if mark != "#" else names

@@ -51,7 +51,7 @@ def open_svmlight(text: bytes) -> DelimitedText:
     from sklearn.datasets import load_svmlight_file
 
     try:
-        x, y = load_svmlight_file(io.BytesIO(text), zero_based=True)[:2]
+        x, y = load_svmlight_file(io.BytesIO(text), zero_based=True)[:2]  # pyright: ignore
     except ValueError as error:
         raise ValueError(f"cannot be read as svmlight ({error}). Correct the file.") from error
     n_rows, width = np.shape(x)

@@ -23,11 +23,12 @@ def is_parquet(path: Path) -> bool:
 def open_parquet(path: Path) -> DelimitedText:
     with formats_extra():
         import pyarrow as pa
-        from pyarrow import csv
+        from pyarrow import csv, parquet
 
     path.stat()  # Arrow's word for a missing file does not say that it is missing.
     try:
         frame = pd.read_parquet(path.absolute(), engine="pyarrow", dtype_backend="numpy_nullable")
+        stored = parquet.ParquetDataset(path.absolute()).schema.pandas_metadata or {"columns": []}
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"cannot be read as Parquet ({error}). Write it again.") from error
     declared = {}
@@ -35,15 +36,17 @@ def open_parquet(path: Path) -> DelimitedText:
         declared = dict.fromkeys(range(frame.index.nlevels), "row number")
         frame = frame.reset_index(allow_duplicates=True)
 
+    # Categories that are numbers come back as plain numbers.
+    categories = {c["name"] for c in stored["columns"] if c["pandas_type"] == "categorical"}
     arrays = []
-    for position, (_, column) in enumerate(frame.items()):
+    for position, (name, column) in enumerate(frame.items()):
+        if name in categories or isinstance(column.dtype, pd.CategoricalDtype):
+            declared.setdefault(position, "text")
+        elif isinstance(column.dtype, pd.PeriodDtype) or column.dtype.kind == "M":
+            declared.setdefault(position, "date")
         if types.is_timedelta64_dtype(column):
             column = column.dt.total_seconds()
         elif not types.is_numeric_dtype(column):
-            if isinstance(column.dtype, pd.CategoricalDtype):
-                declared.setdefault(position, "text")
-            elif isinstance(column.dtype, pd.PeriodDtype) or column.dtype.kind == "M":
-                declared.setdefault(position, "date")
             column = column.astype(object).map(str, na_action="ignore").astype("string")
         arrays.append(pa.array(column))
     names, text = list(map(str, frame.columns)), io.BytesIO()

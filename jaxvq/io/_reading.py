@@ -209,7 +209,7 @@ def _labels(
     cells = pd.Series(list(map(str.strip, cells.tolist())), name=name, dtype=object)
     # Among words, "None" and "-" may well be classes, and "NA" may be North America.
     gaps = cells.str.upper().isin(["", "N/A", "#N/A", "NAN", "NULL"])
-    are_initials = all(c.isupper() and 2 <= len(c) <= 5 for c in cells[~gaps].unique())
+    are_initials = all(c.isupper() and 2 <= len(c) <= 5 for c in set(cells[~gaps]))
     return cells.mask(gaps | ((cells == "NA") & has_na_gaps & (not are_initials)))
 
 

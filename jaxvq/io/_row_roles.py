@@ -57,7 +57,7 @@ def rows_to_leave_out(
         for row, reason in chain(_totals(x, says_total), _statistics(x, says_statistic, closes)):
             if row not in keep:
                 found[row], x[row] = reason, np.nan
-    found |= _named_outright(columns, says_total | closes, {*found, *keep}, source)
+    found |= _named_outright(says_total | closes, {*found, *keep}, source)
     return {row: found[row] for row in sorted(found) if row not in keep}
 
 
@@ -131,23 +131,22 @@ def _is_plain_mean(values: Float[np.ndarray, " d"], above: Rows, fewest: int) ->
     return True
 
 
-def _named_outright(
-    columns: dict[str, Column], is_named: Marks, settled: set[int], source: DelimitedText
-) -> dict[int, str]:
+def _named_outright(is_named: Marks, settled: set[int], source: DelimitedText) -> dict[int, str]:
     """Rows that call themselves summaries, though their numbers do not add up."""
     is_open = is_named.copy()
     is_open[list(settled)] = False
     if not is_open.any():
         return {}
-    found = {}
-    cells = source.take(np.flatnonzero(is_open)).map(lambda cell: cell.lower().strip(" :"))
-    for j, column in enumerate(columns.values()):
-        found |= dict.fromkeys(cells.index[cells[j].isin(_SURE_WORDS)].tolist(), "total")
-        rows = cells.index[cells[j].isin(_LIKELY_WORDS)].tolist()
-        if len(rows) == 1 and rows[0] == len(column.kinds) - 1 and rows[0] not in found:
+    found, last = {}, len(is_open) - 1
+    for _, cells in source.take(np.flatnonzero(is_open)).items():
+        words = {
+            row: cell.lower().strip(" :") for row, cell in zip(cells.index, cells, strict=True)
+        }
+        found |= {row: "total" for row, word in words.items() if word in _SURE_WORDS}
+        if [row for row, word in words.items() if word in _LIKELY_WORDS] == [last]:
             raise ValueError(
-                f"{source.place(rows[0])[0]} is called {cells[j][rows[0]]!r}, but its numbers are "
-                f"not those of the rows above. Leave it out with --skip-row {rows[0] + 1}, or use "
-                f"it with --keep-row {rows[0] + 1}."
+                f"{source.place(last)[0]} is called {words[last]!r}, but its numbers are "
+                f"not those of the rows above. Leave it out with --skip-row {last + 1}, or use "
+                f"it with --keep-row {last + 1}."
             )
     return found

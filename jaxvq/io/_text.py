@@ -1,22 +1,24 @@
 """Turning a file's bytes into UTF-8."""
 
 import io
+import math
 import os
 import shutil
 from pathlib import Path
 
 import charset_normalizer
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
 
 def read_text(path: str | os.PathLike[str], encoding: str | None = None) -> bytes:
     """The file as UTF-8, with plain line ends and no byte order mark."""
     data = Path(path).read_bytes()
     cure = "Save it as CSV, or name its encoding with --encoding."
-    encoding = encoding or getattr(
-        charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best(),
-        "encoding",
-        None,
-    )
+    if encoding is None:
+        # The first that fits, since a table of digits gives too little prose to rank them by.
+        fits = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+        encoding = min((fit.encoding for fit in fits), key=_ENCODINGS.index, default=None)
     if encoding is not None:
         try:
             text = _recode(data, encoding)

@@ -26,7 +26,7 @@ def test_a_table_is_standardised_and_matched_by_name(command, table):
     table[["name", "c", "a", "b"]].to_csv("shuffled.csv", index=False)
     assert command("apply model.npz shuffled.csv -o out.csv").status == 0
     rows = pd.read_csv("out.csv")
-    assert list(rows) == ["name", "c", "a", "b", "code", "distance"]
+    assert list(rows) == ["name", "c", "a", "b", "code", "distance", "unusual"]
     np.testing.assert_array_equal(rows["code"], model[-1].labels_)
     offsets = model[0].transform(table[["a", "b", "c"]]) - model[-1].codebook_[rows["code"]]
     np.testing.assert_allclose(rows["distance"], np.linalg.norm(offsets, axis=1))
@@ -94,7 +94,7 @@ def test_gaps_are_filled_in_the_users_units(command):
     assert command("fit in.csv --method kmeans --codes 2 -o m.npz").status == 0
     assert command("apply m.npz in.csv --fill -o out.csv").status == 0
     assert pd.read_csv("out.csv")["b_filled"][4] == pytest.approx(900)
-    assert Path("out.csv").read_text().splitlines()[-1] == "NA,NA,,,,"
+    assert Path("out.csv").read_text().splitlines()[-1] == "NA,NA,,,,,"
 
 
 def test_a_vector_file_is_never_copied_whole(command, rng, monkeypatch):

@@ -26,7 +26,7 @@ def test_penguins_fall_into_their_species(command):
     result = command("map p.csv --label species --ignore year --clusters 3 -o out")
     assert "species (label), island (text), sex (text), year (asked)" in result.err
     lines = Path("out/rows.csv").read_text().splitlines()
-    assert [line.rsplit(",", 3)[0] for line in lines] == PENGUINS.read_text().splitlines()
+    assert [line.rsplit(",", 4)[0] for line in lines] == PENGUINS.read_text().splitlines()
     rows = pd.read_csv("out/rows.csv")
     assert np.flatnonzero(rows["code"].isna()).tolist() == [3, 271]
     assert adjusted_rand_score(rows["species"], rows["cluster"].fillna(-1)) >= 0.79
@@ -39,14 +39,16 @@ def test_a_sample_trains_a_map_that_apply_and_export_agree_with(command, table):
     assert figures["left_out"] == {"Unnamed: 0": "row number", "noise": "asked", "kind": "label"}
     assert "Trained on 100 rows" in result.err and "\x1b" not in result.err
     assert pd.read_csv("out/rows.csv")["kind"][0] == "'=1+1"
+    assert "50 cells in out/rows.csv gained a leading apostrophe" in result.err
 
     command("apply out/model.npz table.csv -o again.csv")
     assert Path("again.csv").read_bytes() == Path("out/rows.csv").read_bytes()
     command("export out/model.npz -o map.cod")
     scaler, som = jaxvq.load("out/model.npz")
-    loaded = jaxvq.load("map.cod")
-    assert list(loaded.feature_names_in_) == figures["features"]
-    np.testing.assert_allclose(loaded.codebook_, som.codebook_ * scaler.scale_ + scaler.mean_)
+    assert list(jaxvq.load("map.cod").feature_names_in_) == figures["features"]
+    np.testing.assert_allclose(
+        np.loadtxt("map.cod", skiprows=1), scaler.inverse_transform(som.codebook_)
+    )
 
 
 @pytest.mark.parametrize("flag, index", [("", 1), ("--no-scale", 0)])

@@ -2,6 +2,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import jaxvq
 from jaxvq.estimators.exchange import export
@@ -27,10 +29,21 @@ def test_maps_survive_a_round_trip(rng, tmp_path, name, lattice, toroidal, heade
     np.testing.assert_array_equal(loaded.umatrix(), som.umatrix())
 
 
-@pytest.mark.parametrize("name, lost", [("m.cod", "planar"), ("m.wts", "rectangular")])
-def test_what_a_format_loses_is_said(tmp_path, name, lost):
-    with pytest.warns(UserWarning, match=lost):
-        export(jaxvq.SOM.from_codebook(np.eye(4), (2, 2), "hex", True), tmp_path / name)
+@pytest.mark.parametrize("name", ["m.cod", "m.wts"])
+def test_comments_keep_what_a_format_has_no_place_for(tmp_path, name):
+    names = ["a b", "c\nd", "é", "#"]
+    export(jaxvq.SOM.from_codebook(np.eye(4), (2, 2), "hex", True, names), tmp_path / name)
+    loaded = jaxvq.load(tmp_path / name)
+    assert (loaded.lattice, loaded.toroidal, list(loaded.feature_names_in_)) == ("hex", True, names)
+
+
+@pytest.mark.parametrize("scaler", [StandardScaler(), StandardScaler(with_mean=False)])
+def test_a_standard_scaler_is_exported_with_its_map(rng, tmp_path, scaler):
+    x = rng.normal(5, [1, 1000], (50, 2))
+    som = jaxvq.SOM.from_codebook(scaler.fit_transform(x)[:6], (2, 3))
+    export(model := make_pipeline(scaler, som), tmp_path / "m.cod")
+    np.testing.assert_allclose(np.loadtxt(tmp_path / "m.cod", skiprows=1), x[:6])
+    np.testing.assert_array_equal(jaxvq.load(tmp_path / "m.cod").predict(x), model.predict(x))
 
 
 @pytest.mark.parametrize(
@@ -41,6 +54,8 @@ def test_what_a_format_loses_is_said(tmp_path, name, lost):
         ("m.cod", "2\n1 2\n3 4\n", "starts with a line"),
         ("m.wts", "%1 2\n%3\n1 2\n3 4\n", "line 3 has 2 values"),
         ("m.wts", "1 2\n3 4\n", "starts with"),
+        ("m.cod", "1 rect 2 1 bubble\n# jaxvq scaler {\n1\n2\n", "comment is damaged"),
+        ("m.cod", "1 rect 2 1 bubble\n# jaxvq clusters [0]\n1\n2\n", "do not fit"),
     ],
 )
 def test_broken_maps_are_refused(tmp_path, name, text, message):

@@ -1,3 +1,5 @@
+import uuid
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,7 +42,9 @@ def test_parquet_keeps_every_record_and_digit(tmp_path):
 
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet"])
 def test_damaged_binary_tables(tmp_path, name):
-    with pytest.raises(ValueError, match=f"{name}: (damaged|reading this format needs)"):
+    with pytest.raises(
+        ValueError, match=f"{name}: (damaged|cannot be read|reading this format needs)"
+    ):
         read_table(written(tmp_path, name, "a,b\n1,2\n"))
 
 
@@ -68,3 +72,91 @@ def test_lrn_types_choose_the_features(tmp_path):
     assert table.left_out == {"K": "row number", "b": "asked", "c": "label"}
     with pytest.raises(ValueError, match="promises 2 rows, but there are 1"):
         read_table(written(tmp_path, "t.lrn", text.removesuffix("3 2.5 4 2\n")))
+
+
+def test_som_pak_data_under_any_name(tmp_path):
+    table = read_table(written(tmp_path, "t.data", "3\n1 2 x a\n4 5 6 b\n2 7 8\n"))
+    np.testing.assert_array_equal(table.numbers, [[1, 2, np.nan], [4, 5, 6], [2, 7, 8]])
+
+
+ARFF = """% A comment
+@RELATION r
+@ATTRIBUTE 'größe a' NUMERIC
+@ATTRIBUTE site {7,8,9}
+@ATTRIBUTE b REAL
+@ATTRIBUTE class {1,2,ü}
+@DATA
+1.5,7,2,1
+?,8,3,ü
+2.5,9,5,?
+"""
+
+
+def test_arff_declares_its_classes(tmp_path):
+    table = read_table(written(tmp_path, "t.txt", ARFF))
+    assert list(table.numbers) == ["größe a", "b"]
+    np.testing.assert_array_equal(table.numbers, [[1.5, 2], [np.nan, 3], [2.5, 5]])
+    assert table.left_out == {"site": "text", "class": "label"}
+    assert table.labels.fillna("gap").tolist() == ["1", "ü", "gap"]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_svmlight_has_a_label_and_zeros(tmp_path, first):
+    text = f"1 {first}:0.5 {first + 1}:0.7 # note\n-1 {first + 1}:2\n2 {first}:3\n"
+    table = read_table(written(tmp_path, "t.txt", text))
+    assert table.numbers.to_dict("list") == {f"x{first}": [0.5, 0, 3], f"x{first + 1}": [0.7, 2, 0]}
+    assert table.labels.tolist() == [1, -1, 2]
+
+
+@pytest.mark.parametrize(
+    "name, text, message",
+    [
+        ("t.arff", ARFF.replace("b REAL", "b STRING"), "String attributes"),
+        ("t.arff", ARFF + "{0 1}\n", "sparse ARFF"),
+        ("t.arff", ARFF + "1,7\n", "a row is short"),
+        ("t.arff", "a,b\n1,2\n", "cannot be read as ARFF"),
+        ("t.svm", "1 2:1 1:3\n", "svmlight.*sorted"),
+        ("t.svm", "1 1:1\n2 900000000:3\n", "too many"),
+    ],
+)
+def test_refusals_give_the_true_cause(tmp_path, name, text, message):
+    with pytest.raises(ValueError, match=f"{name}: .*{message}"):
+        read_table(written(tmp_path, name, text))
+
+
+def test_parquet_types_say_what_is_an_amount(tmp_path):
+    pa, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    frame = pd.DataFrame(
+        {
+            "a": [0.5, 2, 1],
+            "month": pd.period_range("2026-01", periods=3, freq="M"),
+            "wait": pd.to_timedelta([90, None, 1.5], unit="s"),
+            "grade": pd.Categorical([3, 1, 2]),
+        },
+        index=pd.Index([70, 12, 31], name="person"),
+    )
+    keys = pa.array([uuid.UUID(int=7**i).bytes for i in (30, 31, 32)], pa.binary(16))
+    keys = pa.ExtensionArray.from_storage(pa.uuid(), keys) if hasattr(pa, "uuid") else keys
+    parquet.write_table(pa.table(frame).append_column("u", keys), tmp_path / "t.parquet")
+    table = read_table(tmp_path / "t.parquet")
+    assert table.left_out == {"person": "row number", "month": "date", "grade": "text", "u": "text"}
+    np.testing.assert_array_equal(table.numbers, [[0.5, 90], [2, np.nan], [1, 1.5]])
+    assert table.cells["month"][0] == "2026-01"
+
+
+def test_a_parquet_folder_is_one_table(tmp_path):
+    pytest.importorskip("pyarrow")
+    frame = pd.DataFrame({"a": [0.5, 2, 1], "part": [1, 2, 3]})
+    frame.to_parquet(tmp_path / "t", partition_cols=["part"])
+    assert read_table(tmp_path / "t").numbers.to_dict("list") == {"a": [0.5, 2, 1]}
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(ValueError, match="folder without Parquet"):
+        read_table(tmp_path / "empty")
+
+
+def test_a_workbooks_true_numbers_do_not_depend_on_its_typed_ones(tmp_path):
+    pytest.importorskip("python_calamine")
+    frame = pd.DataFrame({"a": [1.234, 2.5, 7], "b": ["1,5", "2,25", 0.125]})
+    frame.to_excel(tmp_path / "t.xlsx", index=False)
+    numbers = read_table(tmp_path / "t.xlsx").numbers
+    assert numbers.to_dict("list") == {"a": [1.234, 2.5, 7], "b": [1.5, 2.25, 0.125]}

@@ -99,7 +99,7 @@ def test_identifiers_are_told_from_measurements(read):
 def test_labels_are_kept_apart_and_rows_can_be_taken(read):
     table = read("kind,a,y\n None ,1,10\nNA,2,9\n\nb,4,x\n", label="Kind", ignore=["y"])
     assert table.left_out["kind"] == "label"
-    assert table.labels.fillna("gap").tolist() == ["None", "gap", "b"]
+    assert table.labels.fillna("gap").tolist() == ["None", "NA", "b"]
     assert table.take(np.array([2])).to_dict("index") == {2: {"kind": "b", "a": "4", "y": "x"}}
     with pytest.raises(ValueError, match=r"row 3 \(line 4\), column 'y': 'x'"):
         read("a,y\n1,10\n2,9\n4,x\n", label="y").numeric_labels()
@@ -130,7 +130,15 @@ def test_rounding_is_correct_across_chunks(read, monkeypatch):
         ("", "empty"),
         ("a,b\n", "no data"),
         ("body mass age\n1 2\n3 4\n", "header has 3 names"),
-        (CLEAN + "1,3\n2,3\n6.85,15\n", r"row 6 \(line 7\) holds the totals"),
+        (
+            "a,b\n$1,2\n$2,3\n4 EUR,5\n",
+            r"row 3 .*'4 EUR' is unlike the other cells, which are in \$",
+        ),
+        ("a,b\n12%,2\n0.5,3\n4%,5\n", "row 2 .*same unit"),
+        (CLEAN + "3,yes\n", "'yes' is not a number"),
+        ("n,a,b\nu,1,5\nv,2,3\nw,4,1\nTotal,9,70\n", "--skip-row 4.*--keep-row 4"),
+        ("s,412,437,499\nu,0.2,0.3,0.7\nv,0.1,0.5,0.6\n", "--header or --no-header"),
+        ("1,2,5\n0.2,3.3,4.7\n1.1,1.5,5.6\n", "--header or --no-header"),
         ("a,b\nu,v\nw,z\n", "no numeric column"),
         (bytes(range(256)) * 4, "not a text table"),
         (CLEAN + "\n3,oops\n", r"row 4 \(line 6\), column 'b': 'oops' is not a number"),
@@ -175,7 +183,7 @@ def test_real_tables_agree_with_numpy(name, options):
 @pytest.mark.parametrize(
     "name, shape, n_gaps",
     [
-        ("penguins.csv", (344, 5), 8),
+        ("penguins.csv", (344, 4), 8),
         ("penguins_raw.csv", (344, 6), 35),
         ("Hepta.lrn", (212, 3), 0),
         ("Hepta.cls", (212, 1), 0),

@@ -1,3 +1,5 @@
+import dataclasses
+import re
 import shutil
 
 import numpy as np
@@ -10,6 +12,7 @@ from jaxvq.report.table import map_rows, units, write_report
 
 NAME = "</script><script>window.ran=1</script>"
 LABEL = "<img src=x onerror='window.ran=1'>"
+LONG = "a_name_that_goes_on_without_a_space_" * 3
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
@@ -19,7 +22,7 @@ def mapped(tmp_path_factory):
     x = np.random.default_rng(0).normal(size=(90, 3)) + np.outer(kind, [20, -20, 0]) + 100
     frame = pd.DataFrame(x, columns=[NAME, "$x$", "noise"]).assign(kind=np.where(kind, LABEL, "b"))
     frame.loc[4, [NAME, "$x$", "noise"]] = np.nan
-    frame.assign(name="confidential").to_csv(
+    frame.assign(name="confidential", who=[f"Person {i}" for i in range(90)], town="Hidden").to_csv(
         path := tmp_path_factory.mktemp("table") / "t.csv", index=False
     )
     return map_rows(
@@ -29,24 +32,52 @@ def mapped(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def report(mapped, tmp_path_factory):
-    write_report(path := tmp_path_factory.mktemp("page") / "report.html", mapped, title=NAME)
+    path = tmp_path_factory.mktemp("page") / "report.html"
+    write_report(path, mapped, title=NAME, show=["who", "kind"])
     return path
 
 
 @pytest.fixture(scope="module")
-def page(report):
+def wide_report(tmp_path_factory):
+    """Twelve clusters, long names, long numbers and a numeric label."""
+    folder, x = tmp_path_factory.mktemp("wide"), np.random.default_rng(1).normal(size=(90, 4))
+    pd.DataFrame(1e6 * (x + 20), columns=[LONG, "b", "c", "score"]).to_csv(folder / "t.csv")
+    table = jaxvq.io.read_table(folder / "t.csv", label="score")
+    write_report(folder / "r.html", map_rows(table, jaxvq.SOM((4, 5)), n_clusters=12), title=LONG)
+    return folder / "r.html"
+
+
+@pytest.fixture(scope="module")
+def browser():
     if CHROMIUM is None:
         pytest.skip("needs chromium on PATH")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
-        page, faults = browser.new_page(offline=True), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r.url))
-        page.goto(report.as_uri())
-        yield page
+        flags = ["--disable-quic", "--disable-background-networking"]
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def visit(browser):
+    page, faults = browser.new_page(offline=True), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r.url))
+
+    def visit(path, width=1366):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto(path.as_uri())
+        return page
+
+    yield visit
+    page.close()
     assert not faults
+
+
+@pytest.fixture
+def page(visit, report):
+    return visit(report)
 
 
 def point_at(page, picture, som, unit):
@@ -60,16 +91,17 @@ def point_at(page, picture, som, unit):
 def test_the_page_says_what_sets_a_cluster_apart(mapped, report):
     text = report.read_text()
     assert NAME not in text and LABEL not in text and "confidential" not in text
+    assert "Hidden" not in text and "Person 17" in text
     smaller = text.partition("Cluster 1 <small>")[2].partition("</article>")[0]
-    mean = mapped.x[::3, 1].mean()
+    median = np.median(mapped.x[::3, 1])
     assert smaller.startswith("30 rows") and "noise" not in smaller
-    assert "Low</span> $x$" in smaller and f"{mean:.1f} against" in smaller
+    assert "Low</span> $x$" in smaller and f"{median:.1f} against" in smaller
 
 
 def test_a_budget_keeps_each_units_nearest_row(mapped, monkeypatch):
     monkeypatch.setattr(units, "_ROW_BYTES", 1)
     rows = pd.DataFrame(mapped.assignment._asdict()).dropna()
-    assert units.rows_to_show(mapped, 3).tolist() == list(rows.groupby("code")["distance"].idxmin())
+    assert units.rows_to_list(mapped, 3).tolist() == list(rows.groupby("code")["distance"].idxmin())
 
 
 def test_names_stay_text_and_every_picture_loads(page):
@@ -82,9 +114,15 @@ def test_names_stay_text_and_every_picture_loads(page):
 def test_pointing_at_a_unit_shows_its_values_and_rows(page, mapped, picture, unit):
     point_at(page, picture, mapped.model[-1], unit)
     assert page.inner_text("#unit-title") == f"Unit {unit}"
-    values = dict(r.split("\t")[:2] for r in page.locator("#unit-values tr").all_inner_texts())
-    assert float(values["$x$"]) == pytest.approx(user_codebook(mapped.model)[unit, 1], abs=0.05)
-    rows = page.locator("#unit-rows td:first-child").all_inner_texts()[1:]
+    assert page.locator("#unit-values-box th").all_inner_texts()[1:3] == [
+        "Unit's value",
+        "Its rows' median",
+    ]
+    own, typical = page.locator("#unit-values tr", has_text="$x$").inner_text().split("\t")[1:3]
+    assert float(own) == pytest.approx(user_codebook(mapped.model)[unit, 1], abs=0.05)
+    members = mapped.x[mapped.assignment.code == unit, 1]
+    assert float(typical) == pytest.approx(np.median(members), abs=0.05)
+    rows = page.locator("#unit-rows td:first-child").all_inner_texts()
     assert sorted(map(int, rows)) == list(np.flatnonzero(mapped.assignment.code == unit) + 1)
     assert page.evaluate("window.ran") is None
 
@@ -99,3 +137,83 @@ def test_a_click_holds_a_unit_and_keys_move_on(page, mapped):
     page.keyboard.press("Escape")
     point_at(page, 0, mapped.model[-1], 2)
     assert page.inner_text("#unit-title") == "Unit 2"
+
+
+def test_the_keyboard_is_explained_and_enter_holds_a_unit(page, mapped):
+    assert "arrow keys" in page.inner_text("#unit-hint")
+    point_at(page, 0, mapped.model[-1], 6)
+    page.locator(".map").first.focus()
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("Enter")
+    point_at(page, 0, mapped.model[-1], 3)
+    assert page.inner_text("#unit-title") == "Unit 7"
+
+
+def search(page, query):
+    page.fill("#query", query)
+    page.keyboard.press("Enter")
+    return page.inner_text("#found")
+
+
+@pytest.mark.parametrize("query, row", [("38", 38), ("person 7", 8), ("SON 61", 62)])
+def test_a_row_is_found_and_its_unit_marked(page, mapped, query, row):
+    unit = mapped.assignment.code[row - 1]
+    assert search(page, query).startswith(f"Row {row} (Person {row - 1}, ")
+    assert page.inner_text("#unit-title") == f"Unit {unit}"
+    assert page.inner_text(".sought td:first-child") == str(row)
+    marked = re.findall(r"[\d.]+", page.locator(".map g").first.get_attribute("transform"))
+    assert list(map(float, marked)) == pytest.approx(mapped.model[-1].positions_[unit], abs=1e-3)
+
+
+def test_the_search_says_why_it_finds_nothing(page):
+    assert "has no data" in search(page, "5") and "No row matches" in search(page, "Hidden")
+    assert "line N + 1 of rows.csv" in page.inner_text("#numbering")
+
+
+def test_a_row_that_is_not_listed_is_still_found(visit, mapped, tmp_path, monkeypatch):
+    monkeypatch.setattr(units, "_ROW_BYTES", 1)
+    said = write_report(tmp_path / "r.html", mapped)
+    page, row = visit(tmp_path / "r.html"), np.nanargmax(mapped.assignment.distance)
+    assert f"is in unit {mapped.assignment.code[row]}," in search(page, str(row + 1))
+    assert page.inner_text("#contents") == said and "of the 90 rows" in said
+    assert "Person" not in page.content()
+
+
+def test_a_label_that_names_each_row_is_not_shown_unasked(mapped, tmp_path):
+    names = pd.Series(mapped.table.cells["who"], dtype=object)
+    named = dataclasses.replace(mapped, table=dataclasses.replace(mapped.table, labels=names))
+    write_report(tmp_path / "r.html", named)
+    assert "Person" not in (tmp_path / "r.html").read_text()
+
+
+def test_a_numeric_label_has_a_picture_and_the_candidates_their_scores(visit, wide_report):
+    page = visit(wide_report)
+    assert page.locator(".planes img").first.get_attribute("alt") == "score"
+    assert page.inner_text("#candidates .taken").split()[-1] == "12"
+
+
+def test_a_desktop_gives_a_units_rows_room(page):
+    assert page.locator("#unit-rows-box").bounding_box()["width"] > 480
+    page.click("#widen")
+    assert page.locator("#unit-rows-box").bounding_box()["width"] > 1250
+
+
+def test_a_phone_fits_the_page_and_can_close_the_panel(visit, wide_report):
+    page = visit(wide_report, width=360)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    sign = "frame => getComputedStyle(frame, '::before').content"
+    assert "Scroll sideways" in page.locator(".scroll:has(.medians)").first.evaluate(sign)
+    assert page.is_hidden("#unit")
+    page.locator(".map").first.click()
+    assert page.is_visible("#unit")
+    page.click("#close")
+    assert page.is_hidden("#unit")
+
+
+def test_every_column_fits_on_a4(visit, wide_report):
+    page = visit(wide_report, width=round((210 - 2 * 14) / 25.4 * 96))
+    page.emulate_media(media="print")
+    edges = "[...document.querySelectorAll('main *')].map(e => e.getBoundingClientRect().right)"
+    assert max(page.evaluate(edges)) <= page.viewport_size["width"] + 1
+    headings = page.locator(".medians thead th").all_inner_texts()
+    assert [text for text in headings if text.isdigit()] == list(map(str, range(12)))

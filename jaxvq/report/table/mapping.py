@@ -91,9 +91,7 @@ class MappedRows:
     def caution(self) -> str:
         """What a reader must know before trusting the clusters, if anything."""
         if self.candidates.verdict == "noise" and self.clusters_chosen:
-            return (
-                "No clusters were found: these rows fall apart no more than pure noise does."
-            )
+            return "No clusters were found: these rows fall apart no more than pure noise does."
         if self.candidates.verdict == "noise":
             return "These clusters part the rows no better than so many clusters part noise."
         if self.candidates.verdict == "cloud":
@@ -143,7 +141,7 @@ def map_rows(
     rows_seen = _as_scored(model, x[trained[some]], som.codebook_[code[trained[some]]])
     candidates = score_counts(tree, rows_seen, code[trained[some]], n_clusters)
     is_chosen = n_clusters is None
-    count = 1 if is_chosen and candidates.verdict == "noise" else candidates.count
+    count = 1 if is_chosen and candidates.verdict == "noise" else candidates.n_clusters
     som.clusters_ = of_unit = tree.cut(count)
 
     usual = distance[~unusual.marked(len(x)) & (code >= 0)]
@@ -175,7 +173,8 @@ def _as_scored(
     rows, generator = np.array(x, np.float64), np.random.default_rng(0)
     for column in rows.T:
         if len(steps := np.diff(np.unique(column[~np.isnan(column)]))) > 1:
-            column += min(steps.min(), 1) * generator.uniform(-0.5, 0.5, len(column))
+            step = min(steps.min(), 1, 1.5 * np.nanstd(column))
+            column += step * generator.uniform(-0.5, 0.5, len(column))
     if (scaler := scaler_of(model)) is not None:
         rows = np.where(scaler.wild(x), prepared(model, x), scaler.rescale(rows))
     return np.where(np.isnan(rows), codes, rows)

@@ -69,7 +69,7 @@ def write_report(
         every_feature=every_feature,
         features=features,
         clusters=clusters,
-        labels=_labels(mapped),
+        labels=_labels(mapped, show),
         pictures=pictures,
         data=data,
     )
@@ -121,16 +121,20 @@ def _clusters(mapped: MappedRows, features: list[Feature]) -> list[dict]:
     ]
 
 
-def _labels(mapped: MappedRows) -> dict[str, Any] | None:
+def _labels(mapped: MappedRows, show: list[str]) -> dict[str, Any] | None:
     """The label's classes, and how many rows of each every cluster holds."""
-    if mapped.labels is None:
+    if (labels := mapped.labels) is None:
         return None
-    classes, of_row = plot.classes_of(mapped.labels), mapped.of_row
+    if labels.dtype == object and labels.name not in show:  # One row's label may be its name.
+        labels = labels.mask(labels.notna() & ~labels.duplicated(keep=False), "(one of a kind)")
+    classes, of_row = plot.classes_of(labels), mapped.of_row
     counts = np.zeros((len(classes.names), mapped.n_clusters), int)
     np.add.at(counts, (classes.of_row[of_row >= 0], of_row[of_row >= 0]), 1)
-    rows = list(zip(classes.names, classes.colours, counts.tolist(), strict=True))
-    found = {"name": mapped.labels.name, "classes": rows, "feature": describe_label(mapped)}
-    if found["feature"] is not None:
-        values, code = mapped.labels.to_numpy(), mapped.assignment.code
-        found["of_unit"] = medians(values, code, len(mapped.hits))
-    return found
+    feature, code = describe_label(mapped), mapped.assignment.code
+    return {
+        "name": labels.name,
+        "of_row": labels,
+        "classes": list(zip(classes.names, classes.colours, counts.tolist(), strict=True)),
+        "feature": feature,
+        "of_unit": None if feature is None else medians(labels.to_numpy(), code, len(mapped.hits)),
+    }

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps, style
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
@@ -57,8 +58,8 @@ class Pictures:
         uri = self._render(lambda ax: plot.hits(self._model, code, legend=False, ax=ax))
         return Picture(uri, _scale("viridis_r", "0", f"{self._mapped.hits.max():,}", "rows"))
 
-    def labels(self) -> Picture:
-        labels, code = self._mapped.labels, self._mapped.assignment.code
+    def labels(self, labels: pd.Series) -> Picture:
+        code = self._mapped.assignment.code
         return Picture(
             self._render(lambda ax: plot.labels(self._model, labels, code, legend=False, ax=ax))
         )

@@ -1,0 +1,168 @@
+"""Tables as businesses keep them, with no flag but `--label`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_wine
+from sklearn.metrics import adjusted_rand_score
+
+import jaxvq
+from benchmarks.table_map import shoppers
+from jaxvq.report.table import map_rows
+
+DATA = Path(__file__).parents[3] / "shared" / "data"
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="needs ../shared/data")
+AMOUNTS = ["basket", "visits", "salary", "idle_days"]
+
+
+@pytest.fixture(scope="module")
+def table():
+    return shoppers(600, seed=71)
+
+
+@pytest.fixture(scope="module")
+def model(table, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shoppers")
+    table.to_csv(folder / "t.csv", index=False)
+    jaxvq.save(map_rows(jaxvq.io.read_table(folder / "t.csv")).model, folder / "model.npz")
+    return folder / "model.npz"
+
+
+def mapped(frame, tmp_path, **options):
+    pd.DataFrame(frame).rename(columns=str).add_prefix("c").to_csv(tmp_path / "t.csv", index=False)
+    return map_rows(jaxvq.io.read_table(tmp_path / "t.csv"), **options)
+
+
+def holds_any(path, cells):
+    content = Path(path).read_bytes()
+    codecs = "utf-8", "utf-32-le"  # NumPy stores text as the second.
+    return any(cell.encode(codec) in content for cell in cells[::20] for codec in codecs)
+
+
+def test_four_segments_are_found_and_nobody_is_named(command, table):
+    table.to_csv("t.csv", index=False)
+    result = command("map t.csv --label kind -o out --json")
+    figures, rows = json.loads(result.out), pd.read_csv("out/rows.csv")
+    assert (figures["features"], figures["clusters"]) == (AMOUNTS, 4)
+    assert adjusted_rand_score(table["kind"], rows["cluster"]) > 0.9
+    wild = np.flatnonzero(table["basket"] > 1e5) + 1
+    assert figures["unusual_rows"] == wild.tolist()
+    assert f"basket in rows {', '.join(map(str, wild))}" in result.err
+    assert set(rows["unusual"][wild - 1]) == {"basket too high"}
+    for name in ("report.html", "model.npz"):
+        assert not holds_any(f"out/{name}", [*table["full_name"], *table["contact"]])
+    assert "No other column's cells stand beside a row" in result.err
+
+    result = command("map out/rows.csv --label kind --show Full_Name -o again")
+    assert pd.read_csv("again/rows.csv")["code"].equals(rows["code"])
+    assert "also shows full_name" in result.err and holds_any(
+        "again/report.html", table["full_name"]
+    )
+    assert not holds_any("again/report.html", table["contact"])
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [("--show nobody", "no column 'nobody'"), ("--plain-scale --no-scale", "contradict")],
+)
+def test_bad_flags_are_refused_before_the_fit(command, table, flags, message):
+    table.to_csv("t.csv", index=False)
+    assert message in command(f"map t.csv {flags} -o out").err and not Path("out").exists()
+
+
+@needs_data
+@pytest.mark.parametrize(
+    "name, label, least",
+    [
+        ("customers.csv", "segment", 0.95),
+        ("penguins.csv", "species", 0.625),
+        ("seeds_dataset.txt", "x7", 0.446),
+        ("winequality-red.csv", "quality", 0.025),
+    ],
+)
+def test_real_tables_agree_with_their_labels(name, label, least):
+    found = map_rows(jaxvq.io.read_table(DATA / name, label=label))
+    assert found.quality.adjusted_rand_index >= least
+
+
+def test_wines_fall_into_their_cultivars(tmp_path):
+    x, cultivar = load_wine(return_X_y=True)
+    assert adjusted_rand_score(cultivar, mapped(x, tmp_path).of_row) >= 0.835
+
+
+@pytest.mark.parametrize("cells, value", [(slice(None), -999), (2, 300)])
+@pytest.mark.parametrize("as_table", [True, False])
+def test_a_wild_row_captures_no_cluster(rng, tmp_path, cells, value, as_table):
+    group = np.arange(600) % 4
+    x = 10 * np.eye(4)[group] + rng.normal(size=(600, 4))
+    x[17, cells] = value
+    found = mapped(x, tmp_path) if as_table else map_rows(x)
+    assert found.n_clusters == 4 and np.flatnonzero(found.unusual.marked(600)).tolist() == [17]
+    assert adjusted_rand_score(np.delete(group, 17), np.delete(found.of_row, 17)) == 1
+
+
+def test_fifteen_groups_are_fifteen_clusters(rng, tmp_path):
+    group = np.arange(600) % 15
+    x = rng.uniform(5, 100, (15, 4))[group] + rng.normal(size=(600, 4))
+    assert adjusted_rand_score(group, mapped(x, tmp_path).of_row) == 1
+
+
+def test_noise_has_no_clusters(command, rng, tmp_path):
+    assert mapped(rng.integers(1, 6, (600, 4)), tmp_path).n_clusters == 1
+    pd.DataFrame(rng.normal(size=(600, 4)), columns=AMOUNTS).to_csv("t.csv", index=False)
+    result = command("map t.csv -o out")
+    assert "No clusters were found" in result.err
+    assert "No clusters were found" in Path("out/report.html").read_text()
+    assert set(pd.read_csv("out/rows.csv")["cluster"]) == {0}
+
+
+def applied(command, model, frame):
+    frame.to_csv("new.csv", index=False)
+    result = command(f"apply {model} new.csv -o out.csv")
+    assert result.status == 0, result.err
+    return result.err, pd.read_csv("out.csv", converters={"unusual": str})
+
+
+def test_next_months_rows_are_marked_only_if_they_are_unlike(command, model):
+    fresh = shoppers(600, seed=72).query("basket < 1e5")
+    said, rows = applied(command, model, fresh)
+    assert "typically" not in said and (rows["unusual"] != "").mean() < 0.01
+
+    said, rows = applied(command, model, fresh.assign(salary=100 * fresh["salary"]))
+    assert "salary is typically" in said and "salary too high in 597 rows" in said
+    assert rows["unusual"].str.contains("salary too high").all() and rows["distance"].min() > 3
+
+    odd = pd.DataFrame([[5000, 0, 15_000, 2]], columns=AMOUNTS)  # Each value alone is ordinary.
+    assert applied(command, model, odd)[1]["unusual"][0] == "far from every code"
+
+
+def test_a_row_with_few_values_is_no_close_fit(command, model, table):
+    said, rows = applied(command, model, table.assign(**dict.fromkeys(AMOUNTS[:3], np.nan)))
+    assert "few values in 600 rows" in said and set(rows["unusual"]) == {"few values"}
+    assert rows["distance"].isna().all() and rows["code"].notna().all()
+
+
+@pytest.mark.parametrize("name", ["m.cod", "m.wts"])
+def test_an_exported_map_places_every_row_alike(command, model, table, name):
+    command(f"export {model} -o {name}")
+    pd.testing.assert_frame_equal(
+        applied(command, name, table)[1], applied(command, model, table)[1]
+    )
+
+
+def test_a_total_is_named_and_gets_no_code_from_a_method_without_gaps(command, table):
+    totals = table[AMOUNTS].sum().to_frame().T.assign(full_name="Total")
+    (both := pd.concat([table, totals])).to_csv("t.csv", index=False)
+    result = command("fit t.csv --method gas --codes 4 --max-iter 2 -o m.npz")
+    assert "Rows left out: 601 (total)" in result.err
+    assert np.flatnonzero(applied(command, "m.npz", both)[1]["code"].isna()).tolist() == [600]
+
+
+def test_plain_scaling_only_standardises(command, table):
+    table.to_csv("t.csv", index=False)
+    command("fit t.csv --method kmeans --plain-scale -o m.npz")
+    x = table[AMOUNTS]
+    np.testing.assert_allclose(jaxvq.load("m.npz")[0].transform(x), (x - x.mean()) / x.std(ddof=0))
