@@ -202,6 +202,8 @@ def fit(
     fitting.check_target(estimator, target)
     layout = _layout(encoding, separator, decimal, header, sheet, skip_row, keep_row)
     rows = files.read(data, label=target, ignore=ignore, columns=use, **layout)
+    if target is not None and use is None and (predictors := fitting.more_predictors(rows)):
+        rows = files.read(data, label=target, ignore=ignore, columns=predictors, **layout)
     fitting.run(estimator, rows, scaling, output, checkpoint, as_json)
 
 

@@ -29,6 +29,14 @@ def check_checkpoint(resume: Path | None, output: Path | None) -> None:
         raise ValueError(f"The checkpoint is removed after the fit, so it cannot be {output} too.")
 
 
+def more_predictors(data: Data) -> list[str]:
+    """The features with the two-valued columns, if any: they spoil clusters, not predictions."""
+    left_out = {} if data.table is None else data.table.left_out
+    if data.table is None or "two values" not in left_out.values():
+        return []
+    return [name for name in data.table.names if left_out.get(name) in (None, "two values")]
+
+
 def run(
     estimator: Any,
     data: Data,

@@ -55,7 +55,7 @@ def describe_novelty(model: Any, data: Data, unusual: Unusual) -> None:
     if not hasattr(model, "reach_") and (scaler is None or np.isinf(scaler.range_).all()):
         note("Note: this model does not record what it was trained on, so odd rows go unmarked.")
     for name, (now, then) in shifted_columns(model, data.x).items():
-        note(f"Warning: {name} is typically {now:,.6g} here, but was {then:,.6g} in training.")
+        note(f"Warning: {name} is typically {_roughly(now)}, but was {_roughly(then)} in training.")
     if n_marked := np.count_nonzero(unusual.marked(len(data.x))):
         note(f"Warning: rows unlike those trained on: {n_marked:,} of {len(data.x):,}.")
 
@@ -78,6 +78,10 @@ def _rows(rows: np.ndarray) -> str:
     if len(rows) > _MOST_ROWS:
         return f"{len(rows):,} rows ({numbers}, ...)"
     return f"row{'s' * (len(rows) > 1)} {numbers}"
+
+
+def _roughly(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
 
 
 def _counted(n: int, noun: str) -> str:

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial.distance import cdist
+from sklearn.metrics import euclidean_distances
 
 from .clustering import WardTree, silhouette, try_counts
 
@@ -37,7 +38,7 @@ def score_counts(
     count: int | None = None,
 ) -> Candidates:
     """Score the tree's cuts on a sample of rows: units look well parted even if rows are noise."""
-    distances, ones = cdist(rows, rows), np.ones(len(rows))
+    distances, ones = euclidean_distances(rows - rows.mean(axis=0)), np.ones(len(rows))
 
     def score(count: int) -> float:
         return float(np.nan_to_num(silhouette(distances, ones, tree.cut(count)[code])))
@@ -70,4 +71,4 @@ def _best_score(points: Float[np.ndarray, "n d"], count: int) -> float:
     for _ in range(_NOISE_ROUNDS):
         members = cluster == np.unique(cluster)[:, None]
         cluster = cdist(points, members @ points / members.sum(axis=1)[:, None]).argmin(axis=1)
-    return silhouette(cdist(points, points), ones, cluster)
+    return silhouette(euclidean_distances(points), ones, cluster)

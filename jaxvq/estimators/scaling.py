@@ -5,6 +5,7 @@ from typing import Any, Self, final
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._core import check_choice
@@ -53,6 +54,10 @@ class ColumnScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         found = np.array([self._measure(column[~np.isnan(column)]) for column in x.T]).T
         self.mean_, self.scale_, self.origin_, self.width_ = found[:4]
         self.range_, self.limits_ = found[4:6], found[6:]
+        if not self.tames:
+            plain = StandardScaler().fit(x)
+            is_idle = self.method == "none"
+            self.mean_[:], self.scale_[:] = (0, 1) if is_idle else (plain.mean_, plain.scale_)
         return self
 
     def transform(self, X: Any) -> Float[np.ndarray, "rows d"]:
@@ -110,10 +115,9 @@ class ColumnScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         bend, floor, ceiling = survey(values)
         ordinary = values[(floor <= values) & (values <= ceiling)]
         bend = bend if self.method == "robust" else Bend()
-        bent = bend(ordinary if self.tames else values)
-        mean, scale = (0, 1) if self.method == "none" else (bent.mean(), bent.std())
-        scale = scale if np.ptp(bent) and scale else 1
-        return [mean, scale, *bend, ordinary.min(), ordinary.max(), floor, ceiling]
+        bent = bend(ordinary)
+        scale = (bent.std() or 1) if np.ptp(bent) else 1
+        return [bent.mean(), scale, *bend, ordinary.min(), ordinary.max(), floor, ceiling]
 
     def _validate(self, X: Any, reset: bool) -> np.ndarray:
         if not reset:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.stats import skew
 
 _FEWEST_VALUES = 20  # Fewer say nothing about what is ordinary.
 _TAIL = 0.01
@@ -92,7 +91,9 @@ def _choose_bend(core: Sorted) -> Bend:
 
 
 def _skewness(values: Sorted) -> float:
-    return float(skew((values - values[0]) / (values[-1] - values[0])))
+    offsets = (values - values.mean()) / (values[-1] - values[0])  # so that cubes cannot overflow
+    squares = offsets * offsets
+    return float(np.mean(squares * offsets) / squares.mean() ** 1.5)
 
 
 def _fence(values: Sorted) -> float:

@@ -80,7 +80,7 @@ def _is_header(row: Record, body: list[Record]) -> bool:
         is_sure = has_fractions or is_a_long_count or has_corner
         verdict = True if is_sure else False if len(first) == 1 else None
     else:
-        verdict = _numbers_are_names(first, below, has_corner, is_word(row.cells[0]))
+        verdict = _numbers_are_names(first, below, has_corner)
     if verdict is None:
         raise ValueError(
             f"line {row.line} ({', '.join(row.cells[:6])}) may hold column names or data. "
@@ -89,9 +89,7 @@ def _is_header(row: Record, body: list[Record]) -> bool:
     return verdict
 
 
-def _numbers_are_names(
-    first: np.ndarray, below: list[np.ndarray], has_corner: bool, has_word: bool
-) -> bool | None:
+def _numbers_are_names(first: np.ndarray, below: list[np.ndarray], has_corner: bool) -> bool | None:
     """Whether they are wavelengths, years or the like; None if they may be."""
     if len(set(first)) < max(len(first), 2):
         return False
@@ -104,7 +102,7 @@ def _numbers_are_names(
     is_whole = not (first % 1).any()
     are_years = is_whole and 1900 <= first.min() and first.max() <= 2100
     is_rounder = is_whole and len(first) > 2 and all(np.mean(v % 1 > 0) > 0.5 for v in below)
-    is_ruled = is_even and len(below[0]) > 4 and (has_word or abs(steps[0]) > 1)
+    is_ruled = is_even and len(below[0]) > 4 and (len(first) > 3 or first.max() >= 100)
     return None if is_apart or (is_ordered and (are_years or is_rounder or is_ruled)) else False
 
 

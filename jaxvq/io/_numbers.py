@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 MISSING = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "missing"}
 MISSING |= {"?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "\\n", "n.a", "nil"}
+MISSING |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}  # as in a workbook
 _ANSWERS = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
 
 _CURRENCIES = (

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import hsv_to_rgb, to_hex
+from matplotlib.colors import AsinhNorm, hsv_to_rgb, to_hex
 from matplotlib.patches import Patch
 
 GREY = "#c9ccd1"
@@ -85,6 +85,12 @@ def literal(text: object) -> str:
 
 def add_scale(ax: Axes, colours: ScalarMappable, label: object) -> None:
     bar = ax.figure.colorbar(colours, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
+    if isinstance(colours.norm, AsinhNorm):  # Its own ticks are powers of ten, often only one.
+        ticks = [
+            float(f"{value:.3g}") for value in colours.norm.inverse(np.linspace(0.05, 0.95, 4))
+        ]
+        bar.set_ticks(ticks, labels=[f"{tick:,.10g}" for tick in ticks])
+        bar.minorticks_off()
     bar.set_label(literal(label))
     bar.outline.set_visible(False)  # pyright: ignore
 

@@ -89,6 +89,13 @@ def test_recruiting_predicts_its_target(command, table):
     np.testing.assert_allclose(pd.read_csv("out.csv")["prediction"], 100 + 2 * table["a"], atol=1)
 
 
+def test_a_two_valued_column_helps_to_predict(command, table):
+    member = np.arange(len(table)) % 2
+    table.assign(member=np.where(member, "yes", "no"), y=50 * member).to_csv("in.csv", index=False)
+    fit = command("fit in.csv --method recruiting --target y --codes 4 --json")
+    assert json.loads(fit.out)["r2"] > 0.95
+
+
 def test_gaps_are_filled_in_the_users_units(command):
     Path("in.csv").write_text("a,b\n0,100\n1,100\n10,900\n11,900\n10.5,\nNA,NA\n")
     assert command("fit in.csv --method kmeans --codes 2 -o m.npz").status == 0

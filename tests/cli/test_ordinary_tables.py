@@ -123,7 +123,7 @@ def applied(command, model, frame):
     frame.to_csv("new.csv", index=False)
     result = command(f"apply {model} new.csv -o out.csv")
     assert result.status == 0, result.err
-    return result.err, pd.read_csv("out.csv", converters={"unusual": str})
+    return result.err, pd.read_csv("out.csv", dtype={"unusual": "string"}).fillna({"unusual": ""})
 
 
 def test_next_months_rows_are_marked_only_if_they_are_unlike(command, model):

@@ -77,7 +77,7 @@ def test_reasons_and_cells(read):
 
 
 @pytest.mark.parametrize(
-    "gap", ["", " ", "NA", "n/a", "#N/A", "NaN", "null", "None", "?", "-", "."]
+    "gap", ["", " ", "NA", "n/a", "#N/A", "#DIV/0!", "NaN", "null", "None", "?", "-", "."]
 )
 def test_gaps_in_their_usual_spellings(read, gap):
     table = read(f"a;b\n1,5;{gap}\nNA;{gap}\n2;3,5\n4;5\n")

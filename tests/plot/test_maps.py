@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import jaxvq
 from jaxvq import plot
@@ -49,6 +51,19 @@ def test_planes_are_in_the_users_units_and_names_stay_text(som, ax):
     first, _ = plot.component_planes(model, ax=ax).child_axes
     assert first.collections[0].get_array().tolist() == [100, 110, 130] * 2
     ax.figure.savefig(io.BytesIO())  # As mathematics, the name would not parse.
+
+
+def test_a_standard_scaler_serves_as_well(som, ax):
+    model = make_pipeline(StandardScaler().fit([[90, 0], [110, 2]]), som)
+    cells = plot.component_planes(model, 0, ax=ax).collections[0]
+    assert cells.get_array().tolist() == [100, 110, 130] * 2
+
+
+def test_a_long_tail_is_coloured_on_a_log_scale(som, ax, rng):
+    model = behind_scaler(som, pd.DataFrame(rng.lognormal(size=(200, 2)), columns=["a", "b"]), True)
+    cells = plot.component_planes(model, "a", ax=ax).collections[0]
+    np.testing.assert_allclose(cells.norm(cells.get_array())[:3], [0, 1 / 3, 1], atol=1e-9)
+    assert len(cells.colorbar.get_ticks()) == 4
 
 
 def test_hits_and_labels_count_rows(som, ax):
