@@ -13,7 +13,12 @@ from typing import Any
 
 import jaxvq
 
-_INNER_MODULES = ["estimators.clustering", "estimators.exchange", "report.table"]
+_INNER_MODULES = [
+    "estimators.clustering",
+    "estimators.exchange",
+    "estimators.scaling",
+    "report.table",
+]
 _SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?:(?: {4}.*)?(?:\n|$))+)", re.M)
 
 

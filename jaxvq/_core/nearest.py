@@ -16,8 +16,7 @@ from .data import (
     check_choice,
     check_count,
     check_features,
-    differ_only_in_tiny_values,
-    has_tiny_values,
+    is_blurred,
 )
 from .fit import map_rows, nearest_codes
 from .ops import AnyArray, Chunk, Found
@@ -46,9 +45,7 @@ def nearest(
     """
     check_choice(metric, "metric", (*METRICS, "dot"))
     x = x if isinstance(x, Dataset) or scipy.sparse.issparse(x) else as_matrix(x)
-    codebook = as_matrix(
-        codebook.toarray() if scipy.sparse.issparse(codebook) else codebook, "codebook"
-    )  # pyright: ignore
+    codebook = as_matrix(_dense(codebook), "codebook")
     if (k := check_count(k, "k")) > len(codebook):
         raise ValueError(f"Cannot find k={k} nearest codes among {len(codebook)}.")
     if ops.is_tracing(x, codebook):
@@ -57,6 +54,10 @@ def nearest(
     else:
         index, distance = _on_host(x, codebook, k, metric)
     return (index[:, 0], distance[:, 0]) if k == 1 else (index, distance)
+
+
+def _dense(codebook: Any) -> Any:
+    return codebook.toarray() if scipy.sparse.issparse(codebook) else codebook
 
 
 @ops.compiled
@@ -68,13 +69,7 @@ def _traced(x: Array, codebook: Array, k: int, metric: str) -> Found:
 
     def find(x: Array, codebook: Array) -> Found:
         x, codes = (jnp.asarray(METRICS[metric].enter(a)) for a in (x, codebook))
-        fixed = jax.lax.stop_gradient(codes)
-        is_lost = ops.control.cond(
-            has_tiny_values(fixed),
-            lambda: differ_only_in_tiny_values(fixed),
-            lambda: jnp.array(False),
-        )
-        return ops.voided(ops.search(x, codes, k), unless=~is_lost)
+        return ops.voided(ops.search(x, codes, k), unless=~is_blurred(jax.lax.stop_gradient(codes)))
 
     return ops.map_shards(find, x, codebook)
 
@@ -91,11 +86,10 @@ def _on_host(x: Any, codebook: AnyArray, k: int, metric: str) -> tuple[Any, Any]
     codes = dataset.checked_codes(codebook, "codebook")
     if metric == "dot":
         dataset = dataset.wide_enough_for(codes)
-        given, options = (
-            (codes.astype(dataset.dtype), k),
-            {"takes_sparse": True, "keep_in_jax": True},
+        given = codes.astype(dataset.dtype), k
+        index, distance = map_rows(
+            _search_products, given, dataset, k, takes_sparse=True, keep_in_jax=True
         )
-        index, distance = map_rows(_search_products, given, dataset, k, **options)
     else:
         index, distance = nearest_codes(dataset, codes, k, keep_in_jax=True)
     with dataset.computing():

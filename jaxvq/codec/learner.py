@@ -120,7 +120,9 @@ class Round(eqx.Module):
 def play(round_: Round, state: StageState, batch: Batches) -> tuple[StageState, Report]:
     """One round, on a batch that the devices share."""
     given = round_, state
-    statistics = sum_batch(lambda g, chunk: g[0].summarise(g[1], chunk), given, *batch)
+    statistics = sum_batch(
+        lambda g, chunk: g[0].summarise(g[1], chunk), given, batch.pool, jnp.asarray(batch.order)
+    )
     state, report = round_.update(state, cast_floats(statistics, float))
     return cast_floats(state, jnp.float32), report
 

@@ -100,7 +100,7 @@ def _train_stage(
     beam = 1 if rows.shape[1] > MANY_FEATURES else default_beam(rows.shape[1])
     dataset, ages = Dataset.trusted(rows), np.linspace(0, 1, rounds)
     batches, order, size = dataset.batcher(None), rng.permutation(len(rows)), min(len(rows), _BATCH)
-    seed = rng.integers(2**63)
+    seed = int(rng.integers(2**63))
 
     def one_round(state: StageState, done: int, _: int) -> tuple[StageState, Report]:
         # Each row comes as long after its last turn as can be. One that has just pulled on its

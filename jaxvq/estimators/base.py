@@ -57,6 +57,8 @@ class AbstractEstimator(BaseEstimator):
 
     def _dataset_to_fit(self, X: ArrayLike | Dataset, sample_weight: ArrayLike | None) -> Dataset:
         check_untraced(f"{type(self).__name__}.fit", self._traceable_fit, X, sample_weight)
+        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+            delattr(self, name)  # the command adds some, such as `clusters_`, that no fit renews
         dataset = X if isinstance(X, Dataset) else self._checked(X, sample_weight, reset=True)
         if dataset.gaps and (unknown := np.flatnonzero(np.isnan(dataset.gaps.means))).size:
             raise ValueError(f"Column {unknown[0]} of x has no value to learn from. Leave it out.")

@@ -16,12 +16,7 @@ def validated(estimator: Any, X: Any, reset: bool) -> Any:
 
     A JAX array stays where it is.
     """
-    if isinstance(X, jax.Array):
-        rows = as_matrix(X)
-    else:
-        formats = ["csr"] if get_tags(estimator).input_tags.sparse else False
-        options = {"accept_sparse": formats, "estimator": estimator, "input_name": "X"}
-        rows = check_array(_numbers(X), ensure_all_finite=False, **options)
+    rows = _rows(estimator, X)
     try:
         validate_data(estimator, X, reset=reset, skip_check_array=True)
     except ValueError as error:
@@ -30,6 +25,14 @@ def validated(estimator: Any, X: Any, reset: bool) -> Any:
         fitted = list(estimator.feature_names_in_)
         raise ValueError(f"{error}Expected {fitted}, got {list(X.columns)}.") from None
     return rows
+
+
+def _rows(estimator: Any, X: Any) -> Any:
+    if isinstance(X, jax.Array):
+        return as_matrix(X)
+    formats = ["csr"] if get_tags(estimator).input_tags.sparse else False
+    options = {"accept_sparse": formats, "estimator": estimator, "input_name": "X"}
+    return check_array(_numbers(X), ensure_all_finite=False, **options)
 
 
 def _numbers(X: Any) -> Any:

@@ -18,9 +18,10 @@ from .saved_classes import layer_classes, saved_classes
 
 
 def save(model: Any, path: str | os.PathLike) -> None:
-    """Write an estimator, a pipeline of a `StandardScaler` and one, or any Equinox model.
+    """Write an estimator, a pipeline of a scaler and one, or any Equinox model.
 
-    The file appears whole or not at all.
+    The scaler may be a `StandardScaler` or the command's `ColumnScaler`. The file appears whole
+    or not at all.
     """
     description = _Description()
     content = description.of(model)
@@ -35,7 +36,7 @@ def save(model: Any, path: str | os.PathLike) -> None:
 def load(path: str | os.PathLike, like: Any = None) -> Any:
     """Read what `save` wrote, or a SOM_PAK `.cod` or ESOM `.wts` map as a fitted `SOM`.
 
-    Nothing in the file is run.
+    A map that was exported with its scaling comes back as a pipeline. Nothing in the file is run.
 
     Args:
         path: The file.

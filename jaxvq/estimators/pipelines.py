@@ -10,7 +10,7 @@ from sklearn.base import is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
-from .._core import nearest
+from .._core import data, nearest
 from .scaling import ColumnScaler
 
 _ELEMENTS_PER_BLOCK = 2**22
@@ -94,8 +94,7 @@ def prepared(model: Any, x: ArrayLike | pd.DataFrame) -> Any:
 
 def blocks(x: np.ndarray) -> Iterator[np.ndarray]:
     """Rows a block at a time, so that a memory map is never loaded whole."""
-    step = max(1, _ELEMENTS_PER_BLOCK // x.shape[1])
-    return (x[start : start + step] for start in range(0, len(x), step))
+    return (x[where] for where in data.blocks(len(x), _ELEMENTS_PER_BLOCK // x.shape[1]))
 
 
 def draw_rows(x: np.ndarray, most: int, seed: Any) -> np.ndarray:
@@ -113,6 +112,7 @@ def assign_rows(model: Any, x: np.ndarray) -> Assignment:
         code = _answers(model, block, _find_codes, -1)
         # A wild value takes no part in the choice of a code, but it counts in the distance.
         seen = np.asarray(prepared(model, block)) if scaler is None else scaler.rescale(block)
+        seen = data.metric_named(estimator.metric).enter(seen)
         offsets = np.subtract(seen, estimator.codebook_[code], dtype=np.float64)
         n_present = np.count_nonzero(~np.isnan(offsets), axis=1)
         squared = np.nansum(offsets**2, axis=1) * width

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._core import check_choice
+from .._core.data import check_choice
 from .tails import Bend, Tails, survey
 
 __all__ = ["ColumnScaler"]

@@ -12,6 +12,7 @@ from .. import graphs, hard, metrics
 from .._core.data import Dataset, check_choice, checksums
 from .._core.ops import Draws, to_host
 from ..hard.pieces import Absorbed
+from ..hard.tiny_maps import unmerged
 from .annealing import anneal, count_epochs, ends
 from .base import Progress, all_or_nothing, given_codes, warn_if_few_distinct
 from .running import AbstractRunningQuantizer
@@ -19,6 +20,7 @@ from .running import AbstractRunningQuantizer
 _LATTICES = {"hex": graphs.hexagonal, "rect": graphs.rectangular}
 _LAST_RADIUS = {"gaussian": 0.93, "exponential": 0.5, "bubble": 1.0}
 _NARROWING = 1.17  # the most that the default radius shrinks by in an epoch
+_SHORT_SIDE = 6  # a map with no side this long is tiny
 _BATCH_EPOCHS = 30
 _LARGEST_DEFAULT = 1600
 _LARGEST = 2**16  # smoothing an epoch costs the square of this
@@ -130,8 +132,10 @@ class SOM(AbstractRunningQuantizer):
         codes = anneal(
             rule, start, dataset, self.method, n_epochs, radii, rates, self._key(), progress
         )
+        is_default = self.method == "batch" and self.radius is None and self._starts_in_order
+        if is_default and max(shape) < _SHORT_SIDE and len(graph) <= len(dataset):
+            codes = unmerged(rule, codes, start, dataset)
         self.shape_, self.graph_ = shape, graph
-        vars(self).pop("clusters_", None)
         return self._keep(dataset, codes, n_epochs)._count(dataset)
 
     def umatrix(self) -> Float[np.ndarray, "rows columns"]:
@@ -149,6 +153,10 @@ class SOM(AbstractRunningQuantizer):
             self._dataset(X, sample_weight), self.codebook_, self.graph_
         )
 
+    @property
+    def _starts_in_order(self) -> bool:
+        return isinstance(self.init, str) and self.init == "pca"
+
     def _lay_out(self, dataset: Dataset) -> tuple[tuple[int, ...], graphs.Graph]:
         check_choice(self.lattice, "lattice", _LATTICES)
         shape = _default_shape(dataset, self.toroidal) if self.shape is None else self.shape
@@ -162,10 +170,10 @@ class SOM(AbstractRunningQuantizer):
         check_choice(self.neighbourhood, "neighbourhood", _LAST_RADIUS)
         if self.radius is not None:
             return ends(self.radius, "radius")
-        is_ordered = isinstance(self.init, str) and self.init == "pca"
+        is_ordered = self._starts_in_order
         first, last = max(shape) / (4 if is_ordered else 2), _LAST_RADIUS[self.neighbourhood]
         if self.neighbourhood != "bubble":
-            last *= min(1, max(shape) / 6)  # a tiny map would collapse
+            last *= min(1, max(shape) / _SHORT_SIDE)  # a tiny map would collapse
         if is_ordered and not self.toroidal and self.method == "batch":
             # A map that starts in order needs no wide radius, and narrowing it fast leaves folds.
             first = min(first, last * _NARROWING ** min(n_epochs - 1, 100))

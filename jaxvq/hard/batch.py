@@ -57,10 +57,10 @@ def train_batch(
         sample_weight: One weight per row.
         progress: Called after each pass with the passes done and the energy.
     """
-    max_iter, tol = check_count(max_iter, "max_iter"), setting(tol, "tol")
+    max_iter, enough = check_count(max_iter, "max_iter"), setting(tol, "tol")
     steps = np.arange(max_iter if schedules else 0)
     settings = {name: sample(schedule, steps, name) for name, schedule in (schedules or {}).items()}
-    dataset = Dataset.of(x, sample_weight, metric, beside=(rule, prototypes, tol, settings))
+    dataset = Dataset.of(x, sample_weight, metric, beside=(rule, prototypes, enough, settings))
     start = dataset.checked_codes(prototypes, "prototypes").astype(dataset.dtype)
     check_rule(rule, start)
     check_rebuild(rebuild, dataset)
@@ -75,7 +75,7 @@ def train_batch(
         ranks = depth if is_fixed else rank_depth(now, len(codes))
         sums, farthest = sum_rule(now, codes, dataset, ranks, repairs)
         may_stop = array_module(done).asarray(done >= len(steps) - 1)
-        return _update(now, codes, sums, farthest, dataset.metric, tol, may_stop)
+        return _update(now, codes, sums, farthest, dataset.metric, enough, may_stop)
 
     with dataset.computing():
         placed, depth = dataset.placement.replicate(rule), rank_depth(rule, len(start))
@@ -86,7 +86,7 @@ def train_batch(
             start,
             dataset,
             max_iter,
-            identity=lambda: (rule, settings, rebuild, tol),
+            identity=lambda: (rule, settings, rebuild, enough),
             may_converge=True,
             watch=progress
             and (lambda done, total: progress(done, float(total[0, 0]) / len(dataset))),

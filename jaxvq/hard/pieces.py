@@ -39,7 +39,8 @@ def absorb(
         sums = to_host(sum_rule(rule, prototypes.astype(dataset.dtype), dataset)[0])
         cells = jax.tree.map(lambda total: dataset.mean_weight * total, sums)
         counts = counts + (cells.mass[:, None] if cells.present is None else cells.present)
-        return Absorbed(*to_host(_absorb(rule, prototypes, counts, cells, dataset.metric)), cells)
+        prototypes, counts = to_host(_absorb(rule, prototypes, counts, cells, dataset.metric))
+    return Absorbed(prototypes, counts, cells)
 
 
 @compiled

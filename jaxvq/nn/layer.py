@@ -119,7 +119,12 @@ class VectorQuantizer(AbstractQuantizer):
         key: PRNGKeyArray | None = None,
     ) -> tuple[Quantized, eqx.nn.State]:
         out, memory = _apply(self, state.get(self.memory), *checked_input(self, z, mask), key)
-        return out, state if self.inference else state.set(self.memory, memory)
+        if self.inference:
+            return out, state
+        if jax.typeof(memory.age) != jax.typeof(state.get(self.memory).age):
+            # The memory has moved onto the batch's mesh, which `set` would take for a mistake.
+            state = eqx.tree_at(lambda state: state.get(self.memory), state, memory)
+        return out, state.set(self.memory, memory)
 
     def codebook(self, state: eqx.nn.State) -> Float[Array, "codes dim"]:
         """The codes as they stand, in the units of z."""
@@ -208,7 +213,7 @@ def _apply(
     ) -> Any:
         named = layer.axis_name if isinstance(layer.axis_name, tuple) else (layer.axis_name,)
         shards = Shards((*(name for name in named if name is not None), *shards.axes))
-        out, memory = layer._quantize(shards, memory, *rows, key)
+        out, memory = layer._quantize(shards, memory, rows[0], rows[1], key)
         return out[:2], (out[2:], memory)
 
     per_row, (figures, memory) = by_shard(

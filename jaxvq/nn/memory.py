@@ -115,8 +115,8 @@ class Memory(NamedTuple):
 
     def _seeds(self, batch: Batch) -> Float[Array, "codes d"]:
         n_codes, even = len(self.codebook), jnp.ones_like(batch.x[:, 0])
-        pool = batch.draw(even, max(_SEEDING_ROWS, 4 * n_codes), self.key(0))
-        is_real = pool.error > 0
-        rows = jnp.where(is_real[:, None], pool.rows, pool.rows[0])
         draws = jax.random.uniform(self.key(1), (n_codes, count_trials(n_codes)))
-        return greedy_seeds(rows, is_real.astype(rows.dtype), draws)
+        if len(even) * batch.shards.size <= (size := max(_SEEDING_ROWS, 4 * n_codes)):
+            return greedy_seeds(batch.x, even * batch.valid, draws, batch.shards)
+        pool = batch.draw(even, size, self.key(0))
+        return greedy_seeds(pool.rows, (pool.error > 0).astype(even.dtype), draws)

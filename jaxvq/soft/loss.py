@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import check_non_negative
-from .._core.ops import compiled
+from .._core.ops import Chunk, Shards, by_shard, compiled
 from .chain import layers_of
 from .exact import is_exact
 from .information import entropy
@@ -36,10 +36,8 @@ def loss(model: AbstractModel, x: Float[ArrayLike, "rows d"], *, rate: float = 0
 
 @compiled
 def _loss(model: AbstractModel, x: Float[Array, "rows d"], rate: float | None) -> Array:
-    return (
-        objective(model, sum_terms(model.stages(x), None), len(x), rate)[0]
-        * model.frame.scale.astype(x.dtype) ** 2
-    )
+    value, _ = objective(model, terms_on_mesh(model, Chunk(x, None)), len(x), rate)
+    return value * model.frame.scale.astype(x.dtype) ** 2
 
 
 def objective(
@@ -51,6 +49,19 @@ def objective(
     if rate is not None:
         value += rate * last.n_events * entropy(usage[-len(last.codes) :])
     return value, Terms(d1, d2, usage)
+
+
+def terms_of(model: AbstractModel, chunk: Chunk) -> Terms:
+    return sum_terms(model.stages(chunk.x), chunk.weight)
+
+
+def terms_on_mesh(model: AbstractModel, chunk: Chunk) -> Terms:
+    """The same for rows that may be dealt out over devices."""
+
+    def on_device(shards: Shards, chunk: Chunk, model: AbstractModel) -> tuple[None, Terms]:
+        return None, shards.sum(terms_of(model, chunk))
+
+    return by_shard(on_device, chunk, model)[1]
 
 
 def sum_terms(stages: list[Stage], weight: Float[Array, " rows"] | None) -> Terms:

@@ -1,7 +1,7 @@
 """The stochastic quantiser: a recognition model Pr(y|x) and a generative model x'(y)."""
 
 from collections.abc import Sequence
-from typing import Self, final
+from typing import Any, Self, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -83,11 +83,17 @@ class Quantizer(AbstractModel):
                 shape = n_codes, dataset.n_features
                 codes = _enter_codebook(codebook, units.frame, shape, units.dtype)
             settings = leak, groups, blocks, codes, sharpness
-            encoder, codes, fine = start(
+            parts, codes, fine = start(
                 dataset, units, n_codes, n_events, encoder, Draws.of(key), *settings
             )
-            encoder = cast_floats(encoder, units.dtype)
-            model = cls(encoder, codes, units.frame, n_events, fine, dataset.metric.name)
+            model = cls(
+                encoder=cast_floats(parts, units.dtype),
+                codes=jnp.asarray(codes),
+                frame=units.frame,
+                n_events=n_events,
+                fine=fine,
+                metric=dataset.metric.name,
+            )
             return to_jax(dataset.vouched(model.constrained(), codes))
 
     @property
@@ -117,7 +123,7 @@ class Quantizer(AbstractModel):
 
 
 def _enter_codebook(
-    codebook: ArrayLike, frame: Frame, shape: tuple[int, ...], dtype: np.dtype
+    codebook: Any, frame: Frame, shape: tuple[int, ...], dtype: np.dtype
 ) -> Float[Array, "codes d"]:
     codebook = to_host(as_matrix(codebook, "codebook"))
     if codebook.shape != shape:

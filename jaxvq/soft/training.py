@@ -17,20 +17,19 @@ from .._core.ops import (
     AnyArray,
     Chunk,
     Draws,
-    Shards,
     array_module,
-    by_shard,
     compiled,
     control,
     has_float64,
     is_traced,
+    is_transforming,
     to_host,
     to_jax,
     voided,
 )
 from .chain import layers_of
 from .evaluation import FIRING, History, dead_codes
-from .loss import Terms, check_rate, objective, sum_terms
+from .loss import Terms, check_rate, objective, terms_of, terms_on_mesh
 from .revival import revive
 from .stage import AbstractModel
 
@@ -84,10 +83,9 @@ def train(
     check_rate(model, rate)
     if not hasattr(optimizer, "update"):
         raise ValueError(f"Expected an optimiser, such as optax.adam(1e-3); got {optimizer!r}.")
-    dataset = model.source(x, sample_weight, beside=key)
     state = _initial_state(optimizer, model)
-    if is_traced(state):  # as it is when the optimiser's own settings are
-        dataset = model.source(dataset, beside=state)
+    settings = _probe(optimizer, model) if is_transforming() else None
+    dataset = model.source(x, sample_weight, beside=(key, state, settings))
     check_no_progress(progress, dataset)
     rows = min(
         len(dataset), len(dataset) if batch_size is None else check_count(batch_size, "batch_size")
@@ -170,25 +168,6 @@ def _counter(steps: Any) -> AnyArray:
     return array_module(steps).asarray(steps, np.int32)
 
 
-def _probe(optimizer: optax.GradientTransformation, model: AbstractModel) -> Any:
-    """Two steps down a parabola, by which a checkpoint knows its optimiser."""
-    update, weights = (
-        optax.with_extra_args_support(optimizer).update,
-        eqx.filter(model, eqx.is_inexact_array),
-    )
-
-    def height(weights: Any) -> Array:
-        return jnp.asarray(optax.tree.vdot(weights, weights)) / 2
-
-    state = optimizer.init(weights)
-    for _ in range(2):
-        change, state = update(
-            weights, state, weights, value=height(weights), grad=weights, value_fn=height
-        )
-        weights = optax.apply_updates(weights, change)
-    return weights
-
-
 def _run_length(steps: int, limit: int) -> int:
     """Steps per scan: a few runs at least, and if possible no shorter last one to compile."""
     longest = min(_LONGEST_RUN, limit, -(-steps // 4))
@@ -200,6 +179,29 @@ def _initial_state(optimizer: optax.GradientTransformation, model: AbstractModel
     state = optimizer.init(eqx.filter(model, eqx.is_inexact_array))  # pyright: ignore
     # Weakly typed leaves would come back strongly typed, and compile the second run afresh.
     return jax.tree.map(lambda a: a.astype(a.dtype) if eqx.is_inexact_array(a) else a, state)
+
+
+@compiled
+def _probe(optimizer: optax.GradientTransformation, model: AbstractModel) -> Array:
+    """How far two steps go down a parabola.
+
+    An optimiser hides its settings. This tells a checkpoint of them, and is traced if `vmap`
+    sweeps one.
+    """
+    update = optax.with_extra_args_support(optimizer).update
+
+    def height(weights: Any) -> Array:
+        return jnp.asarray(optax.tree.vdot(weights, weights)) / 2
+
+    def descend(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        weights, state = carry
+        change, state = update(
+            weights, state, weights, value=height(weights), grad=weights, value_fn=height
+        )
+        return optax.apply_updates(weights, change), state
+
+    start = eqx.filter(model, eqx.is_inexact_array), _initial_state(optimizer, model)
+    return height(control.fori_loop(0, 2, descend, start)[0])
 
 
 @compiled
@@ -222,8 +224,8 @@ def _run(
     def value(weights: Any, index: Array) -> tuple[Array, Terms]:
         model = eqx.combine(weights, fixed)
         if isinstance(rows, Batches):
-            return objective(model, sum_batch(_terms, model, rows.pool, index), n_rows, rate)
-        return objective(model, by_shard(_share_of_terms, rows, model)[1], n_rows, rate)
+            return objective(model, sum_batch(terms_of, model, rows.pool, index), n_rows, rate)
+        return objective(model, terms_on_mesh(model, rows), n_rows, rate)
 
     def step(carry: tuple[Any, Any], index: Any) -> tuple[tuple[Any, Any], Terms]:
         weights, state = carry
@@ -231,8 +233,8 @@ def _run(
         change, state = update(
             grad, state, weights, value=loss, grad=grad, value_fn=lambda w: value(w, index)[0]
         )
-        moved = eqx.combine(optax.apply_updates(weights, change), fixed).constrained()
-        return (eqx.filter(moved, eqx.is_inexact_array), state), terms
+        moved: Any = eqx.combine(optax.apply_updates(weights, change), fixed)
+        return (eqx.filter(moved.constrained(), eqx.is_inexact_array), state), terms
 
     order = rows.order if isinstance(rows, Batches) else None
     with jax.default_matmul_precision("highest"):  # for users' modules and optax's own products
@@ -240,14 +242,6 @@ def _run(
     finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(weights)]).all()
     starved = terms.usage[steps // 2 :].mean(axis=0).min() * len(model.codes) < FIRING
     return eqx.combine(weights, fixed), state, voided(jnp.column_stack(terms), finite), starved
-
-
-def _terms(model: AbstractModel, chunk: Chunk) -> Terms:
-    return sum_terms(model.stages(chunk.x), chunk.weight)
-
-
-def _share_of_terms(shards: Shards, chunk: Chunk, model: AbstractModel) -> tuple[None, Terms]:
-    return None, shards.sum(_terms(model, chunk))
 
 
 def _is_stable(figures: Float[AnyArray, "steps _"], last_steps: int) -> Any:

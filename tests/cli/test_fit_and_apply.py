@@ -108,13 +108,13 @@ def test_a_vector_file_is_never_copied_whole(command, rng, monkeypatch):
     monkeypatch.setattr("jaxvq.estimators.pipelines._ELEMENTS_PER_BLOCK", 1000)
     x = rng.integers(256, size=(1200, 4), dtype=np.uint8)
     np.column_stack([np.tile(np.uint8([4, 0, 0, 0]), (len(x), 1)), x]).tofile("x.bvecs")
-    seen, validate = [], jaxvq.KMeans._validate
+    seen, validate = [], jaxvq.estimators.base.validated
 
     def watch(self, *arguments, **options):
         seen.append(validate(self, *arguments, **options))
         return seen[-1]
 
-    monkeypatch.setattr(jaxvq.KMeans, "_validate", watch)
+    monkeypatch.setattr("jaxvq.estimators.base.validated", watch)
     assert command("fit x.bvecs --method kmeans --codes 3 -o m.npz").status == 0
     assert command("apply m.npz x.bvecs -o out.csv").status == 0
     assert seen and not any(rows.flags.writeable for rows in seen)  # Only the file is read-only.

@@ -7,7 +7,7 @@ from .frame import Constant, Frame
 from .hosts import check_hosts_agree, from_every_host, from_first_host
 from .metric import METRICS, AbstractMetric, Euclidean, metric_named
 from .pools import Batches
-from .units import Units, cells_are_fine, differ_only_in_tiny_values, has_tiny_values
+from .units import Units, cells_are_fine, is_blurred
 from .validation import (
     as_matrix,
     check_choice,
@@ -40,11 +40,10 @@ __all__ = [
     "check_non_negative",
     "check_untraced",
     "checksums",
-    "differ_only_in_tiny_values",
     "fingerprint",
     "from_every_host",
     "from_first_host",
-    "has_tiny_values",
+    "is_blurred",
     "map_blocks",
     "metric_named",
     "padded",

@@ -129,7 +129,7 @@ class Dataset:
             is_sound &= jnp.all(self.relative_weight >= 0)
         return ops.voided(results, unless=is_sound)
 
-    def checked_codes(self, codes: ArrayLike, name: str) -> Float[AnyArray, "codes d"]:
+    def checked_codes(self, codes: Any, name: str) -> Float[AnyArray, "codes d"]:
         """The user's codes, checked against the rows, and put on the metric's surface."""
         codes = ops.to_host(as_matrix(codes, name))
         check_features(self.reader.rows, codes.shape[1])
@@ -336,7 +336,7 @@ class Dataset:
     def _with_gaps(self) -> Self:
         if not isinstance(reader := self.reader, NumpyReader):
             return self
-        weight = self.weights()
+        weight = np.asarray(self.weights())
         gaps = Gaps.of((reader.rows[b], weight[b]) for b in small_blocks(reader.rows.shape))
         if gaps is None:
             return self

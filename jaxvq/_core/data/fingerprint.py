@@ -20,7 +20,7 @@ def fingerprint(*trees: Any) -> np.ndarray:
 
 
 def _pieces(value: Any) -> Iterator[bytes]:
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if isinstance(value, jax.Array) and jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
     if isinstance(value, jax.Array | np.ndarray | np.generic | bool | int | float | str):
         array = np.asarray(value)

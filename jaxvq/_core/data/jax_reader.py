@@ -24,8 +24,8 @@ from .metric import AbstractMetric, Euclidean
 from .numpy_reader import NumpyReader
 from .placement import Whole
 from .reader import AbstractReader
-from .units import squares_fit
-from .validation import check_finite, largest
+from .units import is_blurred, probe_step, squares_fit
+from .validation import check_size, largest
 
 
 @final
@@ -36,9 +36,12 @@ class JaxReader(AbstractReader):
     @classmethod
     def checked(cls, x: Array, metric: AbstractMetric, allow_nan: bool) -> AbstractReader:
         with on_host():
-            if allow_nan and np.isnan(largest(x)):  # only the host keeps track of gaps
+            size, has_twins = to_host(_inspect(x))
+            # Only the host keeps track of gaps, names a bad value, and reads the smallest floats.
+            if np.isnan(size) or has_twins:
                 return NumpyReader.checked(to_host(x), metric, allow_nan)
-            dtype = float_dtype(x) if squares_fit(check_finite(x)) else np.dtype(np.float64)
+            fits = squares_fit(check_size(float(size), "x"))
+            dtype = float_dtype(x) if fits else np.dtype(np.float64)
             metric.check(lambda: to_host(_is_zero(x)), "x")
             is_whole = not any(jax.typeof(x).sharding.spec[1:])
             is_ready = x.dtype == dtype and metric == Euclidean() and is_whole
@@ -81,6 +84,12 @@ _take = compiled(take_rows)
 @compiled
 def _entered(x: Array, metric: AbstractMetric, dtype: np.dtype) -> Float[Array, "rows d"]:
     return map_shards(lambda x: metric.enter(x).astype(dtype), x)
+
+
+@compiled
+def _inspect(x: Array) -> tuple[Array, Array]:
+    probe = take_rows(x, jnp.arange(0, len(x), probe_step(x.shape)))
+    return largest(x), is_blurred(probe.astype(float_dtype(x)))
 
 
 @compiled

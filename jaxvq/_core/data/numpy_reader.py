@@ -13,10 +13,8 @@ from .blocks import small_blocks
 from .metric import AbstractMetric, Euclidean
 from .placement import Chunked
 from .reader import AbstractReader
-from .units import dtype_that_parts, squares_fit
+from .units import dtype_that_parts, probe_step, squares_fit
 from .validation import check_finite
-
-_PROBE_ELEMENTS = 2**14
 
 
 @final
@@ -32,7 +30,7 @@ class NumpyReader(AbstractReader):
         size = check_finite(rows, allow_nan=allow_nan)
         metric.check(lambda: ~rows.any(axis=1), "x")
         dtype = float_dtype(rows) if squares_fit(size) else np.dtype(np.float64)
-        probe = metric.enter(rows[:: len(rows) // max(8, _PROBE_ELEMENTS // rows.shape[1]) + 1])
+        probe = metric.enter(rows[:: probe_step(rows.shape)])
         return cls(rows, dtype_that_parts(np.asarray(probe), dtype, "x"), metric)
 
     def read(self, index: Any) -> np.ndarray:

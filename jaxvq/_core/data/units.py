@@ -6,11 +6,12 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..ops import AnyArray, array_module
+from ..ops import AnyArray, array_module, control
 from .frame import Frame
 from .metric import AbstractMetric
 
 _FINE_CELL = 1e-2  # of the data's spread; float32 keeps three digits of such a squared distance
+_PROBE_ELEMENTS = 2**14
 _TINY = {4: 1e-18, 8: 1e-140}  # by a float's bytes: below this, squares are lost
 
 
@@ -50,25 +51,29 @@ def squares_fit(size: float) -> bool:
     return size == 0 or 1e-12 < size < 1e12
 
 
-def has_tiny_values(points: Float[AnyArray, "rows d"]) -> Any:
-    return _tiny(points).any()
+def probe_step(shape: tuple[int, ...]) -> int:
+    """Every so many rows make a sample for `is_blurred`."""
+    return shape[0] // int(np.clip(_PROBE_ELEMENTS // shape[1], 8, 64)) + 1
 
 
-def differ_only_in_tiny_values(points: Float[AnyArray, "rows d"]) -> Any:
-    """Whether two points do, so that their precision cannot tell which is nearer to a third."""
-    xp = array_module(points)
-    coarse = xp.where(_tiny(points), 0, points)
-    slope = np.sqrt(np.arange(2, points.shape[1] + 2), dtype=points.dtype)
-    order = xp.argsort(xp.sum(coarse * slope, axis=1))  # brings equal points together
-    coarse, bits = coarse[order], _magnitudes(points)[order]
-    return ((coarse[1:] == coarse[:-1]).all(axis=1) & (bits[1:] != bits[:-1]).any(axis=1)).any()
+def is_blurred(points: Float[AnyArray, "rows d"]) -> Any:
+    """Whether two points differ only in values so tiny that no search could tell them apart."""
+    xp, tiny = array_module(points), _tiny(points)
+
+    def compare() -> Any:
+        coarse = xp.where(tiny, 0, points)
+        slope = np.sqrt(np.arange(2, points.shape[1] + 2), dtype=points.dtype)
+        order = xp.argsort(xp.sum(coarse * slope, axis=1))  # brings equal points together
+        coarse, bits = coarse[order], _magnitudes(points)[order]
+        return ((coarse[1:] == coarse[:-1]).all(axis=1) & (bits[1:] != bits[:-1]).any(axis=1)).any()
+
+    return control.cond(tiny.any(), compare, lambda: xp.array(False))
 
 
 def dtype_that_parts(points: Float[np.ndarray, "rows d"], dtype: np.dtype, name: str) -> np.dtype:
     """`dtype`, or float64 if only that tells these points apart."""
     for choice in dtype, np.dtype(np.float64):
-        cast = points.astype(choice, copy=False)
-        if not (has_tiny_values(cast) and differ_only_in_tiny_values(cast)):
+        if not is_blurred(np.ascontiguousarray(points, choice)):
             return choice
     raise ValueError(
         f"Some rows of {name} differ only in values below {_TINY[8]:g}, the limit at which their "

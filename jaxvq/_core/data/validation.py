@@ -64,7 +64,7 @@ def check_finite(x: AnyArray, name: str = "x", allow_nan: bool = False) -> float
     if isinstance(x, jax.Array):
         if is_tracing(x):
             return 1.0
-        if np.isfinite(size := largest(x)):
+        if np.isfinite(size := float(largest(x))):
             return check_size(size, name)
     rows, size = to_host(x), 0.0
     for where in blocks(len(rows), _SCAN_ELEMENTS // rows.shape[1]):
@@ -76,13 +76,9 @@ def check_finite(x: AnyArray, name: str = "x", allow_nan: bool = False) -> float
     return check_size(float(size), name)
 
 
-def largest(x: jax.Array) -> float:
-    """The largest |x|, found where x lies; NaN if a value is not finite."""
-    return float(_largest(x))
-
-
 @compiled
-def _largest(x: jax.Array) -> jax.Array:
+def largest(x: jax.Array) -> jax.Array:
+    """The largest |x|, found where x lies; NaN if a value is not finite."""
     return jnp.where(jnp.isfinite(x).all(), jnp.abs(1.0 * x).max(), jnp.nan)
 
 

@@ -102,6 +102,7 @@ def _with_notes(
         state, report = step(skeleton.fill(carry[0]), done, count)
         return (ops.split(state)[0], placement.notes), report
 
+    arrays = control.varying_like(arrays, dataset.reader.rows)
     outcome = loop(on_arrays, (arrays, placement.notes), *counts)
     arrays, placement.notes = outcome.state
     return outcome._replace(state=skeleton.fill(arrays))
@@ -119,7 +120,7 @@ def _scan(step: Step, state: Any, steps: int, run_length: int) -> Outcome:
 
 
 def _until_converged(step: Step, state: Any, steps: int, _: int) -> Outcome:
-    def advance(carry: tuple[Any, Outcome]) -> tuple[Any, Outcome]:
+    def advance(carry: Any) -> tuple[Any, Outcome]:
         done, (state, figures, _) = carry
         state, report = step(state, done, 1)
         converged = jnp.asarray(report.converged)

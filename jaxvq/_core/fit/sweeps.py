@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from .. import ops
 from ..data import Dataset, Units, check_hosts_agree, from_every_host
-from ..ops import Cells, Chunk, Notes, Shards, compiled
+from ..ops import AnyArray, Cells, Chunk, Notes, Shards, compiled
 from .statistics import Farthest, merge, merge_shards, merge_stacked
 
 Summarise = Callable[[Any, Chunk], Any]
@@ -32,7 +32,7 @@ def sum_tables(
 
 
 def sum_cells(
-    codebook: Float[Array, "codes d"], dataset: Dataset, seeks_farthest: bool = False
+    codebook: Float[AnyArray, "codes d"], dataset: Dataset, seeks_farthest: bool = False
 ) -> tuple[Cells, Farthest | None]:
     """The sums over the rows that each code is nearest to, in the same pass as the search."""
     notes = dataset.placement.notes
@@ -46,7 +46,7 @@ def sum_cells(
     return _sweep(dataset, summarise)
 
 
-def keep_notes(codebook: Float[Array, "codes d"], dataset: Dataset) -> None:
+def keep_notes(codebook: Float[AnyArray, "codes d"], dataset: Dataset) -> None:
     """Let the searches of `sum_cells` learn from each other, on as many chunks as a cap allows."""
     placement = dataset.placement
     placement.notes.clear()

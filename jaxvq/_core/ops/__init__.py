@@ -27,7 +27,7 @@ from .precision import (
     to_jax,
     voided,
 )
-from .programs import compiled, is_traced, is_tracing, split
+from .programs import compiled, is_traced, is_tracing, is_transforming, split
 from .search import (
     Found,
     all_distances,
@@ -73,6 +73,7 @@ __all__ = [
     "host_generator",
     "is_traced",
     "is_tracing",
+    "is_transforming",
     "layout",
     "local_devices",
     "locate",

@@ -71,7 +71,7 @@ def cells_of(
 def sum_by_code(
     terms: Float[Array, "rows ..."], code: Int[Array, " rows"], n_codes: int
 ) -> Float[Array, "codes ..."]:
-    return sum_tiles(lambda *tile: jax.ops.segment_sum(*tile, n_codes), _COUNTED_ROWS, terms, code)
+    return sum_tiles(lambda a, b: jax.ops.segment_sum(a, b, n_codes), _COUNTED_ROWS, terms, code)
 
 
 class Mixtures(NamedTuple):

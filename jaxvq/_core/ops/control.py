@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+from jaxtyping import Array
 
 from .programs import is_traced, split
 
@@ -50,6 +51,14 @@ def cond(flag: Any, if_true: Callable[[], State], if_false: Callable[[], State])
         arms = [lambda arm=arm: _varying(arm(), axes) for arm in arms]
     arrays = jax.lax.cond(flag, *arms)
     return skeletons[0].fill(arrays)
+
+
+def varying_like(tree: State, like: Array) -> State:
+    """The tree as each device's own. A gradient of what all devices share is summed over them."""
+    if not _tracks_variation():
+        return tree
+    leaves, structure = jax.tree.flatten(tree)
+    return structure.unflatten(_varying(leaves, [_axes(like)] * len(leaves)))
 
 
 def _as_later(step: Callable[[State], State], state: State) -> State:

@@ -18,6 +18,7 @@ from .shards import Shards
 
 _GOLDEN = np.uint32(0x9E3779B9)
 _SHUFFLE_ROUNDS = 16
+_FEW_TARGETS = 16
 
 
 class Draws(NamedTuple):
@@ -90,9 +91,15 @@ def running_total(mass: Float[AnyArray, " n"]) -> Float[AnyArray, " n"]:
 
 def locate(running: Float[AnyArray, " n"], fractions: Float[AnyArray, "*shape"]) -> Any:
     """The entries in which these fractions of a running total fall. None of them has no mass."""
-    xp = array_module(running, fractions)
-    index = xp.searchsorted(running, fractions * running[-1], side="right")
-    return xp.minimum(index, xp.searchsorted(running, running[-1])).astype(np.int32)
+    xp, targets = array_module(running, fractions), fractions * running[-1]
+    if xp is jnp and targets.size <= _FEW_TARGETS:  # with no loop, which vmap may not batch
+        index = jnp.minimum(
+            jnp.sum(running <= targets[..., None], axis=-1), jnp.sum(running < running[-1])
+        )
+    else:
+        last = xp.searchsorted(running, running[-1])
+        index = xp.minimum(xp.searchsorted(running, targets, side="right"), last)
+    return index.astype(np.int32)
 
 
 def locate_across(

@@ -3,20 +3,21 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import find_top_trace
 
 from .devices import check_not_forked, known_platform
 
-_Function = TypeVar("_Function", bound=Callable)
+_Result = TypeVar("_Result")
 
 # Each holds a few megabytes and up to a hundred memory mappings, of which Linux allows 65,530.
 _MOST_PROGRAMS = 384
 
 
-def compiled(function: _Function, donate_last: bool = False) -> _Function:
+def compiled(function: Callable[..., _Result], donate_last: bool = False) -> Callable[..., _Result]:
     """Jit a function: arrays are traced and all other leaves are static, as in `eqx.filter_jit`.
 
     Unlike that, it returns once the work is queued, and the least recently used programs are
@@ -35,7 +36,7 @@ def compiled(function: _Function, donate_last: bool = False) -> _Function:
         results, outline = program(arrays[:given], arrays[given:])
         return outline.fill(results)
 
-    return cast(_Function, call)
+    return call
 
 
 @jax.tree_util.register_static
@@ -69,7 +70,12 @@ def is_traced(*trees: Any) -> bool:
 def is_tracing(*trees: Any) -> bool:
     """Whether work on these would be traced. Inside `jit`, even work on constants is."""
     check_not_forked()
-    return is_traced(trees) or is_traced(jax.lax.stop_gradient(np.float32(0)))
+    return is_transforming() and is_traced(trees, jax.lax.stop_gradient(np.float32(0)))
+
+
+def is_transforming() -> bool:
+    """Whether the caller is inside any of JAX's transformations."""
+    return type(find_top_trace(())).__name__ != "EvalTrace"
 
 
 @functools.lru_cache(_MOST_PROGRAMS)

@@ -116,7 +116,11 @@ def measurers(
     The first is quick and rough. The second does not cancel.
     """
     if isinstance(x, SparseRows):
-        return (lambda points: sparse_search.distances(x, points).T,) * 2
+
+        def measure(points: Array) -> Array:
+            return sparse_search.distances(x, points).T
+
+        return measure, measure
     origin = shards.sum(matmul(weight, x)) / shards.sum(weight.sum())
     centred = x - origin
     norms = jnp.sum(centred**2, axis=1)

@@ -58,7 +58,8 @@ def by_shard(
     kinds = {} if mesh is None else dict(zip(mesh.axis_names, mesh.axis_types, strict=True))
     manual = jax.sharding.get_abstract_mesh().manual_axes
     free = {axis: kind for axis, kind in kinds.items() if axis not in manual}
-    if mesh is None or not free:
+    is_dealt_out = AxisType.Auto in free.values() or any(any(t.spec) for t in types)
+    if mesh is None or not is_dealt_out:
         return function(Shards(), rows, *shared)
 
     # Explicit axes show in the rows' type. Auto axes do not, so all that divide the rows are used.
@@ -81,7 +82,7 @@ def by_shard(
         mesh=mesh,
         in_specs=([spec if a.ndim else P() for a in dealt], P()),
         out_specs=(spec, P()),
-        axis_names=frozenset(free),
+        axis_names=frozenset(free if manual else ()),  # by default, all that no vmap has taken
         check_vma=False,  # users' encoders and rules need not be written for it
     )(dealt, whole)
     per_row, common = (skeleton.fill(arrays) for arrays, skeleton in results)

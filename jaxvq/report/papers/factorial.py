@@ -58,7 +58,7 @@ def _train(n: int) -> list[_Fit]:
     for key in jax.random.split(jax.random.key(0), _STARTS):
         start = soft.Quantizer.init(x, _N_CODES, n, "softmax", key=key)
         model, history = soft.train(start, x, lbfgs, steps=_STEPS, key=key)
-        fits.append(_Fit(model, history.loss))
+        fits.append(_Fit(model, np.asarray(history.loss)))
     return fits
 
 

@@ -43,7 +43,9 @@ def study() -> Study:
     figure, axes = panels(2, 4, (2.5, 2.8))
     rate, key = hard.decay(0.5, 0.005, _STEPS), jax.random.key(0)
     for ax, (name, (rule, schedules, graph)) in zip(axes, rules.items(), strict=True):
-        w = hard.train_online(rule, start, x, rate, steps=_STEPS, key=key, schedules=schedules)
+        w = np.asarray(
+            hard.train_online(rule, start, x, rate, steps=_STEPS, key=key, schedules=schedules)
+        )
         draw_codes(ax, f"{name}\n{metrics.quantization_error(x, w):.4f}", x, w, graph)
     return Study(
         LEPETZ,

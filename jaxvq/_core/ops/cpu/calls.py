@@ -5,18 +5,38 @@ import os
 import sys
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
 from jaxtyping import Array
 
+from ..shards import map_shards
 from . import loading
 
 
 def kernel(name: str, results: Any, in_place: dict[int, int] | None = None) -> Any:
+    """The kernel as a function of arrays and settings. Under `vmap` it runs once for each element,
+    on the device that holds it."""
     target = f"jaxvq_{name}_{loading.build()}"
-    return jax.ffi.ffi_call(
-        target, results, vmap_method="sequential", input_output_aliases=in_place
-    )
+    foreign = jax.ffi.ffi_call(target, results, input_output_aliases=in_place)
+
+    def call(*arrays: Array, **settings: Any) -> Any:
+        @custom_vmap
+        def single(*arrays: Array) -> Any:
+            return foreign(*arrays, **settings)
+
+        @single.def_vmap
+        def _(_: int, is_mapped: list[bool], *arrays: Array) -> tuple[Any, Any]:
+            def each(mapped: list, shared: list) -> Any:
+                return jax.lax.map(lambda one: single(*eqx.combine(one, shared)), mapped)
+
+            results = map_shards(each, *eqx.partition(list(arrays), list(is_mapped)))
+            return results, jax.tree.map(lambda _: True, results)
+
+        return single(*arrays)
+
+    return call
 
 
 def result(shape: tuple[int, ...], dtype: Any, *inputs: Array) -> Any:
