@@ -2,9 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PYTEST = -m pytest -n auto --dist worksteal $(TESTS)
 BUILT_FROM = pyproject.toml CMakeLists.txt $(wildcard jaxvq/_core/ops/cpu/*.h jaxvq/_core/ops/cpu/*.cc)
 
-.PHONY: demo test lint
+.PHONY: demo test test-xla test-lowest test-newest lint
 
 demo: $(VENV)/.runtime
 	mkdir -p demo
@@ -12,7 +13,24 @@ demo: $(VENV)/.runtime
 	$(BIN)/python docs/draw_digits.py demo/digits.npz demo/digits.png
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n auto --dist worksteal
+	$(BIN)/python $(PYTEST)
+
+# The core without the CPU kernel, which is how every accelerator runs it.
+test-xla: TESTS = tests/_core/test_nearest.py tests/_core/test_fit.py tests/_core/test_tracing.py \
+	tests/_core/test_any_size.py tests/hard/test_rules.py tests/soft/test_exact.py \
+	tests/estimators/test_cases.py tests/estimators/test_gaps.py tests/estimators/test_cosine_and_sparse.py
+test-xla: $(VENV)/.dev
+	JAXVQ_KERNEL=0 $(BIN)/python $(PYTEST)
+
+# The lower bounds in pyproject.toml, and the newest of everything. The newest JAX needs a recent
+# Python: make test-newest PYTHON=python3.15
+test-lowest: RESOLUTION = lowest-direct
+test-newest: RESOLUTION = highest
+test-lowest test-newest:
+	$(PYTHON) -m venv --clear .venv-$@
+	.venv-$@/bin/pip install --quiet uv
+	.venv-$@/bin/uv pip install --quiet --python .venv-$@ --resolution $(RESOLUTION) --editable '.[test]'
+	JAXVQ_EXPECT_KERNEL=1 .venv-$@/bin/python $(PYTEST)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Real data. All but the word embeddings ships with a Python package, so it is there offline."""
 
+import gzip
 from pathlib import Path
 
 import numpy as np
@@ -54,3 +55,10 @@ def penguins() -> np.ndarray | None:
         return None
     x = pd.read_csv(path).select_dtypes("number").drop(columns="year").dropna().to_numpy()
     return (x - x.mean(axis=0)) / x.std(axis=0)
+
+
+def definitions(count: int) -> list[str]:
+    """Paragraphs of the GNU Collaborative International Dictionary: Debian's `dict-gcide`."""
+    text = gzip.decompress(Path("/usr/share/dictd/gcide.dict.dz").read_bytes()).decode("latin-1")
+    entries = [entry for entry in text.split("\n\n") if len(entry.split()) >= 20]
+    return [entries[i] for i in np.random.default_rng(0).choice(len(entries), count, replace=False)]

@@ -16,7 +16,10 @@ from .data import (
     check_choice,
     check_count,
     check_features,
+    check_not_blurred,
     is_blurred,
+    is_tiny,
+    small_blocks,
 )
 from .fit import map_rows, nearest_codes
 from .ops import AnyArray, Chunk, Found
@@ -69,13 +72,23 @@ def _traced(x: Array, codebook: Array, k: int, metric: str) -> Found:
 
     def find(x: Array, codebook: Array) -> Found:
         x, codes = (jnp.asarray(METRICS[metric].enter(a)) for a in (x, codebook))
-        return ops.voided(ops.search(x, codes, k), unless=~is_blurred(jax.lax.stop_gradient(codes)))
+        rows, fixed = jax.lax.stop_gradient((x, codes))
+        is_lost = ops.control.cond(
+            is_blurred(fixed), lambda: is_tiny(rows).any(axis=1), lambda: jnp.zeros(len(x), bool)
+        )
+        return ops.voided(ops.search(x, codes, k), unless=~is_lost)
 
     return ops.map_shards(find, x, codebook)
 
 
 def _on_host(x: Any, codebook: AnyArray, k: int, metric: str) -> tuple[Any, Any]:
     if metric == "euclidean" and isinstance(x, np.ndarray):
+        if x.dtype == codebook.dtype == np.float64 and is_blurred(np.ascontiguousarray(codebook)):
+            # Such codes are equal for all purposes, unless the rows too have such values.
+            if any(
+                is_tiny(np.ascontiguousarray(x[where])).any() for where in small_blocks(x.shape)
+            ):
+                check_not_blurred(np.asarray(codebook), "the codebook")
         # A bad value shows in its distance, so good rows are spared a pass of checks.
         unchecked = Dataset.trusted(x)
         found = nearest_codes(unchecked, unchecked.checked_codes(codebook, "codebook"), k)

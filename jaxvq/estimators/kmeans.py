@@ -97,11 +97,12 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
             return hard.kmeans(dataset, n_clusters, start=start, **settings)
 
         trials = 2 * max_iter // 3 // _TRIAL_ITERATIONS
-        if not isinstance(self.init, str):
-            best = lloyd(given_codes(self.init, n_clusters, dataset))
-        elif self.n_init == "auto" and trials > 1:
-            key = self._key()
+        key, rows = self._key() if isinstance(self.init, str) else None, None
+        if key is not None and self.n_init == "auto" and trials > 1:
             rows = sketch(dataset, n_clusters, Draws.of(key).fork(-1))
+        if key is None:
+            best = lloyd(given_codes(self.init, n_clusters, dataset))
+        elif rows is not None:
             settings = {"max_iter": _TRIAL_ITERATIONS, "tol": absolute_tol(tol, dataset)}
 
             def settle(codes: np.ndarray) -> np.ndarray:
@@ -116,9 +117,7 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
             best = lloyd(relocate(first, rows, settle, trials - 1, host_generator(key)))
         else:
             starts = 1 if self.n_init == "auto" else check_count(self.n_init, "n_init")
-            fits = (
-                lloyd(self._start(dataset, key)) for key in jax.random.split(self._key(), starts)
-            )
+            fits = (lloyd(self._start(dataset, key)) for key in jax.random.split(key, starts))
             best = min(fits, key=lambda fit: fit.inertia)
         self._keep(dataset, best.codebook, spent + best.n_iter, (best.labels, best.inertia))
         if not self._count(dataset).counts_.all():
@@ -131,7 +130,7 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
     def _rebalanced(
         self, now: Absorbed, won: np.ndarray, piece: Dataset
     ) -> tuple[Absorbed, np.ndarray]:
-        return rebalanced(now, won, piece)
+        return rebalanced(now, won, piece, self.labels_)
 
     def _start(self, dataset: Dataset, key: PRNGKeyArray) -> Float[np.ndarray, "codes d"]:
         check_choice(self.init, "init", ("k-means++", "random"))

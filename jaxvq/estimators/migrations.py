@@ -41,7 +41,6 @@ def _to_format_2(content: Any, arrays: Arrays) -> None:
     for node in _objects(content):
         fields = node["fields"]
         if node["class"] == "Quantizer":
-            fields["fine"] = _added(arrays, np.array(fields["fine"]), in_jax=True)
             fields["metric"] = "euclidean"
         elif node["class"] in ("KMeans", "SOM") and "codebook_" in fields:
             codebook = arrays[fields["codebook_"]["array"]]
@@ -80,6 +79,6 @@ def _objects(node: Any) -> Iterator[dict]:
         yield node
 
 
-def _added(arrays: Arrays, array: np.ndarray, in_jax: bool = False) -> dict:
+def _added(arrays: Arrays, array: np.ndarray) -> dict:
     arrays[name := f"migrated[{len(arrays)}]"] = array
-    return {"array": name, "shape": list(array.shape), "jax": in_jax, "dtype": str(array.dtype)}
+    return {"array": name, "shape": list(array.shape), "jax": False, "dtype": str(array.dtype)}

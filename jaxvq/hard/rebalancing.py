@@ -5,7 +5,8 @@ shows to hold two groups is split, and the centre for it comes from merging two 
 """
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
+from scipy.spatial.distance import cdist
 
 from .._core.data import Dataset
 from .._core.fit import nearest_codes
@@ -14,11 +15,14 @@ from .pieces import Absorbed
 
 _RARE = 0.02  # of the mean count: a centre with less, that wins nothing, is given up
 _MARGIN = 2.0  # a split must gain this many times what the merge costs, as one piece is noisy
-_FEWEST_ROWS, _MOST_ROWS, _SPLITTING_PASSES = 8, 512, 5
+_FEWEST_ROWS, _MOST_ROWS, _SPLITTING_PASSES = 8, 512, 3
 
 
 def rebalanced(
-    now: Absorbed, won: Float[np.ndarray, " codes"], dataset: Dataset
+    now: Absorbed,
+    won: Float[np.ndarray, " codes"],
+    dataset: Dataset,
+    labels: Int[np.ndarray, " rows"],
 ) -> tuple[Absorbed, Float[np.ndarray, " codes"]]:
     """The centres, and the weight that each has `won` in all, after at most one split and merge."""
     codes, cells = now.prototypes, now.cells
@@ -28,24 +32,19 @@ def rebalanced(
     cost_of_cell = won * error / np.where(mass > 0, mass, 1)
     worst = int(cost_of_cell.argmax())
 
-    index, squared = nearest_codes(Dataset.trusted(codes), codes, k=2)
-    heir = np.where(index[:, 0] == np.arange(len(codes)), index[:, 1], index[:, 0])
-    merging = squared[:, 1] * won * won[heir] / np.maximum(won + won[heir], 1e-300)
-    merging[heir == worst] = np.inf
-    is_idle = (mass == 0) & (won < _RARE * won.mean())
-    merging[is_idle], merging[worst] = 0, np.inf
-    spare = int(merging.argmin())
-    if cost_of_cell[worst] <= _MARGIN * merging[spare]:
-        return now, won
-
-    labels, weight = nearest_codes(dataset, codes)[0][:, 0], np.asarray(dataset.weights())
+    weight = np.asarray(dataset.weights())
     own = np.flatnonzero((labels == worst) & (weight > 0))
-    own = own[:: len(own) // _MOST_ROWS + 1]
-    if len(own) < _FEWEST_ROWS:
+    if len(own := own[:: len(own) // _MOST_ROWS + 1]) < _FEWEST_ROWS:
         return now, won
     halves, shares = _split(to_host(dataset.take(own)).astype(float), weight[own])
     gain = won[worst] * shares.prod() * np.sum((halves[0] - halves[1]) ** 2)
-    if gain <= _MARGIN * merging[spare]:
+
+    heir, squared = _nearest_others(codes)
+    merging = squared * won * won[heir] / np.maximum(won + won[heir], 1e-300)
+    merging[heir == worst] = np.inf
+    is_idle = (mass == 0) & (won < _RARE * won.mean())
+    merging[is_idle], merging[worst] = 0, np.inf
+    if gain <= _MARGIN * merging[spare := int(merging.argmin())]:
         return now, won
 
     codes, counts, won = codes.copy(), now.counts.copy(), won.copy()
@@ -58,6 +57,16 @@ def rebalanced(
     codes[pair], won[pair] = halves, shares * won[worst]
     counts[pair] = shares[:, None] * counts[worst]
     return now._replace(prototypes=np.asarray(dataset.metric.project(codes)), counts=counts), won
+
+
+def _nearest_others(
+    codes: np.ndarray,
+) -> tuple[Int[np.ndarray, " codes"], Float[np.ndarray, " codes"]]:
+    if codes.size * len(codes) <= 2**19:  # less work than calling the search
+        apart = cdist(codes, codes, "sqeuclidean") + np.diag(np.full(len(codes), np.inf))
+        return apart.argmin(axis=1), apart.min(axis=1)
+    index, squared = nearest_codes(Dataset.trusted(codes), codes, k=2)
+    return np.where(index[:, 0] == np.arange(len(codes)), index[:, 1], index[:, 0]), squared[:, 1]
 
 
 def _split(

@@ -33,8 +33,7 @@ def visits(dataset: Dataset, key: PRNGKeyArray, first: Any, length: int) -> Int[
     draws = Draws.of(key).fork(_ORDER)
     if dataset.weight is not None:
         return dataset.choose(draws.fork(first), length)
-    passes, places = divmod(first + np.arange(length), len(dataset))
-    return draws.fork(passes).shuffled(places, len(dataset))
+    return draws.shuffled(len(dataset), first, length)
 
 
 def follow(

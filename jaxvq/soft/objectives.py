@@ -28,7 +28,7 @@ def distortion(
     origin = jax.lax.stop_gradient(codebook.mean(axis=0))
     x, codebook = x - origin, codebook - origin
     mass, mean = p.sum(axis=1), matmul(p, codebook)
-    spread = spread_of(x, p, mean, codebook) + (mass - 1) * jnp.sum(x**2, axis=1)
+    spread = spread_of(x * (mass[:, None] * x - 2 * mean), p, codebook)
     # Zero in value: it restores the part of dD2/dp, normal to the simplex, that centring removed.
     mean = mean + (mass - jax.lax.stop_gradient(mass))[:, None] * origin
     return weigh(spread.mean(), jnp.sum((x - mean) ** 2, axis=1).mean(), n_events)
@@ -61,7 +61,7 @@ def correlated_distortion(
     x, p, codebook = checked(x, (pairs.sum(axis=1) + pairs.sum(axis=2)) / 2, codebook, n_events)
     origin = codebook.mean(axis=0)
     x, codebook = x - origin, codebook - origin
-    spread = spread_of(x, p, matmul(p, codebook), codebook).mean()
+    spread = spread_of(x * (x - 2 * matmul(p, codebook)), p, codebook).mean()
     apart = jnp.sum(pairs.mean(axis=0) * squared_distances(codebook, codebook))
     return weigh(spread, spread - apart / 2, n_events)
 
@@ -111,16 +111,15 @@ def _sum_moments(shards: Shards, rows: tuple[Array, Array]) -> tuple[None, tuple
 
 
 def spread_of(
-    x: Float[Array, "rows d"],
-    p: Float[Array, "rows codes"],
-    mean: Float[Array, "rows d"],
+    row_terms: Float[Array, "*rows d"],
+    p: Float[Array, "*rows codes"],
     codebook: Float[Array, "codes d"],
-) -> Float[Array, " rows"]:
-    """Each row's expected squared distance from the code that fires, given its mean code.
+) -> Float[Array, "*rows"]:
+    """The expected squared distance from the code that fires, for each row or summed over them.
 
-    This is the matrix form, which cancels unless rows and codes are centred.
+    `row_terms` is x (x - 2 p C). This is D1's matrix form, which cancels far from the origin.
     """
-    return jnp.sum(x * (x - 2 * mean), axis=1) + matmul(p, jnp.sum(codebook**2, axis=1))
+    return row_terms.sum(axis=-1) + jnp.sum(p * jnp.sum(codebook**2, axis=1), axis=-1)
 
 
 def weigh(spread: Array, miss: Array, n_events: int) -> tuple[Array, Array]:

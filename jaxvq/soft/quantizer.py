@@ -6,7 +6,7 @@ from typing import Any, Self, final
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .._core.data import Dataset, Frame, as_matrix, check_count, check_finite
 from .._core.ops import AnyArray, Draws, cast_floats, has_float64, to_host, to_jax
@@ -26,7 +26,7 @@ class Quantizer(AbstractModel):
         frame: The mean and overall scale of the data seen at `init`. No optimiser changes it.
         n_events: The number of events n.
         fine: Whether the cells at `init` were tiny beside the data's spread. The loss then takes
-            a slower form that does not cancel.
+            a slower form that does not cancel. A traced `init` cannot tell, and says False.
         metric: With "cosine", rows are scaled to unit length, and with one event so are the codes.
     """
 
@@ -34,7 +34,7 @@ class Quantizer(AbstractModel):
     codes: Float[Array, "codes d"]
     frame: Frame
     n_events: int = eqx.field(static=True)
-    fine: Bool[Array, ""] | bool = False
+    fine: bool = eqx.field(static=True, default=False)
     metric: str = eqx.field(static=True, default="euclidean")
 
     @classmethod

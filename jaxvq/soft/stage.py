@@ -1,14 +1,17 @@
 """What every model reduces to: one or more stages, each a quantiser's view of a batch."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from equinox.internal import unvmap_any
 from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import (
+    FINE_CELL,
     Dataset,
     Frame,
     Units,
@@ -32,30 +35,35 @@ class Stage(NamedTuple):
     codebook: Float[Array, "codes d"]
     n_events: int
     importance: float = 1.0
-    fine: Any = False
+    fine: bool = False
 
     def errors(self) -> Float[Array, " rows"]:
         """D1 + D2 of each row."""
-        d1, d2 = self._distortions()
+        d1, d2, _ = self._terms(lambda table: table)
         return d1 + d2
 
     def sums(self, weight: Float[Array, " rows"] | None = None) -> tuple[Array, Array, Array]:
         """D1, D2 and p, each summed over the rows, from matrix products alone."""
-        d1, d2 = self._distortions()
-        if weight is None:
-            return d1.sum(), d2.sum(), self.p.sum(axis=0)
-        return jnp.sum(weight * d1), jnp.sum(weight * d2), jnp.sum(weight[:, None] * self.p, axis=0)
+        return self._terms(lambda a: (a if weight is None else weight[:, None] * a).sum(axis=0))
 
-    def _distortions(self) -> tuple[Float[Array, " rows"], Float[Array, " rows"]]:
+    def _terms(self, total: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+        """D1, D2 and p, with `total` applied to each table of the rows."""
         x, p, codebook = self[:3]
-        mean = matmul(p, codebook)
-        miss = jnp.sum((x - mean) ** 2, axis=1)
-        # Recomputing it for the gradient spares the other arm from filling tables of zeros.
-        scatter = jax.checkpoint(scatter_of_codes)  # pyright: ignore[reportPrivateImportUsage]
-        spread = control.cond(
-            self.fine, lambda: miss + scatter(p, codebook), lambda: spread_of(x, p, mean, codebook)
-        )
-        return weigh(spread, miss, self.n_events)
+        mean, usage = matmul(p, codebook), total(p)
+        miss = total((x - mean) ** 2).sum(axis=-1)
+
+        def true_spread(p: Array, codebook: Array, miss: Array) -> Array:
+            return miss + total(scatter_of_codes(p, codebook)[:, None])[..., 0]
+
+        if self.fine:
+            return *weigh(true_spread(p, codebook, miss), miss, self.n_events), usage
+        spread = spread_of(total(x * (x - 2 * mean)), usage, codebook)
+        # A traced start cannot know that its cells are fine, so the value is mended if it cancels.
+        # A branch in the gradient would double its time.
+        *given, rough = jax.lax.stop_gradient((p, codebook, miss, spread))
+        cancels = spread.sum() < FINE_CELL**2 * jnp.sum(usage * jnp.sum(codebook**2, axis=1))
+        mended = control.cond(unvmap_any(cancels), lambda: true_spread(*given), lambda: rough)
+        return *weigh(mended + (spread - rough), miss, self.n_events), usage
 
 
 class AbstractModel(eqx.Module):

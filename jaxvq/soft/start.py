@@ -50,7 +50,7 @@ def start(
     blocks: Sequence[Sequence[int]] | None,
     codes: Float[AnyArray, "codes d"] | None,
     sharpness: float | None,
-) -> tuple[Encoder, Float[AnyArray, "codes d"], Bool[Array, ""]]:
+) -> tuple[Encoder, Float[AnyArray, "codes d"], bool]:
     """A new model's encoder and codes, and whether its cells are fine. See `Quantizer.init`."""
     groups = list(partition((n_codes, dataset.n_features), n_groups, blocks))
     if isinstance(encoder, str):
@@ -72,6 +72,7 @@ def start(
     seen = None if blocks is None else tuple(tuple(map(int, block)) for block in blocks)
     kind = _PARAMETRIC.get(encoder) if isinstance(encoder, str) else None
     parts, fine = _survey(kind, probe, codes, n_groups, seen, jnp.asarray(sharpness, units.dtype))
+    is_fine = not is_traced(fine) and bool(fine)
     if encoder == "exact":
         parts = [ExactEncoder(n_events)] * n_groups
     elif not isinstance(encoder, str):
@@ -79,7 +80,7 @@ def start(
     if leak is not None and leaks_within:
         parts = [Leaky(part, leak) for part in parts]
     whole = Factorial(parts, blocks) if n_groups > 1 or blocks is not None else parts[0]
-    return (whole if leak is None or leaks_within else Leaky(whole, leak)), codes, fine
+    return (whole if leak is None or leaks_within else Leaky(whole, leak)), codes, is_fine
 
 
 def _checked(

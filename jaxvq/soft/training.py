@@ -27,7 +27,6 @@ from .._core.ops import (
     to_jax,
     voided,
 )
-from .chain import layers_of
 from .evaluation import FIRING, History, dead_codes
 from .loss import Terms, check_rate, objective, terms_of, terms_on_mesh
 from .revival import revive
@@ -130,7 +129,7 @@ def train(
     with dataset.computing(has_float64()):
         (trained, _, _), figures, _ = repeat(
             run,
-            (_specialised(model), state, _counter(0)),
+            (model, state, _counter(0)),
             dataset,
             steps,
             identity=lambda: (model, key, rows, rate, reseed, _probe(optimizer, model)),
@@ -153,15 +152,6 @@ def _whole(dataset: Dataset, model: AbstractModel) -> Chunk:
     chunk = dataset.pool(model.units, len(dataset))
     is_plain = dataset.weight is None and len(chunk.x) == len(dataset)
     return chunk._replace(weight=None) if is_plain else chunk
-
-
-def _specialised(model: Model) -> Model:
-    """With `fine` as a plain bool where it is known, so that the steps hold no branch."""
-
-    def flags(model: Model) -> list:
-        return [layer.fine for layer in layers_of(model)]
-
-    return model if is_traced(flags(model)) else eqx.tree_at(flags, model, replace_fn=bool)
 
 
 def _counter(steps: Any) -> AnyArray:

@@ -69,8 +69,8 @@ def test_draws_are_uniform_independent_and_the_same_under_a_trace(seed):
 
 @pytest.mark.parametrize("n", [1, 2, 7, 1000])
 def test_shuffles_are_permutations_that_favour_no_place(key, n):
-    passes, places = divmod(np.arange(n * 2000), n)
-    orders = Draws.of(key).fork(passes).shuffled(places, n).reshape(-1, n)
+    orders = Draws.of(key).shuffled(n, 0, 2000 * n).reshape(-1, n)
+    assert (Draws.of(key).shuffled(n, 1234, 50) == orders.ravel()[1234:1284]).all()
     assert (np.sort(orders, axis=1) == np.arange(n)).all()
     if n > 2:
         for place in orders[:, 0], (orders[:, 0] - orders[:, 1] - 1) % n:

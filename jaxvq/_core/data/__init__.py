@@ -7,7 +7,7 @@ from .frame import Constant, Frame
 from .hosts import check_hosts_agree, from_every_host, from_first_host
 from .metric import METRICS, AbstractMetric, Euclidean, metric_named
 from .pools import Batches
-from .units import Units, cells_are_fine, is_blurred
+from .units import FINE_CELL, Units, cells_are_fine, check_not_blurred, is_blurred, is_tiny
 from .validation import (
     as_matrix,
     check_choice,
@@ -26,6 +26,7 @@ __all__ = [
     "Constant",
     "Dataset",
     "Euclidean",
+    "FINE_CELL",
     "Frame",
     "METRICS",
     "Units",
@@ -38,12 +39,14 @@ __all__ = [
     "check_finite",
     "check_hosts_agree",
     "check_non_negative",
+    "check_not_blurred",
     "check_untraced",
     "checksums",
     "fingerprint",
     "from_every_host",
     "from_first_host",
     "is_blurred",
+    "is_tiny",
     "map_blocks",
     "metric_named",
     "padded",

@@ -147,7 +147,7 @@ class Dataset:
             narrowed = np.asarray(codebook, self.dtype)
         fits = np.array_equal(narrowed, codebook) and squares_fit(np.abs(narrowed).max())
         dtype = self.dtype if fits else np.dtype(np.float64)
-        if (needed := dtype_that_parts(np.asarray(codebook), dtype, "the codebook")) == self.dtype:
+        if (needed := dtype_that_parts(np.asarray(codebook), dtype)) == self.dtype:
             return self
         if needed != dtype and self.in_jax:  # XLA would read the smallest values as zeros
             return dataclasses.replace(
@@ -349,4 +349,9 @@ class Dataset:
 
 @ops.compiled
 def _locate(mass: Any, fractions: Any) -> Any:
-    return ops.by_shard(lambda *given: (None, ops.locate_across(*given)), mass, fractions)[1]
+    def find(shards: ops.Shards, mass: Any, fractions: Any) -> Any:
+        draws = fractions.ravel()
+        index = ops.map_tiles(lambda some: ops.locate_across(shards, mass, some), 4096, draws)
+        return None, index.reshape(fractions.shape)
+
+    return ops.by_shard(find, mass, fractions)[1]

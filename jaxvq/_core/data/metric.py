@@ -1,9 +1,9 @@
 """How nearness is measured. Learners see only squared distances, whatever the metric."""
 
 import abc
+import dataclasses
 from typing import Any, ClassVar, final
 
-import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
@@ -11,7 +11,8 @@ from ..ops import AnyArray, array_module
 from .validation import check_choice
 
 
-class AbstractMetric(eqx.Module):
+@dataclasses.dataclass(frozen=True)
+class AbstractMetric(abc.ABC):
     """How rows enter, and what keeps a code on the surface that they then lie on."""
 
     name: ClassVar[str]

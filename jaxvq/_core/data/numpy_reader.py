@@ -13,7 +13,7 @@ from .blocks import small_blocks
 from .metric import AbstractMetric, Euclidean
 from .placement import Chunked
 from .reader import AbstractReader
-from .units import dtype_that_parts, probe_step, squares_fit
+from .units import check_not_blurred, dtype_that_parts, probe_step, squares_fit
 from .validation import check_finite
 
 
@@ -31,7 +31,8 @@ class NumpyReader(AbstractReader):
         metric.check(lambda: ~rows.any(axis=1), "x")
         dtype = float_dtype(rows) if squares_fit(size) else np.dtype(np.float64)
         probe = metric.enter(rows[:: probe_step(rows.shape)])
-        return cls(rows, dtype_that_parts(np.asarray(probe), dtype, "x"), metric)
+        check_not_blurred(probe := np.asarray(probe), "x")
+        return cls(rows, dtype_that_parts(probe, dtype), metric)
 
     def read(self, index: Any) -> np.ndarray:
         """These rows, gaps and all."""

@@ -3,14 +3,15 @@
 from typing import Any, final
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..ops import AnyArray, array_module, control
+from ..ops import AnyArray, control
 from .frame import Frame
 from .metric import AbstractMetric
 
-_FINE_CELL = 1e-2  # of the data's spread; float32 keeps three digits of such a squared distance
+FINE_CELL = 1e-2  # of the data's spread; float32 keeps three digits of such a squared distance
 _PROBE_ELEMENTS = 2**14
 _TINY = {4: 1e-18, 8: 1e-140}  # by a float's bytes: below this, squares are lost
 
@@ -21,7 +22,7 @@ class Units(eqx.Module):
 
     frame: Frame
     dtype: np.dtype = eqx.field(static=True)
-    metric: AbstractMetric
+    metric: AbstractMetric = eqx.field(static=True)
 
     @property
     def is_wide(self) -> bool:
@@ -43,7 +44,7 @@ def cells_are_fine(squared: Float[AnyArray, " rows"]) -> Bool[AnyArray, ""]:
     """Whether cells are too small for float32's usual arithmetic, from some rows' squared distances
     to their nearest codes, in units of the data's spread. Most of those off a code decide."""
     off_a_code = squared > 0
-    return 2 * (off_a_code & (squared < _FINE_CELL**2)).sum() >= off_a_code.sum()
+    return 2 * (off_a_code & (squared < FINE_CELL**2)).sum() >= off_a_code.sum()
 
 
 def squares_fit(size: float) -> bool:
@@ -58,7 +59,12 @@ def probe_step(shape: tuple[int, ...]) -> int:
 
 def is_blurred(points: Float[AnyArray, "rows d"]) -> Any:
     """Whether two points differ only in values so tiny that no search could tell them apart."""
-    xp, tiny = array_module(points), _tiny(points)
+    if isinstance(points, np.ndarray):  # a quick test that nearly all points pass
+        sums = np.sort(points.sum(axis=1))
+        apart = np.diff(sums) - 1e-5 * np.abs(sums[1:])
+        if (apart > 2 * points.shape[1] * _TINY[points.itemsize]).all():
+            return False
+    xp, tiny = np if isinstance(points, np.ndarray) else jnp, is_tiny(points)
 
     def compare() -> Any:
         coarse = xp.where(tiny, 0, points)
@@ -70,23 +76,26 @@ def is_blurred(points: Float[AnyArray, "rows d"]) -> Any:
     return control.cond(tiny.any(), compare, lambda: xp.array(False))
 
 
-def dtype_that_parts(points: Float[np.ndarray, "rows d"], dtype: np.dtype, name: str) -> np.dtype:
-    """`dtype`, or float64 if only that tells these points apart."""
-    for choice in dtype, np.dtype(np.float64):
-        if not is_blurred(np.ascontiguousarray(points, choice)):
-            return choice
-    raise ValueError(
-        f"Some rows of {name} differ only in values below {_TINY[8]:g}, the limit at which their "
-        "squares are lost. Rescale the data."
-    )
+def dtype_that_parts(points: Float[np.ndarray, "rows d"], dtype: np.dtype) -> np.dtype:
+    """`dtype`, or float64 if float32 could not tell these points apart."""
+    is_lost = dtype == np.float32 and is_blurred(np.ascontiguousarray(points, dtype))
+    return np.dtype(np.float64) if is_lost else dtype
 
 
-def _tiny(points: AnyArray) -> Any:
-    limit = _magnitudes(np.array([_TINY[points.dtype.itemsize]], points.dtype))
-    return (_magnitudes(points) > 0) & (_magnitudes(points) < limit)
+def check_not_blurred(points: Float[np.ndarray, "rows d"], name: str) -> None:
+    if points.dtype == np.float64 and is_blurred(np.ascontiguousarray(points)):
+        raise ValueError(
+            f"Some rows of {name} differ only in values below {_TINY[8]:g}, the limit at which "
+            "their squares are lost. Rescale the data."
+        )
+
+
+def is_tiny(points: AnyArray) -> Any:
+    limit, sizes = np.array([_TINY[points.dtype.itemsize]], points.dtype), _magnitudes(points)
+    return (sizes > 0) & (sizes < limit.view(sizes.dtype))
 
 
 def _magnitudes(points: AnyArray) -> Any:
     """As whole numbers in the same order, since XLA reads the very smallest floats as zero."""
-    kind = np.dtype(f"i{points.dtype.itemsize}")
-    return points.view(kind) & np.iinfo(kind).max
+    size = points.dtype.itemsize
+    return points.view(f"i{size}") & (2 ** (8 * size - 1) - 1)

@@ -29,7 +29,9 @@ def nearest_codes(
         return _search(chunk, codes, k, notes.pop(number, None) if k == 1 else None)[0]  # pyright: ignore
 
     with dataset.computing():
-        codes = dataset.placement.replicate(codebook.astype(dataset.dtype))
+        codes = codebook.astype(dataset.dtype)
+        if len(dataset) > dataset.placement.chunk_rows:
+            codes = dataset.placement.replicate(codes)
         return _collect(dataset, search, dataset.placement.visit(k=k), keep_in_jax)
 
 

@@ -35,10 +35,15 @@ def seeds(dataset: Dataset, n_codes: int, draws: Draws) -> Float[AnyArray, "code
     return dataset.agreed(compute, (n_codes, dataset.n_features), dataset.dtype)
 
 
-def sketch(dataset: Dataset, n_codes: int, draws: Draws) -> Dataset:
-    """The dataset itself if it is small, and otherwise weighted rows that stand for it."""
+def sketch(dataset: Dataset, n_codes: int, draws: Draws) -> Dataset | None:
+    """The dataset itself if it is small, and otherwise weighted rows that stand for it.
+
+    None if those would be fewer than the features, since codes fitted to them would learn noise.
+    """
     size = max(_SKETCH_ELEMENTS // max(dataset.n_features, 64), 64 * n_codes)
-    return dataset if len(dataset) <= 2 * size else dataset.sample(size, draws)
+    if len(dataset) <= 2 * size:
+        return dataset
+    return dataset.sample(size, draws) if size >= dataset.n_features else None
 
 
 def check_enough_rows(dataset: Dataset, n_codes: int) -> None:

@@ -1,7 +1,7 @@
-"""JAX's loops and branches, for code that may run inside a user's `shard_map`.
+"""JAX's loops and branches, for code that may run on a user's mesh or in their `shard_map`.
 
-There a value's type says across which devices it varies. A loop's first state must already vary as
-its later ones will, and both arms of a branch must vary alike. These see to that.
+In the latter, a value's type says across which devices it varies. A loop's first state must already
+vary as its later ones will, and both arms of a branch must vary alike. These see to that.
 """
 
 from collections.abc import Callable
@@ -62,6 +62,8 @@ def varying_like(tree: State, like: Array) -> State:
 
 
 def _as_later(step: Callable[[State], State], state: State) -> State:
+    if jax.sharding.get_abstract_mesh().explicit_axes:
+        state = jax.tree.map(_on_mesh, state)
     while _tracks_variation():
         leaves, structure = jax.tree.flatten(state)
         later = _result_axes(lambda state=state: step(state))
@@ -69,6 +71,11 @@ def _as_later(step: Callable[[State], State], state: State) -> State:
             break
         state = structure.unflatten(_varying(leaves, later))
     return state
+
+
+def _on_mesh(value: Any) -> Any:
+    """A constant's type names no mesh, and `vmap` over an explicit axis needs one."""
+    return jax.reshard(value, jax.P()) if jax.typeof(value).sharding.mesh.empty else value
 
 
 def _tracks_variation() -> bool:

@@ -13,12 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
+from .arithmetic import matmul
 from .precision import AnyArray, array_module, to_host
 from .shards import Shards
 
 _GOLDEN = np.uint32(0x9E3779B9)
 _SHUFFLE_ROUNDS = 16
-_FEW_TARGETS = 16
+_BLOCK = 128
 
 
 class Draws(NamedTuple):
@@ -51,17 +52,22 @@ class Draws(NamedTuple):
         stop = _unsigned(stop)
         return ((self._bits(shape) % stop + self.low % stop) % stop).astype(np.int32)
 
-    def shuffled(self, places: Int[AnyArray, " n"], stop: Any) -> Int[AnyArray, " n"]:
-        """Where a random permutation of the numbers below `stop` sends these.
+    def shuffled(self, stop: int, first: Any, count: int) -> Int[AnyArray, " count"]:
+        """A stretch of an endless sequence of random permutations of the numbers below `stop`.
 
         After Hoang, Morris and Rogaway, "An Enciphering Scheme Based on a Card Shuffle".
         """
-        xp, places, stop = array_module(self, places), _unsigned(places), _unsigned(stop)
-        salt = self.low
+        passed, offset = divmod(first, stop)
+        which, places = divmod(offset + np.arange(count), stop)
+        seeds = self.fork(passed + np.arange(count // stop + 2))
+        xp, places, size = array_module(seeds, which), _unsigned(places), np.uint32(stop)
+        salt = xp.asarray(seeds.low)
         for _ in range(_SHUFFLE_ROUNDS):
-            salt = scramble(salt + self.high + _GOLDEN)
-            partner = (salt % stop + stop - places) % stop
-            places = xp.where(scramble(xp.maximum(places, partner) ^ salt) >> 31, partner, places)
+            salt = scramble(salt + seeds.high + _GOLDEN)
+            partner = (salt % size)[which] - places
+            partner = xp.minimum(partner, partner + size)  # the one that has not wrapped round
+            coin = scramble(xp.maximum(places, partner) ^ salt[which]) >> 31
+            places = places + coin * (partner - places)
         return places.astype(np.int32)
 
     def _bits(self, shape: tuple[int, ...]) -> UInt32[AnyArray, "*shape"]:
@@ -92,28 +98,34 @@ def running_total(mass: Float[AnyArray, " n"]) -> Float[AnyArray, " n"]:
 def locate(running: Float[AnyArray, " n"], fractions: Float[AnyArray, "*shape"]) -> Any:
     """The entries in which these fractions of a running total fall. None of them has no mass."""
     xp, targets = array_module(running, fractions), fractions * running[-1]
-    if xp is jnp and targets.size <= _FEW_TARGETS:  # with no loop, which vmap may not batch
-        index = jnp.minimum(
-            jnp.sum(running <= targets[..., None], axis=-1), jnp.sum(running < running[-1])
-        )
+    if xp is jnp and len(running) <= _BLOCK:  # quicker than a binary search
+        index = jnp.sum(running <= targets[..., None], axis=-1)
     else:
-        last = xp.searchsorted(running, running[-1])
-        index = xp.minimum(xp.searchsorted(running, targets, side="right"), last)
-    return index.astype(np.int32)
+        index = xp.searchsorted(running, targets, side="right")
+    last = jnp.sum(running < running[-1]) if xp is jnp else running.searchsorted(running[-1])
+    return xp.minimum(index, last).astype(np.int32)
 
 
 def locate_across(
-    shards: Shards, mass: Float[Array, " rows"], fractions: Float[Array, "*shape"]
-) -> Int[Array, "*shape"]:
-    """The same inside `by_shard`, for mass that is dealt out. Rows are counted across devices."""
+    shards: Shards, mass: Float[Array, " rows"], fractions: Float[Array, " draws"]
+) -> Int[Array, " draws"]:
+    """The same inside `by_shard`, for mass that is dealt out. Rows are counted across devices.
+
+    It finds the device, then a block of rows, then the row, since a long running total is slow.
+    """
+    blocks = jnp.pad(mass, (0, -len(mass) % _BLOCK)).reshape(-1, _BLOCK)
+    totals = matmul(blocks, jnp.ones(_BLOCK, mass.dtype))
+    device, fractions = _narrow(shards.stack(totals.sum()), fractions)
+    block, fractions = _narrow(totals, fractions)
+    row = jax.vmap(locate)(jax.vmap(running_total)(blocks[block]), fractions)
+    return shards.sum(jnp.where(device == shards.own, device * len(mass) + block * _BLOCK + row, 0))
+
+
+def _narrow(mass: Float[Array, " n"], fractions: Array) -> tuple[Array, Array]:
+    """The entries in which the fractions fall, and how far into each."""
     running = running_total(mass)
-    if not shards.axes:
-        return locate(running, fractions)
-    ends = running_total(shards.stack(running[-1]))
-    before = ends[shards.own] - running[-1]
-    within = locate(running, jnp.maximum(fractions * ends[-1] - before, 0) / running[-1])
-    is_here = locate(ends, fractions) == shards.own
-    return shards.sum(jnp.where(is_here, shards.own * len(mass) + within, 0))
+    index = locate(running, fractions)
+    return index, jnp.maximum(1 - (running[index] - fractions * running[-1]) / mass[index], 0)
 
 
 def _unsigned(number: Any) -> Any:

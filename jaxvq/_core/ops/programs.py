@@ -21,15 +21,16 @@ def compiled(function: Callable[..., _Result], donate_last: bool = False) -> Cal
     """Jit a function: arrays are traced and all other leaves are static, as in `eqx.filter_jit`.
 
     Unlike that, it returns once the work is queued, and the least recently used programs are
-    dropped. With `donate_last`, the results may take the last argument's memory.
+    dropped. With `donate_last`, the results may take the memory of the last argument, which is
+    all arrays.
     """
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
         check_not_forked()
         arrays, skeleton = split(args)
-        shapes = tuple(a.shape for a in arrays)
-        given = len(arrays) - (len(split(args[-1])[0]) if donate_last else 0)
+        shapes = tuple([a.shape for a in arrays])
+        given = len(arrays) - (len(jax.tree.leaves(args[-1])) if donate_last else 0)
         # JAX remembers each NumPy object that it once narrowed to float32, and would do so again.
         arrays = [a.view() if isinstance(a, np.ndarray) else a for a in arrays]
         program = _program(function, skeleton, shapes, known_platform())
@@ -55,11 +56,15 @@ class Skeleton:
 def split(tree: Any) -> tuple[list[Any], Skeleton]:
     """A pytree's arrays, and the rest of it."""
     leaves, structure = jax.tree.flatten(tree)
-    others = tuple(
-        None if isinstance(a, jax.Array | np.ndarray | np.generic) else a for a in leaves
-    )
+    others = tuple([None if _is_array(type(leaf)) else leaf for leaf in leaves])
     arrays = [a for a, other in zip(leaves, others, strict=True) if other is None]
     return arrays, Skeleton(structure, others)
+
+
+@functools.lru_cache
+def _is_array(kind: type) -> bool:
+    """By the type, since asking JAX about each array takes as long as a small program."""
+    return issubclass(kind, (jax.Array, jax.core.Tracer, np.ndarray, np.generic))  # pyright: ignore
 
 
 def is_traced(*trees: Any) -> bool:

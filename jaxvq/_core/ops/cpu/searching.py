@@ -1,8 +1,8 @@
 """The calls of search.h, as traceable functions of float32 or float64 arrays."""
 
+import dataclasses
 from typing import Any, NamedTuple, final
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -35,7 +35,9 @@ class Notes(NamedTuple):
 
 
 @final
-class Borrowed(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Borrowed:
     """Rows that stay in NumPy's memory.
 
     JAX copies arrays unless they start on a 64-byte boundary, which for few codes takes as long as
@@ -44,7 +46,7 @@ class Borrowed(eqx.Module):
 
     anchor: Float[Array, "1 16"]
     address: Int[np.ndarray, " 2"]
-    capacity: int = eqx.field(static=True)
+    capacity: int = dataclasses.field(metadata={"static": True})
 
     def __len__(self) -> int:
         return self.capacity
