@@ -55,7 +55,7 @@ class Codes(np.ndarray):
 
 
 def check_codes(codes: ArrayLike, n_bytes: int, fingerprint: str) -> np.ndarray:
-    """The plain bytes, unless something shows that another codec wrote them."""
+    """The plain bytes, once their fingerprint shows that this codec wrote them."""
     pieces = codes if isinstance(codes, list | tuple) else [codes]
     if (written_by := _common_fingerprint(pieces)) not in (None, fingerprint):
         raise ValueError(
@@ -67,6 +67,12 @@ def check_codes(codes: ArrayLike, n_bytes: int, fingerprint: str) -> np.ndarray:
         raise ValueError(
             f"Expected codes as `encode` gives them, uint8 of shape (rows, {n_bytes}); "
             f"got {packed.dtype} of shape {packed.shape}."
+        )
+    if not all(isinstance(piece, Codes) and piece.fingerprint for piece in pieces):
+        raise ValueError(
+            "These bytes have lost their fingerprint, so they may come from another codec and "
+            "decode to wrong vectors. Store codec.fingerprint_ beside them when you encode, and "
+            "restore it with jaxvq.codec.Codes(stored_bytes, stored_fingerprint)."
         )
     return packed
 

@@ -236,3 +236,8 @@ def test_tiny_values_give_true_winners_or_a_refusal(rng, place):
     for call in lambda: jaxvq.nearest(tiny, tiny[:20]), lambda: jaxvq.KMeans(3, tol=0).fit(tiny):
         with pytest.raises(ValueError, match="1e-140"):
             call()
+
+
+def test_rows_that_a_trace_would_blur_are_refused(blobs, key):
+    with pytest.raises(ValueError, match="offset"):
+        jax.jit(lambda key: hard.kmeans(blobs + 1e9, 5, key=key))(key)

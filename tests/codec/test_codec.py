@@ -130,7 +130,9 @@ def test_codes_of_another_codec_are_refused_wherever_they_have_been(codec, other
         np.concatenate([codes, other.encode(x)])
     with pytest.raises(ValueError, match="Cannot mix"):
         codes.copy()[:2] = other.encode(x[:2])
-    np.testing.assert_array_equal(codec.decode(np.array(codes)), codec.decode(codes))
+    for use in codec.decode, lambda bare: codec.search(codec.decode(codes[:1]), bare, 1):
+        with pytest.raises(ValueError, match=r"Codes\(stored_bytes, stored_fingerprint\)"):
+            use(np.array(codes))
 
 
 def test_the_same_seed_a_saved_model_and_a_file_give_the_same_codec(codec, staged, x, tmp_path):

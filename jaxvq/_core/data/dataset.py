@@ -25,7 +25,7 @@ from .placement import AbstractPlacement
 from .pools import Batches, joined
 from .reader import AbstractReader
 from .sparse_reader import SparseReader
-from .units import Units, dtype_that_parts, squares_fit
+from .units import Units, check_survives_float32, dtype_that_parts, probe_step, squares_fit
 from .validation import as_matrix, check_features, check_finite, check_weights
 
 _LARGEST_VALUE = 1e30  # a frame is stored in float32 terms
@@ -329,6 +329,10 @@ class Dataset:
                 "vmap, or pass a dense array."
             )
         if isinstance(reader, NumpyReader):
+            if reader.dtype == np.float64 and not ops.has_float64():
+                check_survives_float32(
+                    reader.take(slice(None, None, probe_step(reader.rows.shape)))
+                )
             reader = JaxReader.traced(reader.read(slice(None)).astype(reader.dtype), Euclidean())
         weight = None if self.weight is None else jnp.asarray(self.weight, float)
         return dataclasses.replace(self, reader=reader, weight=weight, is_traced=True)

@@ -90,6 +90,17 @@ def check_not_blurred(points: Float[np.ndarray, "rows d"], name: str) -> None:
         )
 
 
+def check_survives_float32(rows: Float[np.ndarray, "rows d"]) -> None:
+    """Refuse rows whose rounding to float32 would show beside their spread."""
+    with np.errstate(over="ignore"):
+        rounding = np.abs(rows - rows.astype(np.float32)).max()
+    if 0 < (spread := np.ptp(1.0 * rows, axis=0).max()) < rounding / FINE_CELL**2:
+        raise ValueError(
+            f"Under a trace JAX would round x to float32, by up to {rounding:.3g}, and its values "
+            f"differ by only {spread:.3g}. Subtract its offset first, or turn on jax_enable_x64."
+        )
+
+
 def is_tiny(points: AnyArray) -> Any:
     limit, sizes = np.array([_TINY[points.dtype.itemsize]], points.dtype), _magnitudes(points)
     return (sizes > 0) & (sizes < limit.view(sizes.dtype))
