@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from .. import hard
-from .._core.data import Dataset, check_count, from_first_host, map_blocks
+from .._core.data import Dataset, batcher, check_count, from_first_host, map_blocks
 from .._core.fit import Report, nearest_codes, repeat
 from .._core.ops import float_dtype, host_generator
 from .cascade import MANY_FEATURES, Cascade, default_beam, host_rows, quantise
@@ -99,7 +99,11 @@ def _train_stage(
     # With many features, greedy events train as good a codebook, in half the time.
     beam = 1 if rows.shape[1] > MANY_FEATURES else default_beam(rows.shape[1])
     dataset, ages = Dataset.trusted(rows), np.linspace(0, 1, rounds)
-    batches, order, size = dataset.batcher(None), rng.permutation(len(rows)), min(len(rows), _BATCH)
+    batches, order, size = (
+        batcher(dataset, None),
+        rng.permutation(len(rows)),
+        min(len(rows), _BATCH),
+    )
     seed = int(rng.integers(2**63))
 
     def one_round(state: StageState, done: int, _: int) -> tuple[StageState, Report]:

@@ -14,7 +14,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from .. import metrics
-from .._core.data import Dataset, check_untraced
+from .._core.data import Dataset, check_untraced, count_distinct
 from .._core.fit import map_rows, nearest_codes
 from .._core.ops import Chunk, all_distances, to_host
 from ..hard.lloyd import assign
@@ -156,7 +156,7 @@ def _distances(codebook: Array, chunk: Chunk) -> Array:
 def warn_if_few_distinct(dataset: Dataset, n_codes: int, expected: int | None = None) -> None:
     """Warn if fewer distinct rows exist than `expected`, which is by default one for each code."""
     expected = n_codes if expected is None else expected
-    if (distinct := dataset.count_distinct(expected)) < expected:
+    if (distinct := count_distinct(dataset, expected)) < expected:
         warnings.warn(
             f"Only {distinct} distinct rows exist for {n_codes} codes, so some codes are spare.",
             ConvergenceWarning,

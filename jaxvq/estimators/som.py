@@ -9,7 +9,7 @@ from jaxtyping import ArrayLike, Float
 from sklearn.utils.validation import check_is_fitted
 
 from .. import graphs, hard, metrics
-from .._core.data import Dataset, check_choice, checksums
+from .._core.data import Dataset, check_choice, checksums, choose_rows
 from .._core.ops import Draws, to_host
 from ..hard.pieces import Absorbed
 from ..hard.tiny_maps import unmerged
@@ -194,7 +194,7 @@ class SOM(AbstractRunningQuantizer):
         check_choice(self.init, "init", ("pca", "random"))
         if self.init == "pca":
             return np.asarray(dataset.metric.project(hard.principal_plane(dataset, graph)))
-        return to_host(dataset.take(dataset.choose(Draws.of(self._key()), len(graph))))
+        return to_host(dataset.take(choose_rows(dataset, Draws.of(self._key()), len(graph))))
 
 
 def _default_shape(dataset: Dataset, toroidal: bool) -> tuple[int, int]:

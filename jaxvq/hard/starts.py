@@ -4,7 +4,7 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-from .._core.data import Dataset, check_count
+from .._core.data import Dataset, agreed_start, check_count, choose_rows
 from .._core.fit import seeds
 from .._core.ops import AnyArray, Draws, array_module, compiled
 from ..graphs import Graph
@@ -58,12 +58,12 @@ def principal_axes(
     def compute() -> AnyArray:
         index, weight = np.arange(len(dataset)), dataset.weights()
         if len(dataset) > (enough := max(min(2048, 2**23 // d), 2**20 // d)):
-            index = dataset.choose(Draws(*np.zeros((2, 1), np.uint32)), enough)
+            index = choose_rows(dataset, Draws(*np.zeros((2, 1), np.uint32)), enough)
             weight = np.ones(enough)
         find = _axes_in_jax if dataset.in_jax else _axes
         return find(dataset.take(index), mean, weight, count)
 
-    return mean, dataset.agreed(compute, (count, d), mean.dtype)
+    return mean, agreed_start(dataset, compute, (count, d), mean.dtype)
 
 
 def _axes(rows: AnyArray, mean: AnyArray, weight: AnyArray, count: int) -> AnyArray:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Int, PRNGKeyArray
 
 from .._core import ops
-from .._core.data import Batches, Dataset, Units, cells_are_fine, check_count
+from .._core.data import Batches, Dataset, Units, batcher, cells_are_fine, check_count, choose_rows
 from .._core.fit import Report, check_no_progress, nearest_codes, repeat
 from .._core.ops import AnyArray, Draws
 
@@ -32,7 +32,7 @@ def visits(dataset: Dataset, key: PRNGKeyArray, first: Any, length: int) -> Int[
     """The rows that steps see from `first` on: in shuffled passes, or drawn by their weights."""
     draws = Draws.of(key).fork(_ORDER)
     if dataset.weight is not None:
-        return dataset.choose(draws.fork(first), length)
+        return choose_rows(dataset, draws.fork(first), length)
     return draws.shuffled(len(dataset), first, length)
 
 
@@ -49,7 +49,7 @@ def follow(
 ) -> State:
     """The state after every run. `settings` tells this fit's checkpoint from another's."""
     check_no_progress(progress, dataset)
-    steps, batches = check_count(steps, "steps"), dataset.batcher(units)
+    steps, batches = check_count(steps, "steps"), batcher(dataset, units)
     length = length or min(RUN_LENGTH, ops.CHUNK_ELEMENTS // dataset.n_features)
 
     def run(state: State, done: Any, _: int) -> tuple[State, Report]:
@@ -79,7 +79,7 @@ def standard_units(dataset: Dataset) -> Units:
     if dataset.is_traced:
         return dataset.units(jax.numpy.result_type(float))
     size = min(_PROBE_ROWS, max(2 * _PROBE_CODES, 2**20 // dataset.n_features))
-    index = dataset.choose(Draws(*np.zeros((2, 1), np.uint32)), size)
+    index = choose_rows(dataset, Draws(*np.zeros((2, 1), np.uint32)), size)
     probe = dataset.frame.enter(ops.to_host(dataset.take(index)), np.float64)
     squared = nearest_codes(Dataset.trusted(np.asarray(probe)), probe[:_PROBE_CODES])[1]
     return dataset.units(np.float64 if squared.any() and cells_are_fine(squared) else np.float32)

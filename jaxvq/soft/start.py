@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._core.data import Dataset, Units, cells_are_fine, check_choice
+from .._core.data import Dataset, Units, cells_are_fine, check_choice, choose_rows
 from .._core.fit import seeds
 from .._core.ops import (
     CHUNK_ELEMENTS,
@@ -66,7 +66,7 @@ def start(
         parts = [seeds(dataset, size, draws.fork(group)) for group in range(len(groups))]
         codes = units.enter(array_module(parts).concatenate(parts))
     n_rows = min(_PROBE_ROWS, CHUNK_ELEMENTS // dataset.n_features)
-    probe = units.enter(to_host(dataset.take(dataset.choose(draws.fork(-1), n_rows))))
+    probe = units.enter(to_host(dataset.take(choose_rows(dataset, draws.fork(-1), n_rows))))
     # More events reward a softer encoder, and training softens a sharp start only slowly.
     sharpness = n_events ** (-2 / 3) if sharpness is None else sharpness
     seen = None if blocks is None else tuple(tuple(map(int, block)) for block in blocks)

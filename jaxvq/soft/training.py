@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from .._core.data import Batches, Dataset, check_count
+from .._core.data import Batches, Dataset, batcher, check_count, choose_rows, pooled
 from .._core.fit import Report, check_no_progress, repeat, sum_batch
 from .._core.ops import (
     CHUNK_ELEMENTS,
@@ -94,20 +94,20 @@ def train(
     if rows == len(dataset):
         whole = _whole(dataset, model)
     else:
-        batches = dataset.batcher(units)
+        batches = batcher(dataset, units)
     per_row = 8 if dataset.placement.is_resident else dataset.n_features
     length = _run_length(steps, max(1, CHUNK_ELEMENTS // (rows * per_row)))
     price = np.asarray(rate, units.dtype) if rate else None
 
     def with_revival(model: Model, done: Any) -> tuple[Model, Any]:
         n_rows = min(_REVIVAL_ROWS, CHUNK_ELEMENTS // dataset.n_features)
-        index = dataset.choose(draws.fork(done).fork(1), n_rows)
+        index = choose_rows(dataset, draws.fork(done).fork(1), n_rows)
         sample = units.enter(to_host(dataset.take(index)))
         return revive(model, dead_codes(model, dataset), sample), _counter(done + steps // 8)
 
     def run(carry: tuple, done: Any, count: int) -> tuple[tuple, Report]:
         model, state, next_revival = carry
-        given = batches(dataset.choose(draws.fork(done), count, rows)) if batches else whole
+        given = batches(choose_rows(dataset, draws.fork(done), count, rows)) if batches else whole
         model, state, table, starved = _run(model, state, optimizer, given, count, rows, price)
         done = done + count
         if reseed and not rate:
@@ -149,7 +149,7 @@ def _whole(dataset: Dataset, model: AbstractModel) -> Chunk:
     """All the rows as the one batch, without weights if they would all be 1."""
     if dataset.is_sparse and len(dataset) * dataset.n_features > _MOST_DENSE:
         raise ValueError("A batch is made dense, so these sparse rows need a smaller batch_size.")
-    chunk = dataset.pool(model.units, len(dataset))
+    chunk = pooled(dataset, model.units, len(dataset))
     is_plain = dataset.weight is None and len(chunk.x) == len(dataset)
     return chunk._replace(weight=None) if is_plain else chunk
 

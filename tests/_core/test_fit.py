@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import kmeans_plusplus
 
 from jaxvq import hard
-from jaxvq._core.data import Dataset, Frame
+from jaxvq._core.data import Dataset, Frame, batcher, choose_rows
 from jaxvq._core.fit import Farthest, Report, repeat, sum_tables
 from jaxvq._core.ops import Draws, cpu, devices, to_host
 
@@ -49,9 +49,9 @@ def test_batches_hold_the_chosen_rows(rng, key, monkeypatch, memory):
     monkeypatch.setattr(devices, "_CPU_MEMORY", memory)
     x = rng.normal(size=(50, 2)).astype(np.float32)
     dataset = Dataset.of(x, np.arange(50) % 2)
-    index = dataset.choose(Draws.of(key), 4, 7)
+    index = choose_rows(dataset, Draws.of(key), 4, 7)
     assert (index % 2 == 1).all()
-    np.testing.assert_array_equal(dataset.batcher(None)(index).rows(), x[index])
+    np.testing.assert_array_equal(batcher(dataset, None)(index).rows(), x[index])
 
 
 @pytest.mark.parametrize("seed", range(3))

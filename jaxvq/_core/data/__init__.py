@@ -4,9 +4,10 @@ from .blocks import blocks, map_blocks, padded, small_blocks
 from .dataset import Dataset
 from .fingerprint import checksums, fingerprint
 from .frame import Constant, Frame
-from .hosts import check_hosts_agree, from_every_host, from_first_host
+from .hosts import agreed_start, check_hosts_agree, from_every_host, from_first_host
 from .metric import METRICS, AbstractMetric, Euclidean, metric_named
-from .pools import Batches
+from .pools import Batches, batcher, pooled
+from .sampling import choose_rows, count_distinct, weighted_sample
 from .units import FINE_CELL, Units, cells_are_fine, check_not_blurred, is_blurred, is_tiny
 from .validation import (
     as_matrix,
@@ -30,7 +31,9 @@ __all__ = [
     "Frame",
     "METRICS",
     "Units",
+    "agreed_start",
     "as_matrix",
+    "batcher",
     "blocks",
     "cells_are_fine",
     "check_choice",
@@ -42,6 +45,8 @@ __all__ = [
     "check_not_blurred",
     "check_untraced",
     "checksums",
+    "choose_rows",
+    "count_distinct",
     "fingerprint",
     "from_every_host",
     "from_first_host",
@@ -50,7 +55,9 @@ __all__ = [
     "map_blocks",
     "metric_named",
     "padded",
+    "pooled",
     "real_array",
     "small_blocks",
+    "weighted_sample",
     "widened",
 ]

@@ -3,26 +3,22 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jaxtyping import ArrayLike, Float, Int
 
 from .. import ops
-from ..ops import AnyArray, Chunk, Draws
+from ..ops import AnyArray
 from .blocks import blocks, small_blocks
 from .frame import Frame
 from .gaps import Gaps
-from .hosts import check_hosts_agree, from_first_host
 from .jax_reader import JaxReader
 from .metric import AbstractMetric, Euclidean, metric_named
 from .numpy_reader import NumpyReader
 from .placement import AbstractPlacement
-from .pools import Batches, joined
 from .reader import AbstractReader
 from .sparse_reader import SparseReader
 from .units import Units, check_survives_float32, dtype_that_parts, probe_step, squares_fit
@@ -196,7 +192,7 @@ class Dataset:
     @functools.cached_property
     def frame(self) -> Frame:
         """The frame in which the rows have mean 0 and total variance 1."""
-        mean, scatter = self._measures
+        mean, scatter = self.moments
         xp = ops.array_module(scatter)
         spread = xp.sqrt(scatter.mean())
         if not self.is_traced:
@@ -219,18 +215,7 @@ class Dataset:
         with self.computing():
             return self.reader.rows.shape, self.reader.digest(), self.weight, self.metric
 
-    def count_distinct(self, enough: int) -> int:
-        """The number of distinct rows that have weight, counted no further than `enough`."""
-        seen, weight = set(), self.weights()
-        for where in blocks(len(self), max(2 * enough, 256)):
-            index = np.arange(where.start, where.stop)[weight[where] > 0]
-            # Adding zero makes minus zero plain.
-            seen.update(hash((row + 0.0).tobytes()) for row in ops.to_host(self.take(index)))
-            if len(seen) >= enough:
-                return enough
-        return len(seen)
-
-    # Choosing rows
+    # Serving rows
 
     def take(self, index: Int[AnyArray, "*batch"]) -> Float[AnyArray, "*batch d"]:
         """These rows as a dense array, with the column's mean in any gap: for starts and scales."""
@@ -244,73 +229,13 @@ class Dataset:
             reader = self.reader.select(index)
         return dataclasses.replace(self, reader=reader, weight=weight, gaps=gaps)
 
-    def choose(self, draws: Draws, *shape: int) -> Int[AnyArray, "*shape"]:
-        """Row numbers drawn independently, in proportion to the weights."""
-        if self.weight is None:
-            return draws.integers(len(self), *shape)
-        if self.is_traced:
-            return _locate(self.relative_weight, draws.fractions(*shape))
-        return ops.locate(self._running_weight, draws.fractions(*shape))
-
-    def sample(self, size: int, draws: Draws) -> Self:
-        """So many weighted rows, which stand for them all.
-
-        Half the chance goes by squared distance from the mean, so that small far groups are kept.
-        """
-        _, scatter = self._measures
-        xp, weight = ops.array_module(scatter), self.weights()
-        chance = weight + scatter / xp.where(scatter.any(), scatter.mean(), 1)
-        fractions = (xp.arange(size) + draws.fractions(size)) / size  # one from each stretch
-        if self.is_traced:
-            index = _locate(chance, fractions)
-            return self.select(index, ops.take_rows(weight / chance, index))
-        index = ops.locate(ops.running_total(chance), fractions)
-        return self.select(index, weight[index] / chance[index])
-
-    def agreed(self, compute: Callable[[], AnyArray], shape: tuple[int, ...], dtype: Any) -> Any:
-        """A start that one host computes and sends to the others, in NumPy unless traced."""
-        if self.is_traced:
-            return compute().astype(dtype)
-        check_hosts_agree(lambda: (self.signature, shape))
-        takes_part = jax.process_index() == 0 or self.in_jax  # its rows may span the hosts
-        with self.computing():
-            start = ops.to_host(compute()) if takes_part else np.zeros(shape)
-        return from_first_host(start.astype(dtype))
-
-    # On the devices
-
     @functools.cached_property
     def placement(self) -> AbstractPlacement:
         with self.computing():
             return self.reader.place(self.relative_weight, self.devices)
 
-    def pool(self, units: Units | None, rows: int | None = None) -> Chunk:
-        """Every row in one chunk, in no set order: with `rows`, dense and hardly padded.
-
-        Without, it has one of a few sizes, so that other row counts compile nothing.
-        """
-        size = max(8 * ops.SMALLEST_CHUNK, 1 << (len(self) - 1).bit_length())
-        size = size if size * self.n_features <= ops.CHUNK_ELEMENTS else len(self)
-        with self.computing():
-            return joined(self.placement.every_chunk(), units, rows or size, rows is not None)
-
-    def batcher(self, units: Units | None) -> Callable[[Int[AnyArray, "steps ..."]], Batches]:
-        """A function from row numbers to `Batches` of those rows in these units, gaps and all."""
-        if self.placement.is_resident:
-            pool = self.pool(units).x
-            return lambda index: Batches(pool, self.placement.slots(index))
-        assert isinstance(reader := self.reader, NumpyReader)
-
-        def read(index: Any) -> Batches:
-            rows = reader.read(index.ravel())
-            rows = rows.astype(self.dtype) if units is None else units.enter(rows)
-            order = np.arange(index.size, dtype=np.int32).reshape(index.shape)
-            return Batches(self.placement.replicate(rows), order)
-
-        return read
-
     @functools.cached_property
-    def _measures(self) -> tuple[Float[AnyArray, " d"], Float[AnyArray, " rows"]]:
+    def moments(self) -> tuple[Float[AnyArray, " d"], Float[AnyArray, " rows"]]:
         """The mean, and each row's weight times its squared distance from it."""
         with self.computing(), np.errstate(over="ignore", invalid="ignore"):
             mean = self.reader.mean(self.relative_weight)
@@ -318,7 +243,7 @@ class Dataset:
             return mean, scatter if self.weight is None else self.relative_weight * scatter
 
     @functools.cached_property
-    def _running_weight(self) -> Any:
+    def running_weight(self) -> Any:
         return ops.running_total(self.relative_weight)
 
     def _under_trace(self) -> Self:
@@ -349,13 +274,3 @@ class Dataset:
             weight = ~gaps.empty * (1.0 if weight is None else weight)
         reader = dataclasses.replace(reader, gap_filling=gaps.means)
         return dataclasses.replace(self, reader=reader, weight=weight, gaps=gaps)
-
-
-@ops.compiled
-def _locate(mass: Any, fractions: Any) -> Any:
-    def find(shards: ops.Shards, mass: Any, fractions: Any) -> Any:
-        draws = fractions.ravel()
-        index = ops.map_tiles(lambda some: ops.locate_across(shards, mass, some), 4096, draws)
-        return None, index.reshape(fractions.shape)
-
-    return ops.by_shard(find, mass, fractions)[1]

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from ..ops import on_host, to_host
+from ..ops import AnyArray, on_host, to_host
+from .dataset import Dataset
 from .fingerprint import fingerprint
 
 
@@ -23,6 +24,19 @@ def from_first_host(tree: Any) -> Any:
         return to_host(tree)
     with on_host():
         return to_host(multihost_utils.broadcast_one_to_all(to_host(tree)))
+
+
+def agreed_start(
+    dataset: Dataset, compute: Callable[[], AnyArray], shape: tuple[int, ...], dtype: Any
+) -> Any:
+    """A start that one host computes and sends to the others, in NumPy unless traced."""
+    if dataset.is_traced:
+        return compute().astype(dtype)
+    check_hosts_agree(lambda: (dataset.signature, shape))
+    takes_part = jax.process_index() == 0 or dataset.in_jax  # its rows may span the hosts
+    with dataset.computing():
+        start = to_host(compute()) if takes_part else np.zeros(shape)
+    return from_first_host(start.astype(dtype))
 
 
 def check_hosts_agree(identity: Callable[[], Any]) -> None:

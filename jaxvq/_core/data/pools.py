@@ -1,12 +1,27 @@
 """All the rows in one array, for work that picks them at random."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ..ops import AnyArray, Chunk, Shards, SparseRows, by_shard, cast_floats, compiled, take_rows
+from ..ops import (
+    CHUNK_ELEMENTS,
+    SMALLEST_CHUNK,
+    AnyArray,
+    Chunk,
+    Shards,
+    SparseRows,
+    by_shard,
+    cast_floats,
+    compiled,
+    take_rows,
+)
+from .dataset import Dataset
+from .numpy_reader import NumpyReader
 from .units import Units
 
 
@@ -31,8 +46,37 @@ class _EnteringRows(eqx.Module):
         return self.units.enter(self.rows[index])
 
 
+def pooled(dataset: Dataset, units: Units | None, rows: int | None = None) -> Chunk:
+    """Every row in one chunk, in no set order: with `rows`, dense and hardly padded.
+
+    Without, it has one of a few sizes, so that other row counts compile nothing.
+    """
+    size = max(8 * SMALLEST_CHUNK, 1 << (len(dataset) - 1).bit_length())
+    size = size if size * dataset.n_features <= CHUNK_ELEMENTS else len(dataset)
+    with dataset.computing():
+        return _joined(dataset.placement.every_chunk(), units, rows or size, rows is not None)
+
+
+def batcher(
+    dataset: Dataset, units: Units | None
+) -> Callable[[Int[AnyArray, "steps ..."]], Batches]:
+    """A function from row numbers to `Batches` of those rows in these units, gaps and all."""
+    if dataset.placement.is_resident:
+        pool = pooled(dataset, units).x
+        return lambda index: Batches(pool, dataset.placement.slots(index))
+    assert isinstance(reader := dataset.reader, NumpyReader)
+
+    def read(index: Any) -> Batches:
+        rows = reader.read(index.ravel())
+        rows = rows.astype(dataset.dtype) if units is None else units.enter(rows)
+        order = np.arange(index.size, dtype=np.int32).reshape(index.shape)
+        return Batches(dataset.placement.replicate(rows), order)
+
+    return read
+
+
 @compiled
-def joined(chunks: list[Chunk], units: Units | None, rows: int, dense: bool) -> Chunk:
+def _joined(chunks: list[Chunk], units: Units | None, rows: int, dense: bool) -> Chunk:
     """One chunk in these units, with real rows as padding, made on the devices from the others.
 
     On one device, rows that came padded are cut or padded to `rows`.

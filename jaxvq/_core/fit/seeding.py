@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .. import ops
-from ..data import Dataset
+from ..data import Dataset, agreed_start, pooled, weighted_sample
 from ..ops import AnyArray, Chunk, Draws, Shards
 
 _SKETCH_ELEMENTS = 2**23
@@ -23,16 +23,16 @@ def seeds(dataset: Dataset, n_codes: int, draws: Draws) -> Float[AnyArray, "code
     """
     check_enough_rows(dataset, n_codes)
     size = max(_POOL_ROWS, 16 * n_codes)
-    rows = dataset if len(dataset) <= size else dataset.sample(size, draws.fork(0))
+    rows = dataset if len(dataset) <= size else weighted_sample(dataset, size, draws.fork(0))
 
     def compute() -> Array:
         fractions = draws.fork(1).fractions(n_codes, count_trials(n_codes))
-        pool = rows.pool(None)
+        pool = pooled(rows, None)
         order = rows.placement.slots(numbers := np.arange(len(pool.x), dtype=np.int32))
         order = None if np.array_equal(order, numbers) else order
         return _seed_pool(pool, order, rows.gaps and rows.gaps.means, fractions)
 
-    return dataset.agreed(compute, (n_codes, dataset.n_features), dataset.dtype)
+    return agreed_start(dataset, compute, (n_codes, dataset.n_features), dataset.dtype)
 
 
 def sketch(dataset: Dataset, n_codes: int, draws: Draws) -> Dataset | None:
@@ -43,7 +43,7 @@ def sketch(dataset: Dataset, n_codes: int, draws: Draws) -> Dataset | None:
     size = max(_SKETCH_ELEMENTS // max(dataset.n_features, 64), 64 * n_codes)
     if len(dataset) <= 2 * size:
         return dataset
-    return dataset.sample(size, draws) if size >= dataset.n_features else None
+    return weighted_sample(dataset, size, draws) if size >= dataset.n_features else None
 
 
 def check_enough_rows(dataset: Dataset, n_codes: int) -> None:

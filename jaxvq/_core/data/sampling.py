@@ -1,0 +1,58 @@
+"""Choosing some of a dataset's rows."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from .. import ops
+from ..ops import AnyArray, Draws
+from .blocks import blocks
+from .dataset import Dataset
+
+
+def choose_rows(dataset: Dataset, draws: Draws, *shape: int) -> Int[AnyArray, "*shape"]:
+    """Row numbers drawn independently, in proportion to the weights."""
+    if dataset.weight is None:
+        return draws.integers(len(dataset), *shape)
+    if dataset.is_traced:
+        return _locate(dataset.relative_weight, draws.fractions(*shape))
+    return ops.locate(dataset.running_weight, draws.fractions(*shape))
+
+
+def weighted_sample(dataset: Dataset, size: int, draws: Draws) -> Dataset:
+    """So many weighted rows, which stand for them all.
+
+    Half the chance goes by squared distance from the mean, so that small far groups are kept.
+    """
+    _, scatter = dataset.moments
+    xp, weight = ops.array_module(scatter), dataset.weights()
+    chance = weight + scatter / xp.where(scatter.any(), scatter.mean(), 1)
+    fractions = (xp.arange(size) + draws.fractions(size)) / size  # one from each stretch
+    if dataset.is_traced:
+        index = _locate(chance, fractions)
+        return dataset.select(index, ops.take_rows(weight / chance, index))
+    index = ops.locate(ops.running_total(chance), fractions)
+    return dataset.select(index, weight[index] / chance[index])
+
+
+def count_distinct(dataset: Dataset, enough: int) -> int:
+    """The number of distinct rows that have weight, counted no further than `enough`."""
+    seen, weight = set(), dataset.weights()
+    for where in blocks(len(dataset), max(2 * enough, 256)):
+        index = np.arange(where.start, where.stop)[weight[where] > 0]
+        # Adding zero makes minus zero plain.
+        seen.update(hash((row + 0.0).tobytes()) for row in ops.to_host(dataset.take(index)))
+        if len(seen) >= enough:
+            return enough
+    return len(seen)
+
+
+@ops.compiled
+def _locate(mass: Any, fractions: Any) -> Any:
+    def find(shards: ops.Shards, mass: Any, fractions: Any) -> Any:
+        draws = fractions.ravel()
+        index = ops.map_tiles(lambda some: ops.locate_across(shards, mass, some), 4096, draws)
+        return None, index.reshape(fractions.shape)
+
+    return ops.by_shard(find, mass, fractions)[1]
