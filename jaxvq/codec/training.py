@@ -8,7 +8,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from .. import hard
 from .._core.data import Dataset, batcher, check_count, from_first_host, map_blocks
-from .._core.fit import Report, nearest_codes, repeat
+from .._core.fit import Report, journal, nearest_codes, repeat
 from .._core.ops import float_dtype, host_generator
 from .cascade import MANY_FEATURES, Cascade, default_beam, host_rows, quantise
 from .learner import Round, StageState, play
@@ -37,7 +37,11 @@ def train(
 
     `progress` is called with the rounds done, their total, and the last batch's error.
     """
-    rows, rng, rounds = host_rows(x), host_generator(key), check_count(rounds, "rounds")
+    dataset = x if isinstance(x, Dataset) else Dataset.trusted(host_rows(x))
+    journal.Loop(
+        (), lambda: dataset.signature
+    )  # so that a checkpoint knows the rows not sampled too
+    rows, rng, rounds = host_rows(dataset), host_generator(key), check_count(rounds, "rounds")
     sample = _sample(rows, rng)
     frame = Dataset.trusted(sample).frame
     rest = map_blocks(lambda block: frame.enter(block, np.float32), sample)

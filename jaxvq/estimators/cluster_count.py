@@ -23,12 +23,14 @@ class Candidates(NamedTuple):
         noise: What so many clusters score on rows whose columns are unrelated, even noise.
         verdict: "clusters" if the rows fall apart; "cloud" if they score no better than one normal
             cloud of their shape; "noise" if they score no better than noise.
+        parted: Under that last verdict, the columns that by themselves show a wide gap.
     """
 
     silhouettes: dict[int, float]
     n_clusters: int
     noise: float
     verdict: Literal["clusters", "cloud", "noise"]
+    parted: tuple[int, ...] = ()
 
 
 def score_counts(
@@ -61,7 +63,18 @@ def score_counts(
         return scores[count] > rival + luck
 
     verdict = "noise" if not beats(noise) else "clusters" if beats(cloud) else "cloud"
-    return Candidates(dict(sorted(scores.items())), count, noise, verdict)
+    parted = _parted_columns(rows) if verdict == "noise" else ()
+    return Candidates(dict(sorted(scores.items())), count, noise, verdict, parted)
+
+
+def _parted_columns(rows: Float[np.ndarray, "rows d"]) -> tuple[int, ...]:
+    """Groups that lie apart in one column are drowned by several that have none."""
+    trim = len(rows) // 20
+    steps = np.diff(np.sort(rows, axis=0)[trim : len(rows) - trim], axis=0)
+    is_continuous = np.count_nonzero(steps, axis=0) >= 50
+    return tuple(
+        np.flatnonzero(is_continuous & (5 * steps.max(axis=0) > steps.sum(axis=0))).tolist()
+    )
 
 
 def _best_score(points: Float[np.ndarray, "n d"], count: int) -> float:

@@ -57,6 +57,7 @@ def load_map(path: str | os.PathLike) -> SOM | Pipeline:
     codebook, names = (scaler.rescale(found.codebook), None) if scaler else (found.codebook, names)
     som = SOM.from_codebook(codebook, found.shape, found.lattice, found.toroidal, names)
     som.set_params(neighbourhood=found.neighbourhood, allow_missing=bool(scaler and scaler.gaps))
+    som.set_params(metric=notes.get("metric", "euclidean"))
     if clusters.size:
         som.clusters_ = clusters
     model = in_front(scaler, som) if scaler else som
@@ -72,6 +73,8 @@ def _notes(model: Any) -> dict[str, Any]:
         notes["scaler"] = scaler.get_params() | measures
     if hasattr(estimator, "clusters_"):
         notes["clusters"] = estimator.clusters_.tolist()
+    if estimator.metric != "euclidean":
+        notes["metric"] = estimator.metric
     if hasattr(model, "reach_"):
         notes["reach"] = model.reach_
     return notes

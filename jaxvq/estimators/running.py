@@ -6,12 +6,13 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import ArrayLike, Float, UInt32
 
-from .._core.data import Dataset, Euclidean, checksums
+from .._core.data import Dataset, checksums
 from .._core.fit import nearest_codes
 from .._core.ops import to_host
 from ..hard.pieces import Absorbed, absorb
 from ..hard.rule import AbstractWinnerRule
 from .base import AbstractHardQuantizer, all_or_nothing
+from .inputs import validated
 
 
 class AbstractRunningQuantizer(AbstractHardQuantizer):
@@ -62,9 +63,12 @@ class AbstractRunningQuantizer(AbstractHardQuantizer):
     def fill(self, X: ArrayLike) -> Float[np.ndarray, "rows d"]:
         """A copy with each gap filled from the row's code. A row with no value stays NaN."""
         dataset = self._dataset(X)
-        if dataset.is_sparse or dataset.metric != Euclidean():
-            raise ValueError("Neither sparse rows nor the cosine metric allow gaps to be filled.")
-        rows, labels = to_host(dataset.reader.rows), nearest_codes(dataset, self.codebook_)[0]
+        if dataset.is_sparse:
+            raise TypeError("Sparse rows have no gaps to fill.")
+        rows, labels = (
+            to_host(validated(self, X, reset=False)),
+            nearest_codes(dataset, self.codebook_)[0],
+        )
         return np.where(np.isnan(rows) & (labels >= 0), self.codebook_[labels[:, 0]], rows)
 
     def __sklearn_tags__(self) -> Any:
@@ -79,7 +83,7 @@ class AbstractRunningQuantizer(AbstractHardQuantizer):
             self.counts_[:, None],
             checksums(self.codebook_),
         )
-        if dataset.gaps is not None or dataset.metric != Euclidean():  # it is not the weight won
+        if dataset.gaps is not None or not dataset.metric.is_flat:  # it is not the weight won
             none = np.zeros_like(self.feature_counts_)
             self.feature_counts_ = absorb(self._last_rule(), self.codebook_, none, dataset).counts
         return self

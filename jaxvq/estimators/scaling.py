@@ -9,6 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._core.data import check_choice
+from .base import all_or_nothing
 from .tails import Bend, Tails, survey
 
 __all__ = ["ColumnScaler"]
@@ -44,6 +45,7 @@ class ColumnScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.method = method
         self.gaps = gaps
 
+    @all_or_nothing
     def fit(self, X: Any, y: None = None) -> Self:
         """Measure each column."""
         check_choice(self.method, "method", _METHODS)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 _FEWEST_VALUES = 20  # Fewer say nothing about what is ordinary.
+_FEWEST_LEVELS = 5
 _TAIL = 0.01
 _SKEWED = 0.5
 _NINES = re.compile(r"-?99+(\.9*)?")
@@ -58,7 +59,9 @@ def _below_strays(values: Sorted) -> float:
     if top == 0 or 2 * len(rest) < len(values) or rest[0] == rest[-1]:
         return math.inf
     gap, span = top - rest[-1], rest[-1] - rest[0]
-    if _NINES.fullmatch(f"{top:.12g}") and (gap > span / 2 or rest[-1] <= 0 < top):
+    # A price of 99 tops a short list of tiers, or lies near other prices.
+    stands_apart = gap > 4 * span and np.count_nonzero(np.diff(rest)) >= _FEWEST_LEVELS - 1
+    if _NINES.fullmatch(f"{top:.12g}") and (stands_apart or rest[-1] <= 0 < top):
         return top - gap / 2  # It stands for "unknown".
 
     n = len(values) // 20

@@ -13,7 +13,8 @@ from .._core.fit import nearest_codes
 from .._core.ops import to_host
 from .pieces import Absorbed
 
-_RARE = 0.02  # of the mean count: a centre with less, that wins nothing, is given up
+# A centre that wins nothing is given up only if it stands for a few stray rows among many.
+_RARE, _STRAY_ROWS = 0.02, 3.5
 _MARGIN = 2.0  # a split must gain this many times what the merge costs, as one piece is noisy
 _FEWEST_ROWS, _MOST_ROWS, _SPLITTING_PASSES = 8, 512, 3
 
@@ -42,7 +43,7 @@ def rebalanced(
     heir, squared = _nearest_others(codes)
     merging = squared * won * won[heir] / np.maximum(won + won[heir], 1e-300)
     merging[heir == worst] = np.inf
-    is_idle = (mass == 0) & (won < _RARE * won.mean())
+    is_idle = (mass == 0) & (won < min(_RARE * won.mean(), _STRAY_ROWS * dataset.mean_weight))
     merging[is_idle], merging[worst] = 0, np.inf
     if gain <= _MARGIN * merging[spare := int(merging.argmin())]:
         return now, won

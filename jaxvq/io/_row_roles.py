@@ -93,6 +93,7 @@ def _sums(x: Rows, is_named: Marks) -> Int[np.ndarray, " found"]:
         n_values += ~np.isnan(column)
     # Small whole numbers often add up by chance, but then make no outlier.
     is_plain = (2 * n_double >= n_values) | ((n_larger == n_values) & (n_values > 3))
+    is_plain &= n_equal >= np.minimum(n_values, 2)
     is_plain[:3] = False
     is_confirmed = is_named & ((n_larger > 0) | (n_equal == n_values))
     return np.flatnonzero((n_equal > 0) & (is_plain | is_confirmed))

@@ -20,7 +20,7 @@ from .._core.data import (
     check_finite,
     metric_named,
 )
-from .._core.ops import compiled, control, is_tracing, matmul, scatter_of_codes
+from .._core.ops import compiled, control, is_traced, is_tracing, matmul, scatter_of_codes, voided
 from .objectives import spread_of, weigh
 
 
@@ -93,7 +93,11 @@ class AbstractModel(eqx.Module):
         if not is_tracing(x):
             check_finite(x)
             units.metric.check(lambda: ~x.any(axis=1), "x")
-        return jnp.asarray(units.enter(units.metric.enter(x)))
+        entered = jnp.asarray(units.enter(units.metric.enter(x)))
+        # Under a trace infinity becomes NaN, or an encoder that saturates would hide it.
+        return (
+            voided(entered, unless=jnp.isfinite(entered).all(axis=1)) if is_traced(x) else entered
+        )
 
     def source(
         self, x: ArrayLike | Dataset, sample_weight: ArrayLike | None = None, beside: Any = None

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import scipy.sparse
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
@@ -134,7 +135,7 @@ def test_a_traced_network_is_padded_and_trims_to_the_direct_one(growth, blobs, k
     np.testing.assert_allclose(padded.trimmed().prototypes, direct.prototypes, atol=1e-3)
 
 
-def test_a_traced_start_knows_that_its_cells_are_fine(rng, key):
+def test_the_loss_of_a_traced_start_does_not_cancel(rng, key):
     x = np.float32(rng.normal(size=(400, 2)) + 1e4 * rng.integers(2, size=(400, 1)))
     model = eqx.filter_jit(soft.Quantizer.init)(x, 6, 3, "exact", key=key)
     p = np.asarray(model.probabilities(x), float)
@@ -186,6 +187,7 @@ def test_a_bad_value_gives_no_code_under_a_trace_and_an_error_outside(blobs, met
 def test_a_bad_row_fires_no_event(blobs, key, encoder):
     model, x = soft.Quantizer.init(blobs, 8, 3, encoder, key=key), spoiled(blobs, 3)
     p, events = jax.jit(lambda x: (model.probabilities(x), model.sample(x, key=key)))(x)
+    assert np.isnan(jax.jit(lambda x: model.probabilities(x))(x.at[3, 1].set(np.inf))[3]).all()
     assert np.isnan(p[3]).all() and (events[3] == -1).all() and (events[4:] >= 0).all()
     for call in model.probabilities, lambda x: soft.loss(model, x):
         with pytest.raises(ValueError, match="NaN at row 3"):
@@ -233,7 +235,12 @@ def test_tiny_values_give_true_winners_or_a_refusal(rng, place):
     winners = cdist(x.astype(float), model.codebook_, "sqeuclidean").argmin(axis=1)
     assert (model.labels_ == winners).all() and len(set(winners)) == 20
     tiny = 1e-160 * rng.normal(size=(300, 3))
-    for call in lambda: jaxvq.nearest(tiny, tiny[:20]), lambda: jaxvq.KMeans(3, tol=0).fit(tiny):
+    for call in (
+        lambda: jaxvq.nearest(tiny, tiny[:20]),
+        lambda: jaxvq.nearest(scipy.sparse.csr_array(tiny), tiny[:20]),
+        lambda: soft.optimal_probabilities(tiny, tiny[:20], 2),
+        lambda: jaxvq.KMeans(3, tol=0).fit(tiny),
+    ):
         with pytest.raises(ValueError, match="1e-140"):
             call()
 
@@ -241,3 +248,11 @@ def test_tiny_values_give_true_winners_or_a_refusal(rng, place):
 def test_rows_that_a_trace_would_blur_are_refused(blobs, key):
     with pytest.raises(ValueError, match="offset"):
         jax.jit(lambda key: hard.kmeans(blobs + 1e9, 5, key=key))(key)
+
+
+def test_a_traced_fit_is_void_if_squares_are_lost_or_weights_are_bad(blobs, key):
+    fit = jax.jit(lambda x, weight: hard.kmeans(x, 5, key=key, sample_weight=weight))
+    assert fit(blobs, np.ones(400)).converged
+    for scale, weight in (1e-25, 1), (1e20, 1), (1, -1), (1, 0):
+        found = fit(scale * blobs, np.full(400, float(weight)))
+        assert np.isnan(found.inertia) and not found.converged

@@ -166,3 +166,10 @@ def test_plain_scaling_only_standardises(command, table):
     command("fit t.csv --method kmeans --plain-scale -o m.npz")
     x = table[AMOUNTS]
     np.testing.assert_allclose(jaxvq.load("m.npz")[0].transform(x), (x - x.mean()) / x.std(ddof=0))
+
+
+def test_groups_that_other_columns_drown_are_pointed_out(command, rng):
+    table = pd.DataFrame(rng.normal(size=(900, 7)), columns=list("abcdefg"))
+    table["c"] += 20 * rng.integers(2, size=900)
+    table.round(2).to_csv("one.csv", index=False)
+    assert "clear gap in c." in " ".join(command("map one.csv -o out").err.split())

@@ -71,3 +71,11 @@ def test_a_map_trained_by_som_pak_places_its_animals():
     assert (som.shape_, som.lattice) == ((3, 4), "rect")
     assert som.predict(x).tolist() == [7, 11, 11, 11, 3, 3, 3, 8, 8, 8, 9, 4, 0, 0, 0, 1]
     assert som.quantization_error(x) == pytest.approx(0.81788, abs=1e-5)
+
+
+def test_an_exported_map_keeps_its_metric(blobs, tmp_path):
+    som = jaxvq.SOM((2, 3), metric="cosine").fit(blobs)
+    export(som, tmp_path / "map.cod")
+    assert jaxvq.load(tmp_path / "map.cod").score(blobs) == pytest.approx(
+        som.score(blobs), rel=1e-3
+    )

@@ -170,3 +170,15 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
             pool.apply_async(call, [x[:7]]).get(timeout=30)
 """
     subprocess.run([sys.executable, "-W", "ignore", "-c", script], check=True, timeout=300)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_group_keeps_its_centre_through_pieces_that_miss_it(seed):
+    rng, centres = np.random.default_rng(seed), np.array([[0, 0], [10, 0], [0, 10], [60, 60]])
+
+    def piece(size):
+        return centres[rng.choice(4, size, p=[0.4, 0.3, 0.298, 0.002])] + rng.normal(size=(size, 2))
+
+    model = KMeans(4, random_state=seed).fit(piece(5000))
+    for _ in range(40):
+        assert jaxvq.nearest(centres, model.partial_fit(piece(256)).codebook_)[1].max() < 4

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import skew
 from sklearn.preprocessing import StandardScaler
@@ -52,3 +53,19 @@ def test_a_large_normal_sample_has_no_wild_value(rng):
 def test_a_column_without_values_is_refused():
     with pytest.raises(ValueError, match="Column 1 has no value"):
         ColumnScaler().fit([[1, np.nan], [2, np.nan]])
+
+
+@pytest.mark.parametrize(
+    "tiers", [[19, 49, 99], [9.99, 19.99, 49.99, 99.99], [5, 9, 99], [299, 499, 999]]
+)
+def test_a_top_price_of_nines_is_no_stand_in(rng, tiers):
+    x = rng.choice(tiers, (1000, 1)).astype(float)
+    assert not ColumnScaler().fit(x).wild(x).any()
+
+
+def test_a_refused_refit_keeps_the_names_of_the_columns(rng):
+    table = pd.DataFrame(rng.normal(size=(50, 2)), columns=["a", "b"])
+    scaler = ColumnScaler().fit(table)
+    with pytest.raises(ValueError):
+        scaler.fit(table[["b", "a"]] * np.inf)
+    assert list(scaler.feature_names_in_) == ["a", "b"]

@@ -162,3 +162,10 @@ def test_our_own_output_reads_as_the_original(read, frame, tmp_path):
 def test_na_may_be_north_america(read, others, gap, expected):
     content = f"region,a,b\nNA,1,4\n{others[0]},2,{gap}\n{others[1]},5,3\n"
     assert read(content, label="region").labels.fillna("?").tolist() == [expected, *others]
+
+
+def test_a_chance_sum_in_one_of_two_columns_is_no_total(tmp_path):
+    (path := tmp_path / "t.csv").write_text(
+        "visits,spend\n1,20.5\n1,31.2\n1,18\n3,44.1\n2,7.5\n5,61\n"
+    )
+    assert read_table(path).is_data.all()

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
@@ -15,7 +16,7 @@ from ..ops import AnyArray
 from .blocks import blocks, small_blocks
 from .frame import Frame
 from .gaps import Gaps
-from .jax_reader import JaxReader
+from .jax_reader import JaxReader, is_searchable
 from .metric import AbstractMetric, Euclidean, metric_named
 from .numpy_reader import NumpyReader
 from .placement import AbstractPlacement
@@ -65,7 +66,7 @@ class Dataset:
             assert sample_weight is None, "a dataset carries its own weights"
             return x._under_trace() if is_traced and not x.is_traced else x
         kind = metric_named(metric)
-        if allow_nan and kind != Euclidean():
+        if allow_nan and not kind.is_flat:
             raise ValueError(f"A row with gaps has no length, so metric={metric!r} allows none.")
         if scipy.sparse.issparse(x):
             reader = SparseReader.checked(x, kind)
@@ -120,9 +121,11 @@ class Dataset:
         """The results; but under a trace NaN and -1, if the host would have refused the input."""
         if not self.is_traced:
             return results
-        is_sound = jnp.isfinite(self.reader.rows).all() & jnp.isfinite(start).all()
+        is_sound = (
+            is_searchable(jax.lax.stop_gradient(self.reader.rows)) & jnp.isfinite(start).all()
+        )
         if self.weight is not None:
-            is_sound &= jnp.all(self.relative_weight >= 0)
+            is_sound &= jnp.all((self.weight >= 0) & jnp.isfinite(self.relative_weight))
         return ops.voided(results, unless=is_sound)
 
     def checked_codes(self, codes: Any, name: str) -> Float[AnyArray, "codes d"]:

@@ -27,6 +27,8 @@ from .reader import AbstractReader
 from .units import is_blurred, probe_step, squares_fit
 from .validation import check_size, largest
 
+_HEADROOM = 1e4  # for sums over rows and features
+
 
 @final
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,7 +46,7 @@ class JaxReader(AbstractReader):
             dtype = float_dtype(x) if fits else np.dtype(np.float64)
             metric.check(lambda: to_host(_is_zero(x)), "x")
             is_whole = not any(jax.typeof(x).sharding.spec[1:])
-            is_ready = x.dtype == dtype and metric == Euclidean() and is_whole
+            is_ready = x.dtype == dtype and metric.is_flat and is_whole
             return cls(x if is_ready else _entered(x, metric, dtype), dtype)
 
     @classmethod
@@ -84,6 +86,12 @@ _take = compiled(take_rows)
 @compiled
 def _entered(x: Array, metric: AbstractMetric, dtype: np.dtype) -> Float[Array, "rows d"]:
     return map_shards(lambda x: metric.enter(x).astype(dtype), x)
+
+
+def is_searchable(x: Float[Array, "rows d"]) -> Bool[Array, ""]:
+    """Whether the rows' own precision holds their squared distances. False if one is NaN."""
+    size, has_twins = _inspect(x)
+    return (size < np.sqrt(jnp.finfo(x.dtype).max) / _HEADROOM) & ~has_twins
 
 
 @compiled

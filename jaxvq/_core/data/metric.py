@@ -16,6 +16,7 @@ class AbstractMetric(abc.ABC):
     """How rows enter, and what keeps a code on the surface that they then lie on."""
 
     name: ClassVar[str]
+    is_flat: ClassVar[bool]  # whether rows enter as they are, so that any mean lies on the surface
 
     @abc.abstractmethod
     def enter(self, x: Float[AnyArray, "*batch d"]) -> Float[AnyArray, "*batch d"]:
@@ -39,6 +40,7 @@ class AbstractMetric(abc.ABC):
 @final
 class Euclidean(AbstractMetric):
     name: ClassVar[str] = "euclidean"
+    is_flat: ClassVar[bool] = True
 
     def enter(self, x: Float[AnyArray, "*batch d"]) -> Float[AnyArray, "*batch d"]:
         return x
@@ -60,6 +62,7 @@ class Cosine(AbstractMetric):
     """Rows and codes have unit length, so that a squared distance is 2 - 2 cos."""
 
     name: ClassVar[str] = "cosine"
+    is_flat: ClassVar[bool] = False
 
     def enter(self, x: Float[AnyArray, "*batch d"]) -> Float[AnyArray, "*batch d"]:
         xp = array_module(x)

@@ -12,7 +12,7 @@ from ..ops import Chunk, SparseRows, float_dtype
 from .metric import AbstractMetric
 from .placement import Whole
 from .reader import AbstractReader
-from .units import squares_fit
+from .units import check_not_blurred, dtype_that_parts, probe_step, squares_fit
 from .validation import MAX_ROWS, check_matrix, check_size, refuse_value
 
 
@@ -35,7 +35,9 @@ class SparseReader(AbstractReader):
         size = check_size(float(np.abs(rows.data).max(initial=0)), "x")
         metric.check(lambda: abs(rows).sum(axis=1) == 0, "x")
         dtype = rows.dtype if squares_fit(size) else np.dtype(np.float64)
-        return cls(metric.enter_sparse(rows), dtype)
+        rows = metric.enter_sparse(rows)
+        check_not_blurred(probe := rows[:: probe_step(rows.shape)].toarray(), "x")
+        return cls(rows, dtype_that_parts(probe, dtype))
 
     def take(self, index: Any) -> np.ndarray:
         return self.rows[np.ravel(index)].toarray().reshape(*np.shape(index), -1)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..ops import cast_floats, compiled, is_tracing, on_host, to_host
+from .units import check_not_blurred, probe_step
 from .validation import check_finite, real_array
 
 _Function = TypeVar("_Function", bound=Callable)
@@ -37,6 +38,8 @@ def widened(function: _Function) -> _Function:
         for name, value in arguments.items():
             if eqx.is_array(value) and value.ndim == 2 and value.size:
                 check_finite(value, name)
+                if name == "x" and isinstance(value, np.ndarray):
+                    check_not_blurred(value[:: probe_step(value.shape)], name)
         first, usual = next(iter(arguments.values())), jnp.result_type(float)
         with on_host():
             result = run(arguments)

@@ -55,7 +55,12 @@ class Journal:
             return any(not e.verifiable and e.shapes != fresh.shapes for e in saved)
 
         # Such entries go by their shapes, and their fit may have made more trials or fewer.
-        while is_other_kind() and place and entries[place].shapes == entries[place - 1].shapes:
+        while (
+            is_other_kind()
+            and fresh.state
+            and place
+            and entries[place].shapes == entries[place - 1].shapes
+        ):
             del entries[place]
         if place == len(entries) or is_other_kind():
             entries.insert(place, fresh)

@@ -17,6 +17,7 @@ from ...estimators.pipelines import (
     assign_rows,
     behind_scaler,
     blocks,
+    column_names,
     draw_rows,
     prepared,
     scaler_of,
@@ -90,8 +91,13 @@ class MappedRows:
     @property
     def caution(self) -> str:
         """What a reader must know before trusting the clusters, if anything."""
+        if parted := [column_names(self.model)[j] for j in self.candidates.parted]:
+            return (
+                "On all columns together the rows fall apart no more than noise does, but there "
+                f"is a clear gap in {', '.join(parted)}. Map fewer columns with --use."
+            )
         if self.candidates.verdict == "noise" and self.clusters_chosen:
-            return "No clusters were found: these rows fall apart no more than pure noise does."
+            return "No clusters were found: no grouping of this map scores better than noise does."
         if self.candidates.verdict == "noise":
             return "These clusters part the rows no better than so many clusters part noise."
         if self.candidates.verdict == "cloud":
