@@ -28,6 +28,8 @@ def run(path: Path, name: str, output: Path, fill: bool, layout: dict[str, Any])
     describe(data)
     admit_gaps(pipelines.estimator_of(model), data)
     with blaming(data), working("Applying"):
+        if data.table is not None:
+            pipelines.check_units(model, data.table)
         assignment = pipelines.assign_rows(model, data.x)
         unusual = find_unusual(model, data.x, assignment)
         results = result_columns(model, data, assignment, unusual, fill)

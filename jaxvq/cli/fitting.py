@@ -50,7 +50,7 @@ def run(
     model, x, y = estimator, data.x, None
     if data.table is not None:
         with blaming(data):
-            model = behind_scaler(estimator, data.table.numbers, scale)
+            model = behind_scaler(estimator, data.table.numbers, scale, data.table.units)
             y = data.table.numeric_labels()[data.table.is_data] if is_regressor(estimator) else None
         x = prepared(model, x)[data.table.is_data]
         describe_scaling(model, data)

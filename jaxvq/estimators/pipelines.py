@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 from .._core import data, nearest
+from ..io import Table
 from .scaling import ColumnScaler
 
 _ELEMENTS_PER_BLOCK = 2**22
@@ -27,7 +28,9 @@ class Assignment(NamedTuple):
     distance: Float[np.ndarray, " rows"]
 
 
-def behind_scaler(estimator: Any, columns: pd.DataFrame, scale: bool | str) -> Pipeline:
+def behind_scaler(
+    estimator: Any, columns: pd.DataFrame, scale: bool | str, units: dict[str, str] | None = None
+) -> Pipeline:
     """The estimator after a fitted scaler, which keeps the columns' names even if it is idle.
 
     `scale` is a method of `ColumnScaler`, or True for the best one, or False for none.
@@ -36,7 +39,18 @@ def behind_scaler(estimator: Any, columns: pd.DataFrame, scale: bool | str) -> P
     best = "linear" if is_regressor(estimator) else "robust"
     method = scale if isinstance(scale, str) else best if scale else "none"
     scaler = ColumnScaler(method, gaps=bool(getattr(estimator, "allow_missing", False)))
-    return in_front(scaler.fit(columns), estimator)
+    scaler.fit(columns).units_ = units or {}
+    return in_front(scaler, estimator)
+
+
+def check_units(model: Any, table: Table) -> None:
+    """Refuse a column that is written in another unit than the one trained on."""
+    for name, then in getattr(scaler_of(model), "units_", {}).items():
+        if (now := table.units.get(name, then)) != then:
+            raise ValueError(
+                f"column {name!r} is in {now}, but the model was trained on {then}. Convert it; "
+                "or, if the two are the same unit, write it as the training table did."
+            )
 
 
 def in_front(scaler: ColumnScaler, estimator: Any) -> Pipeline:

@@ -37,9 +37,11 @@ class ColumnScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         origin_, width_: Those of f in each column. The width is 0 where f(x) is x.
         range_: The least and the greatest ordinary value of each column.
         limits_: The values of each column below and above which all are wild.
+        units_: The unit that each column was written with, if the command found one.
     """
 
     n_features_in_: int
+    units_: dict[str, str]
 
     def __init__(self, method: str = "robust", *, gaps: bool = False):
         self.method = method

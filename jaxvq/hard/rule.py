@@ -91,9 +91,13 @@ def distances_from(
 
 
 def setting(value: ArrayLike, name: str, most: float = np.inf) -> AnyArray:
-    """A rule's width or factor as an array, so that a new value compiles nothing."""
+    """A rule's width or factor as an array, so that a new value compiles nothing.
+
+    A value out of range is an error, or under a trace becomes NaN.
+    """
     if is_traced(value):
-        return jnp.asarray(value)
+        array = jnp.asarray(value)
+        return jnp.where((array >= 0) & (array <= most), array, jnp.nan)
     array = np.asarray(value, np.float64)
     if not (np.isfinite(array) & (array >= 0) & (array <= most)).all():
         limit = "finite and at least 0" if most == np.inf else f"between 0 and {most:g}"

@@ -10,6 +10,7 @@ from ._numbers import Column, Kind
 
 _INDEX_NAME = re.compile(
     r"unnamed( \d+)+|index|idx|(index )?level \d+|key|no|nr|#|row ?(id|no|number|names?)?"
+    r"|(patient|customer|member|subject|participant|user|student|employee)( number| num)?"
 )
 _CODE_NAME = re.compile(
     r"(.* )?(code|zip|zipcode|postcode|postal|plz|phone|telephone|tel|fax|ssn|iban|isbn|ean|sku"
@@ -109,7 +110,17 @@ def _stands_for(name: str, column: Column, is_whole: bool, is_padded: bool) -> s
     if _CODE_NAME.fullmatch(name) or is_padded:
         return "code"
     are_years = "year" in name.split() and 1800 <= values.min() and values.max() <= 2200
-    return "date" if are_years or _are_dates(values) else None
+    if are_years or _are_dates(values):
+        return "date"
+    return "code" if _are_long_codes(values) else None
+
+
+def _are_long_codes(values: np.ndarray) -> bool:
+    """Whether they look like phone numbers: long, of one length, and with no round endings."""
+    if len(values) < _MANY_ROWS or values.min() < 10**8:
+        return False
+    is_one_length = np.ptp(np.floor(np.log10(values))) == 0
+    return bool(is_one_length and np.mean(values % 100 == 0) < 0.5)
 
 
 def _are_dates(values: np.ndarray) -> bool:

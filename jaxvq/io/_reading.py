@@ -149,7 +149,9 @@ def take_features(
     labels = None if label is None else _labels(columns[label], label, names, source, has_na_gaps)
     if labels is not None:
         labels.iloc[list(skipped)] = np.nan
-    return Table(names, frame, left_out, labels, source, skipped)
+    units = (UNITS[columns[name].units.max(initial=0)] for name in features)
+    written = {name: unit for name, unit in zip(wanted or features, units, strict=True) if unit}
+    return Table(names, frame, left_out, labels, source, skipped, written)
 
 
 def _settle(label: list[str], ignored: list[str], used: list[str]) -> dict[str, str]:

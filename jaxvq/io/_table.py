@@ -24,6 +24,7 @@ class Table:
         source: Where the cells come from, with its `separator` and `decimal` mark.
         skipped: Why each row (from 0) that is not data is none: "total", "average", "statistic",
             "words" or "asked". Such a row keeps its place, and all of its `numbers` are NaN.
+        units: The unit or currency that a feature's cells are written with, if they have one.
     """
 
     names: list[str]
@@ -32,6 +33,7 @@ class Table:
     labels: pd.Series | None
     source: DelimitedText
     skipped: dict[int, str] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def cells(self) -> pd.DataFrame:

@@ -73,7 +73,7 @@ class Memory(NamedTuple):
             origin = batch.mean(batch.x)
             return self._replace(
                 codebook=control.cond(
-                    self.is_placed, lambda: self.codebook, lambda: self._seeds(batch)
+                    ~self.is_placed, lambda: self._seeds(batch), lambda: self.codebook
                 ),
                 is_placed=jnp.ones_like(self.is_placed),
                 counts=jnp.ones_like(self.counts) * batch.size() * n_events / len(self.counts),

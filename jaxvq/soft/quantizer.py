@@ -9,7 +9,16 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .._core.data import Dataset, Frame, as_matrix, check_count, check_finite
-from .._core.ops import AnyArray, Draws, cast_floats, has_float64, to_host, to_jax
+from .._core.ops import (
+    AnyArray,
+    Draws,
+    array_module,
+    cast_floats,
+    has_float64,
+    split,
+    to_host,
+    to_jax,
+)
 from .encoders import Encoder
 from .events import mean_code, sample_events
 from .stage import AbstractModel, Stage
@@ -98,7 +107,14 @@ class Quantizer(AbstractModel):
 
     @property
     def codebook(self) -> Float[AnyArray, "codes d"]:
-        """The codes x'(y) in the user's units: NumPy float64, unless under a trace."""
+        """The codes x'(y) in the user's units: NumPy float64, unless under a trace.
+
+        Models that `vmap` has stacked give one codebook each.
+        """
+        if self.codes.ndim > 2:
+            arrays, skeleton = split(self)
+            each = [skeleton.fill(a[i] for a in arrays).codebook for i in range(len(self.codes))]
+            return array_module(each).stack(each)
         return self.frame.leave(self.codes)
 
     def with_codebook(self, codebook: Float[ArrayLike, "codes d"]) -> Self:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from equinox.internal import unvmap_any
 from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import (
@@ -62,7 +61,7 @@ class Stage(NamedTuple):
         # A branch in the gradient would double its time.
         *given, rough = jax.lax.stop_gradient((p, codebook, miss, spread))
         cancels = spread.sum() < FINE_CELL**2 * jnp.sum(usage * jnp.sum(codebook**2, axis=1))
-        mended = control.cond(unvmap_any(cancels), lambda: true_spread(*given), lambda: rough)
+        mended = control.cond(cancels, lambda: true_spread(*given), lambda: rough)
         return *weigh(mended + (spread - rough), miss, self.n_events), usage
 
 

@@ -124,6 +124,16 @@ def test_heads_may_lie_on_different_devices(kind):
     assert_same(found, jax.device_get(fit(heads)))
 
 
+def test_seeds_may_be_swept_over_sharded_rows():
+    def fit(key, x):
+        trained = soft.train(SMOOTH, x, SGD, steps=3, batch_size=8, key=key)[0]
+        return trained.codes, hard.kmeans(x, 100, key=key, max_iter=4).codebook
+
+    sweep, keys = jax.jit(jax.vmap(fit, (0, None))), jax.random.split(KEY)
+    x = jax.device_put(X, NamedSharding(mesh_of(AxisType.Explicit), P("b")))
+    assert_same(sweep(keys, x), jax.device_get(sweep(keys, X)))
+
+
 def test_rows_and_features_may_both_be_sharded():
     x = jax.device_put(X, NamedSharding(jax.make_mesh((2, 2), ("b", "f")), P("b", "f")))
     expected = hard.kmeans(X, 5, key=KEY)

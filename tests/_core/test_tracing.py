@@ -99,6 +99,7 @@ def test_sixteen_starts_in_one_program(blobs, key):
     losses = eqx.filter_vmap(lambda model: soft.loss(model, blobs))(models)
     assert len(set(losses.tolist())) == 16
     assert losses[3] == pytest.approx(soft.evaluate(one(keys[3]), blobs).loss, rel=0.01)
+    np.testing.assert_allclose(models.codebook[3], one(keys[3]).codebook, atol=0.05)
     assert jax.tree.structure(models) == jax.tree.structure(one(key))
 
 
@@ -243,6 +244,13 @@ def test_tiny_values_give_true_winners_or_a_refusal(rng, place):
     ):
         with pytest.raises(ValueError, match="1e-140"):
             call()
+
+
+def test_a_bad_traced_setting_gives_nan(blobs):
+    def fit(width):
+        return hard.train_batch(hard.KohonenRule(RING, width), blobs[:6], blobs, max_iter=2)[0]
+
+    assert np.isnan(jax.vmap(fit)(jnp.array([1.0, -1]))).all(axis=(1, 2)).tolist() == [False, True]
 
 
 def test_rows_that_a_trace_would_blur_are_refused(blobs, key):

@@ -173,3 +173,18 @@ def test_groups_that_other_columns_drown_are_pointed_out(command, rng):
     table["c"] += 20 * rng.integers(2, size=900)
     table.round(2).to_csv("one.csv", index=False)
     assert "clear gap in c." in " ".join(command("map one.csv -o out").err.split())
+
+
+def test_identifiers_are_left_out_and_another_unit_is_refused(command, rng):
+    table = pd.DataFrame({"Patient": rng.permutation(9000)[:60], "pulse": rng.normal(70, 9, 60)})
+    table["Contact"] = [f"+44{number}" for number in rng.integers(7 * 10**9, 8 * 10**9, 60)]
+    for unit in "kg", "lb":
+        table["weight"] = [f"{50 + row} {unit}" for row in range(60)]
+        table.to_csv(f"{unit}.csv", index=False)
+    assert command("fit kg.csv --method kmeans --codes 2 -o m.npz").status == 0
+    assert list(jaxvq.load("m.npz").feature_names_in_) == ["pulse", "weight"]
+    assert command("apply m.npz kg.csv -o out.csv").status == 0
+    refused = command("apply m.npz lb.csv -o out.csv")
+    assert refused.status and "is in lb, but the model was trained on kg" in " ".join(
+        refused.err.split()
+    )

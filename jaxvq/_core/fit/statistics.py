@@ -27,7 +27,7 @@ class Farthest(eqx.Module):
             return cls(chunk.x, jnp.where(chunk.weight > 0, error, 0)).worst()
 
         none = jnp.zeros((min(_FARTHEST_ROWS, len(error)), chunk.x.shape[1]), chunk.x.dtype)
-        return control.cond(usage.all(), lambda: cls(none, none[:, 0].astype(error.dtype)), seek)
+        return control.cond(~usage.all(), seek, lambda: cls(none, none[:, 0].astype(error.dtype)))
 
     def repair(
         self, codebook: Float[Array, "codes d"], dead: Bool[Array, " codes"]

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
+from equinox.internal import unvmap_any
 from jaxtyping import Array
 
 from .programs import is_traced, split
@@ -18,7 +20,16 @@ State = TypeVar("State")
 def while_loop(
     goes_on: Callable[[State], Any], step: Callable[[State], State], state: State
 ) -> State:
-    return jax.lax.while_loop(goes_on, step, _as_later(step, state))
+    state = _as_later(step, state)
+    if not any(any(jax.typeof(leaf).sharding.spec) for leaf in jax.tree.leaves(state)):
+        return jax.lax.while_loop(goes_on, step, state)
+
+    # Under `vmap`, JAX's own way to hold the finished elements still fails on a sharded state.
+    def unless_done(state: State) -> State:
+        is_busy = goes_on(state)
+        return jax.tree.map(lambda new, old: jnp.where(is_busy, new, old), step(state), state)
+
+    return jax.lax.while_loop(lambda state: unvmap_any(goes_on(state)), unless_done, state)
 
 
 def fori_loop(first: Any, stop: Any, step: Callable[[Any, State], State], state: State) -> State:
@@ -35,22 +46,21 @@ def scan(step: Callable, state: Any, inputs: Any = None, **options: Any) -> tupl
 
 
 def cond(flag: Any, if_true: Callable[[], State], if_false: Callable[[], State]) -> State:
-    """A flag that is already known picks its arm in Python, so that arm may use the host."""
+    """A branch whose first arm is rare and costly, and whose second is cheap.
+
+    A flag that is already known picks its arm in Python, so that arm may use the host. Under `vmap`
+    the first arm runs only if some element needs it, where `lax.cond` would always run both.
+    """
     if not is_traced(flag):
         return if_true() if flag else if_false()
-    skeletons = []
+    usual, skeleton = split(_on_mesh(if_false()))
 
-    def arrays_of(arm: Callable[[], State]) -> list:
-        arrays, skeleton = split(arm())
-        skeletons.append(skeleton)
-        return arrays
+    def rare() -> list:
+        return [jnp.where(flag, a, b) for a, b in zip(split(if_true())[0], usual, strict=True)]
 
-    arms = [lambda arm=arm: arrays_of(arm) for arm in (if_true, if_false)]
     if _tracks_variation():
-        axes = [a | b | _axes(flag) for a, b in zip(*map(_result_axes, arms), strict=True)]
-        arms = [lambda arm=arm: _varying(arm(), axes) for arm in arms]
-    arrays = jax.lax.cond(flag, *arms)
-    return skeletons[0].fill(arrays)
+        usual = _varying(usual, _result_axes(rare))
+    return skeleton.fill(jax.lax.cond(unvmap_any(flag), rare, lambda: usual))
 
 
 def varying_like(tree: State, like: Array) -> State:
@@ -62,8 +72,7 @@ def varying_like(tree: State, like: Array) -> State:
 
 
 def _as_later(step: Callable[[State], State], state: State) -> State:
-    if jax.sharding.get_abstract_mesh().explicit_axes:
-        state = jax.tree.map(_on_mesh, state)
+    state = _on_mesh(state)
     while _tracks_variation():
         leaves, structure = jax.tree.flatten(state)
         later = _result_axes(lambda state=state: step(state))
@@ -73,9 +82,14 @@ def _as_later(step: Callable[[State], State], state: State) -> State:
     return state
 
 
-def _on_mesh(value: Any) -> Any:
+def _on_mesh(tree: Any) -> Any:
     """A constant's type names no mesh, and `vmap` over an explicit axis needs one."""
-    return jax.reshard(value, jax.P()) if jax.typeof(value).sharding.mesh.empty else value
+    if not jax.sharding.get_abstract_mesh().explicit_axes:
+        return tree
+    arrays, skeleton = split(tree)
+    return skeleton.fill(
+        jax.reshard(a, jax.P()) if jax.typeof(a).sharding.mesh.empty else a for a in arrays
+    )
 
 
 def _tracks_variation() -> bool:

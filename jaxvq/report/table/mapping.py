@@ -132,7 +132,7 @@ def map_rows(
     model = som = SOM(random_state=0) if som is None else som
     table, x = (rows, rows.numbers.to_numpy()) if isinstance(rows, Table) else (None, rows)
     if table is not None:
-        model = behind_scaler(som.set_params(allow_missing=True), table.numbers, scale)
+        model = behind_scaler(som.set_params(allow_missing=True), table.numbers, scale, table.units)
     is_tame = np.ones(len(x), bool) if table is not None else _are_tame(x)
     trained = draw_rows(np.flatnonzero(is_tame), sample, som.random_state)
     training = prepared(model, x if len(trained) == len(x) else x[trained])

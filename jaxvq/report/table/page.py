@@ -91,7 +91,8 @@ def _contents(
     summed_up = [] if mapped.labels is None else [str(mapped.labels.name)]
     summed_up += [category.column for cluster in clusters for category in cluster["categories"]]
     if summed_up:
-        said.append(f"It sums up {', '.join(dict.fromkeys(summed_up))} over groups of rows.")
+        names = ", ".join(dict.fromkeys(summed_up))
+        said.append(f"It sums up {names} over groups of rows; --ignore keeps a column out of that.")
     return " ".join(said)
 
 
@@ -134,7 +135,11 @@ def _labels(mapped: MappedRows, show: list[str]) -> dict[str, Any] | None:
     return {
         "name": labels.name,
         "of_row": labels,
-        "classes": list(zip(classes.names, classes.colours, counts.tolist(), strict=True)),
+        "classes": [
+            entry
+            for entry in zip(classes.names, classes.colours, counts.tolist(), strict=True)
+            if any(entry[2])
+        ],
         "feature": feature,
         "of_unit": None if feature is None else medians(labels.to_numpy(), code, len(mapped.hits)),
     }
