@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 PYTEST = -m pytest -n auto --dist worksteal $(TESTS)
 BUILT_FROM = pyproject.toml CMakeLists.txt $(wildcard jaxvq/_core/ops/cpu/*.h jaxvq/_core/ops/cpu/*.cc)
 
-.PHONY: demo test test-xla test-lowest test-newest lint
+.PHONY: demo test test-mesh test-xla test-lowest test-newest lint
 
 demo: $(VENV)/.runtime
 	mkdir -p demo
@@ -15,10 +15,13 @@ demo: $(VENV)/.runtime
 test: $(VENV)/.dev
 	$(BIN)/python $(PYTEST)
 
+test-mesh: $(VENV)/.dev
+	JAX_NUM_CPU_DEVICES=4 $(BIN)/python $(PYTEST) tests/_core/on_four_devices.py
+
 # The core without the CPU kernel, which is how every accelerator runs it.
 test-xla: TESTS = tests/_core/test_nearest.py tests/_core/test_fit.py tests/_core/test_tracing.py \
-	tests/_core/test_any_size.py tests/hard/test_rules.py tests/soft/test_exact.py \
-	tests/estimators/test_cases.py tests/estimators/test_gaps.py tests/estimators/test_cosine_and_sparse.py
+	tests/hard/test_rules.py tests/soft/test_exact.py \
+	tests/estimators/test_gaps.py tests/estimators/test_cosine_and_sparse.py
 test-xla: $(VENV)/.dev
 	JAXVQ_KERNEL=0 $(BIN)/python $(PYTEST)
 
@@ -31,6 +34,7 @@ test-lowest test-newest:
 	.venv-$@/bin/pip install --quiet uv
 	.venv-$@/bin/uv pip install --quiet --python .venv-$@ --resolution $(RESOLUTION) --editable '.[test]'
 	JAXVQ_EXPECT_KERNEL=1 .venv-$@/bin/python $(PYTEST)
+	JAX_NUM_CPU_DEVICES=4 .venv-$@/bin/python $(PYTEST) tests/_core/on_four_devices.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Meshes. test_any_size.py runs this file in a process of its own, which has four CPU devices."""
+"""Meshes. `make test-mesh` runs this file by itself, with four CPU devices."""
 
 import contextlib
 import re

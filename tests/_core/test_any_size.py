@@ -3,7 +3,6 @@ import socket
 import subprocess
 import sys
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -151,8 +150,3 @@ def test_a_new_row_count_compiles_nothing(rng, compilations):
         KMeans(8).fit(x := rng.normal(size=(rows, 5))).predict(x)
         SOM((5, 5)).fit(x).predict(x[:10])
     assert not compilations
-
-
-def test_meshes():
-    command = [sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("on_four_devices.py")]
-    subprocess.run(command, env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"}, check=True, timeout=900)

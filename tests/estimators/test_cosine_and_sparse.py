@@ -114,8 +114,8 @@ def test_sparse_rows_give_the_dense_result(model, texts, rng):
 
 def test_sparse_rows_are_never_made_dense_whole(rng):
     shape, rows = (60_000, 60_000), np.repeat(np.arange(60_000), 3)  # 29 GB if dense
-    columns = rows % 3 * 20_000 + rng.integers(50, size=len(rows))
-    x = scipy.sparse.coo_array((np.ones(len(rows)), (rows, columns)), shape)
+    columns = rows % 3 * 20_000 + rng.integers(50, size=len(rows)) * (np.arange(len(rows)) % 3 > 0)
+    x = scipy.sparse.coo_array((np.tile([5.0, 1, 1], 60_000), (rows, columns)), shape)
     tracemalloc.start()
     model = KMeans(3, random_state=0, metric="cosine").fit(x)
     peak = tracemalloc.get_traced_memory()[1]

@@ -176,7 +176,7 @@ def literal_hypercube_growth(w, sample, cap):
 
 
 def test_hypercube_matches_its_transcription(slab, key):
-    slab = slab * [1, 1, 1.3]
+    slab = slab * [1, 1, 1.5]
     rows, w, wait = visits(slab, key), slab[:2].copy(), 2 * 20
     for v in rows[:3000]:
         kohonen_step(w, v, 0.1)

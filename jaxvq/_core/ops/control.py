@@ -21,10 +21,10 @@ def while_loop(
     goes_on: Callable[[State], Any], step: Callable[[State], State], state: State
 ) -> State:
     state = _as_later(step, state)
-    if not any(any(jax.typeof(leaf).sharding.spec) for leaf in jax.tree.leaves(state)):
+    if not any(jax.typeof(leaf).sharding.mesh.explicit_axes for leaf in jax.tree.leaves(state)):
         return jax.lax.while_loop(goes_on, step, state)
 
-    # Under `vmap`, JAX's own way to hold the finished elements still fails on a sharded state.
+    # Under `vmap`, JAX's own way to hold the finished elements still fails on explicit axes.
     def unless_done(state: State) -> State:
         is_busy = goes_on(state)
         return jax.tree.map(lambda new, old: jnp.where(is_busy, new, old), step(state), state)
