@@ -74,11 +74,12 @@ def train_batch(
             now = with_graph(now, rebuild(np.asarray(codes)))
         ranks = depth if is_fixed else rank_depth(now, len(codes))
         sums, farthest = sum_rule(now, codes, dataset, ranks, repairs)
-        may_stop = array_module(done).asarray(done >= len(steps) - 1)
-        return _update(now, codes, sums, farthest, dataset.metric, enough, may_stop)
+        may_stop = array_module(done).asarray(done >= max_iter - 1) if settings else True
+        return _update(now, codes, sums, farthest, dataset.metric, limit, may_stop)
 
     with dataset.computing():
-        placed, depth = dataset.placement.replicate(rule), rank_depth(rule, len(start))
+        placed, limit = dataset.placement.replicate((rule, enough))
+        depth = rank_depth(rule, len(start))
         if isinstance(rule, AbstractNearestRule):
             keep_notes(start, dataset)
         codes, energies, converged = repeat(
@@ -105,7 +106,7 @@ def _update(
     farthest: Farthest | None,
     metric: AbstractMetric,
     tol: Array,
-    may_stop: Array,
+    may_stop: Array | bool,
 ) -> tuple[Array, Report]:
     mass, drift, energy = total_pull(rule, codes, sums)
     new, repaired = codes + drift / jnp.where(mass > 0, mass, 1), jnp.array(False)

@@ -79,7 +79,9 @@ def repeat(
         while len(pending) < 2 and (run := next(runs, None)):
             state, report = step(state, first + run.start, run.stop - run.start)
             pending.append((state, report))
-        reached, report = jax.block_until_ready(pending.popleft())
+        reached, report = pending.popleft()
+        if not report.figures.size:  # reading any figures would wait anyway
+            jax.block_until_ready(reached)
         loop.keep(reached, np.asarray(report.figures), bool(report.converged))
         if watch is not None:
             watch(loop.done, loop.history[-1])

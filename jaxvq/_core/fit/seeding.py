@@ -89,11 +89,12 @@ def greedy_seeds(
         return shards.take(x, ops.locate_across(shards, mass, fractions))
 
     def step(closest: Array, fractions: Array) -> tuple[Array, Array]:
-        trials = draw(weight * closest, fractions)
+        trials = draw(weight * jnp.where(closest < jnp.inf, closest, 1), fractions)
         # Products rank the trials well enough; only the winner's distances have to be exact.
         costs = shards.sum(ops.matmul(jnp.minimum(closest, roughly(trials)), weight))
         best = trials[jnp.argmin(costs)]
         return jnp.minimum(closest, exactly(best[None])[0]), best
 
-    first = draw(weight, fractions[0, :1])
-    return jnp.concatenate([first, ops.control.scan(step, exactly(first)[0], fractions[1:])[1]])
+    # The first seed goes through the same step, which is then compiled once, with one trial.
+    fractions = jnp.asarray(fractions).at[0].set(fractions[0, 0])
+    return ops.control.scan(step, jnp.full_like(weight, jnp.inf), fractions)[1]

@@ -36,13 +36,20 @@ def likely_platform() -> str:
     return known_platform() or _default_devices()[0].platform
 
 
-@contextlib.contextmanager
-def on_host(wide: bool = True, platform: str | None = None) -> Iterator[None]:
+def on_host(wide: bool = True, platform: str | None = None) -> contextlib.AbstractContextManager:
     """The setting in which jaxvq runs its own programs, outside any trace.
 
     JAX has float64 if `wide`, and the user's mesh is set aside, since arrays carry their own.
     """
     check_not_forked()
+    is_entered = platform is not None and platform == _platform.get()
+    if is_entered and wide == jax.config.jax_enable_x64:  # pyright: ignore
+        return contextlib.nullcontext()
+    return _entered(wide, platform)
+
+
+@contextlib.contextmanager
+def _entered(wide: bool, platform: str | None) -> Iterator[None]:
     has_mesh = not jax.sharding.get_abstract_mesh().empty
     token = _platform.set(platform)
     try:

@@ -115,7 +115,9 @@ def locate_across(
     """
     blocks = jnp.pad(mass, (0, -len(mass) % _BLOCK)).reshape(-1, _BLOCK)
     totals = matmul(blocks, jnp.ones(_BLOCK, mass.dtype))
-    device, fractions = _narrow(shards.stack(totals.sum()), fractions)
+    device = 0
+    if shards.axes:
+        device, fractions = _narrow(shards.stack(totals.sum()), fractions)
     block, fractions = _narrow(totals, fractions)
     row = jax.vmap(locate)(jax.vmap(running_total)(blocks[block]), fractions)
     return shards.sum(jnp.where(device == shards.own, device * len(mass) + block * _BLOCK + row, 0))
