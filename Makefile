@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 PYTEST = -m pytest -n auto --dist worksteal $(TESTS)
 BUILT_FROM = pyproject.toml CMakeLists.txt $(wildcard jaxvq/_core/ops/cpu/*.h jaxvq/_core/ops/cpu/*.cc)
 
-.PHONY: demo test test-mesh test-xla test-lowest test-newest lint
+.PHONY: demo test test-docs test-mesh test-xla test-lowest test-newest lint
 
 demo: $(VENV)/.runtime
 	mkdir -p demo
@@ -13,9 +13,13 @@ demo: $(VENV)/.runtime
 	$(BIN)/python docs/draw_digits.py demo/digits.npz demo/digits.png
 
 test: $(VENV)/.dev
-	$(BIN)/python $(PYTEST)
+	$(BIN)/python $(PYTEST) -m 'not devices and not docs'
+
+test-docs: $(VENV)/.dev
+	$(BIN)/python $(PYTEST) -m docs
 
 test-mesh: $(VENV)/.dev
+	$(BIN)/python $(PYTEST) -m devices
 	JAX_NUM_CPU_DEVICES=4 $(BIN)/python $(PYTEST) tests/_core/on_four_devices.py
 
 # The core without the CPU kernel, which is how every accelerator runs it.

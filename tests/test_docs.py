@@ -20,6 +20,7 @@ PAGES = [
 ]
 
 
+@pytest.mark.docs
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
 def test_notebook(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
@@ -40,6 +41,7 @@ def run_command(line):
     return can_run
 
 
+@pytest.mark.docs
 @pytest.mark.parametrize("path", sorted(PAGES), ids=lambda path: path.name)
 def test_page(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -39,6 +39,7 @@ def on_one_device():
     return names["results"]
 
 
+@pytest.mark.devices
 def test_four_devices_give_the_result_of_one(on_one_device, tmp_path):
     script = f"""
 import jax; jax.config.update("jax_num_cpu_devices", 4)
@@ -62,6 +63,7 @@ def host_name_is_loopback():
     return bool(addresses) and all(a.startswith("127.") or a == "::1" for a in addresses)
 
 
+@pytest.mark.devices
 def test_two_processes_give_the_result_of_one(on_one_device, tmp_path):
     if sys.platform != "linux" or not host_name_is_loopback():
         pytest.skip("the processes would not stay on loopback")

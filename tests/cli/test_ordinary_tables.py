@@ -169,8 +169,8 @@ def test_plain_scaling_only_standardises(command, table):
 
 
 def test_groups_that_other_columns_drown_are_pointed_out(command, rng):
-    table = pd.DataFrame(rng.normal(size=(900, 7)), columns=list("abcdefg"))
-    table["c"] += 20 * rng.integers(2, size=900)
+    table = pd.DataFrame(rng.normal(size=(900, 3)), columns=list("abc"))
+    table["c"] += 20 * rng.integers(3, size=900)
     table.round(2).to_csv("one.csv", index=False)
     assert "clear gap in c." in " ".join(command("map one.csv -o out").err.split())
 

@@ -52,6 +52,7 @@ for start in None, [[0], [1000]]:  # through seeding, and through revival
 """
 
 
+@pytest.mark.devices
 def test_two_devices_learn_what_one_would():
     subprocess.run([sys.executable, "-c", TWO_DEVICES], check=True, timeout=300)
 
