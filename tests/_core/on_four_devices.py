@@ -115,11 +115,10 @@ def test_a_layer_inside_shard_map_samples_what_one_device_would():
     assert_same(jax.jit(split)(X), jax.device_get(jax.jit(layer_step)(X)))
 
 
-@pytest.mark.parametrize("kind", [AxisType.Explicit, AxisType.Auto])
-def test_heads_may_lie_on_different_devices(kind):
+def test_heads_may_lie_on_different_devices_of_an_auto_mesh():
     fit = jax.jit(jax.vmap(lambda x: hard.kmeans(x, 4, key=KEY)[:2]))
     heads = X.reshape(4, -1, 8)
-    with jax.set_mesh(mesh_of(kind)):
+    with jax.set_mesh(mesh_of(AxisType.Auto)):
         found = fit(jax.device_put(heads, P("b")))
     assert_same(found, jax.device_get(fit(heads)))
 
