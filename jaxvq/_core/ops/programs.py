@@ -15,6 +15,8 @@ _Result = TypeVar("_Result")
 
 # Each holds a few megabytes and up to a hundred memory mappings, of which Linux allows 65,530.
 _MOST_PROGRAMS = 384
+_JAX_FREES_DROPPED_PROGRAMS = jax.__version_info__ < (0, 11)
+_made_since_clearing = 0
 
 
 def compiled(function: Callable[..., _Result], donate_last: bool = False) -> Callable[..., _Result]:
@@ -86,6 +88,8 @@ def is_transforming() -> bool:
 @functools.lru_cache(_MOST_PROGRAMS)
 def _program(function: Callable, skeleton: Skeleton, *_: Any) -> Callable:
     """JAX frees a program only with its function, so each gets a function of its own."""
+    if not _JAX_FREES_DROPPED_PROGRAMS:
+        _clear_now_and_then()
 
     def run(kept: list, donated: list) -> tuple[list, Skeleton]:
         return split(function(*skeleton.fill(kept + donated)))
@@ -93,3 +97,12 @@ def _program(function: Callable, skeleton: Skeleton, *_: Any) -> Callable:
     run.__name__ = function.__name__
     # An argument that is read only for its shape must still say which devices the program is for.
     return jax.jit(run, donate_argnums=1, keep_unused=True)
+
+
+def _clear_now_and_then() -> None:
+    """Later versions of JAX hold on to a program until all of their caches are cleared."""
+    global _made_since_clearing
+    _made_since_clearing += 1
+    if _made_since_clearing > _MOST_PROGRAMS and not is_transforming():
+        _made_since_clearing = 0
+        jax.clear_caches()
