@@ -19,7 +19,9 @@ LEARNING_RATE = 3e-3
 KEY = jax.random.key(0)
 
 
-def torch_trainer(model: soft.Quantizer, x: np.ndarray, steps: int, batch: int) -> Callable | None:
+def torch_trainer(
+    model: soft.Quantizer, x: np.ndarray, steps: int, batch: int, compiles: bool = False
+) -> Callable | None:
     """Train the same softmax model from the same start; returns its weights."""
     torch, backend = optional("torch"), jax.default_backend()
     if torch is None or not (backend == "cpu" or (backend == "gpu" and torch.cuda.is_available())):
@@ -27,18 +29,21 @@ def torch_trainer(model: soft.Quantizer, x: np.ndarray, steps: int, batch: int) 
     tensor = functools.partial(torch.tensor, device="cpu" if backend == "cpu" else "cuda")
     data, n = tensor(np.asarray(model.enter(x))), model.n_events
 
+    def loss(index, w, b, codes):
+        rows = data.index_select(0, index)
+        p = torch.softmax(torch.addmm(b, rows, w.T), dim=1)
+        mean = p @ codes
+        spread = (rows * (rows - 2 * mean)).sum() + p.sum(0) @ (codes**2).sum(1)
+        return (spread + (n - 1) * ((rows - mean) ** 2).sum()) * (2 / n / batch)
+
+    loss = torch.compile(loss, dynamic=False) if compiles else loss
+
     def train() -> list[np.ndarray]:
         weights = [tensor(np.asarray(a), requires_grad=True) for a in _weights(model)]
-        w, b, codes = weights
         optimizer = torch.optim.Adam(weights, LEARNING_RATE, fused=True)
         for index in torch.randint(len(data), (steps, batch), device=data.device):
-            rows = data.index_select(0, index)
-            p = torch.softmax(torch.addmm(b, rows, w.T), dim=1)
-            mean = p @ codes
-            spread = (rows * (rows - 2 * mean)).sum() + p.sum(0) @ (codes**2).sum(1)
-            loss = (spread + (n - 1) * ((rows - mean) ** 2).sum()) * (2 / n / batch)
             optimizer.zero_grad()
-            loss.backward()
+            loss(index, *weights).backward()
             optimizer.step()
         return [a.detach().cpu().numpy() for a in weights]
 

@@ -3,13 +3,12 @@
 from typing import NamedTuple, final
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from .._core.data import Batches
 from .._core.fit import Farthest, Report, sum_batch
-from .._core.ops import AnyArray, Chunk, cast_floats, compiled, matmul
+from .._core.ops import AnyArray, Chunk, Firing, cast_floats, compiled, matmul
 from ..soft.objectives import Moments
 from .cascade import quantise
 
@@ -73,16 +72,15 @@ class Round(eqx.Module):
         logs = jnp.log(errors / (state.error + _TINY) + _ERROR_FLOOR)
         weight = chunk.weight * jnp.exp(-state.power * logs)
 
-        def by_code(values: Array) -> Array:
-            return jax.ops.segment_sum(jnp.repeat(values, n, axis=0), events.ravel(), len(codebook))
-
-        pairs = _pair_sums(events, weight, len(codebook))
-        moments = Moments(by_code(weight), pairs, by_code(weight[:, None] * miss))
+        counts = Firing.counting(events, len(codebook), weight.dtype)
+        usage = counts.usage(weight)
+        pairs = (counts.pairs(weight) - jnp.diag(usage)) / max(n - 1, 1)
+        moments = Moments(usage, pairs, counts.sum_by_code(weight[:, None] * miss))
         busiest = jnp.take_along_axis(events, state.usage[events].argmax(axis=1)[:, None], 1)[:, 0]
         # Any rows will do, and in a shuffled batch the first lie where the rows are dense.
         new_codes = Farthest(codebook[busiest] + _SPLIT * n * miss, chunk.weight * (errors > 0))
         return _Statistics(
-            by_code(chunk.weight),
+            counts.usage(chunk.weight),
             moments,
             matmul(chunk.weight, miss**2),
             matmul(jnp.stack([logs, logs**2]), chunk.weight),
@@ -125,15 +123,3 @@ def play(round_: Round, state: StageState, batch: Batches) -> tuple[StageState, 
     )
     state, report = round_.update(state, cast_floats(statistics, float))
     return cast_floats(state, jnp.float32), report
-
-
-def _pair_sums(
-    events: Int[Array, "rows n"], weight: Float[Array, " rows"], n_codes: int
-) -> Float[Array, "codes codes"]:
-    n = events.shape[1]
-    terms = weight[:, None, None] * (1 - jnp.eye(n, dtype=weight.dtype)) / max(n - 1, 1)
-    return (
-        jnp.zeros((n_codes, n_codes), weight.dtype)
-        .at[events[:, :, None], events[:, None]]
-        .add(terms)
-    )

@@ -14,6 +14,7 @@ from .. import graphs, soft
 from .._core.data import Dataset, blocks, check_choice, check_count, check_non_negative, map_blocks
 from .._core.fit import check_enough_rows, map_rows
 from .._core.ops import CHUNK_ELEMENTS, Chunk, to_host
+from ..soft.routes import map_stages
 from .base import AbstractCodebookEstimator, Progress, all_or_nothing
 from .seeds import key_of
 from .stochastic_recipe import Recipe
@@ -189,8 +190,8 @@ class StochasticVQ(AbstractCodebookEstimator):
 
 
 def _probabilities(model: soft.Quantizer, chunk: Chunk) -> Float[Array, "rows codes"]:
-    return model.stages(chunk.x)[0].p
+    return map_stages(lambda stage: stage.p, model, chunk.x)
 
 
 def _most_probable(model: soft.Quantizer, chunk: Chunk) -> Int[Array, " rows"]:
-    return _probabilities(model, chunk).argmax(axis=1)
+    return map_stages(lambda stage: stage.firing.likeliest(), model, chunk.x).astype(int)

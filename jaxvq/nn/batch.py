@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, DTypeLike, Float, Int, PRNGKeyArray
 
 from .._core.fit import Farthest
-from .._core.ops import Shards
+from .._core.ops import Firing, Shards
 
 _HEADROOM = 1e4  # for sums over rows
 
@@ -48,8 +48,9 @@ class Batch(NamedTuple):
         self, terms: Float[Array, "rows ..."], events: Int[Array, "rows n"], n_codes: int
     ) -> Float[Array, "codes ..."]:
         """Each row's term, added to a code once for every time that the row fired it."""
-        terms = jnp.repeat(self._kept(terms), events.shape[1], axis=0)
-        return self.shards.sum(jax.ops.segment_sum(terms, events.ravel(), n_codes))
+        counts = Firing.counting(events, n_codes, terms.dtype)
+        sums = counts.sum_by_code(self._kept(terms).reshape(len(terms), -1))
+        return self.shards.sum(sums.reshape(n_codes, *terms.shape[1:]))
 
     def draw(self, chance: Float[Array, " rows"], count: int, key: PRNGKeyArray) -> Farthest:
         """Up to `count` rows without replacement, the same however the batch is split.

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .. import soft
-from .._core.ops import search
+from .._core.ops import DenseFiring, search
 from ..soft.stage import Stage
 
 
@@ -26,7 +26,9 @@ class Fired(NamedTuple):
         if self.p is None:
             return 2 * jnp.sum((x - soft.mean_code(self.events, codebook)) ** 2, axis=1)
         origin = jax.lax.stop_gradient(codebook.mean(axis=0))
-        return Stage(x - origin, self.p, codebook - origin, self.events.shape[1]).errors()
+        return Stage(
+            x - origin, DenseFiring(self.p), codebook - origin, self.events.shape[1]
+        ).errors()
 
 
 class AbstractEvents(eqx.Module):

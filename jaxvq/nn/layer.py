@@ -12,7 +12,16 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from .. import soft
-from .._core.data import as_matrix, check_count, check_finite, check_non_negative
+from .._core.data import (
+    Constant,
+    Scalar,
+    as_matrix,
+    check_count,
+    check_factor,
+    check_finite,
+    held,
+    value_of,
+)
 from .._core.ops import Shards, by_shard, compiled, is_traced
 from ..soft.events import events_at
 from .batch import Batch
@@ -50,7 +59,7 @@ class VectorQuantizer(AbstractQuantizer):
         commitment: $\beta$, how hard the loss pulls z towards its codes. The default suits a task
             loss that is a mean squared error on data of about unit range; scale it with that loss.
         restraint: $\rho$. Straight-through gradients inflate z. This holds it in from all sides,
-            where commitment alone would flatten it onto a few directions.
+            where commitment alone would flatten it onto a few directions. Both may be traced.
         codebook: Codes to start from. By default k-means++ picks them from the first batch.
         events: `ChosenEvents()` or `SampledEvents()`.
         update: `MovingAverage()` or `GradientUpdate()`.
@@ -63,8 +72,8 @@ class VectorQuantizer(AbstractQuantizer):
     dim: int = eqx.field(static=True)
     n_codes: int = eqx.field(static=True)
     n_events: int = eqx.field(static=True)
-    commitment: float = eqx.field(static=True)
-    restraint: float = eqx.field(static=True)
+    commitment: float | Constant
+    restraint: float | Constant
     axis_name: Hashable | None = eqx.field(static=True)
     events: AbstractEvents
     update: AbstractUpdate
@@ -79,8 +88,8 @@ class VectorQuantizer(AbstractQuantizer):
         n_codes: int,
         n_events: int = 1,
         *,
-        commitment: float = 0.04,
-        restraint: float = 0.03,
+        commitment: Scalar = 0.04,
+        restraint: Scalar = 0.03,
         codebook: Float[ArrayLike, "codes dim"] | None = None,
         events: AbstractEvents = ChosenEvents(),  # noqa: B008
         update: AbstractUpdate = MovingAverage(),  # noqa: B008
@@ -91,8 +100,8 @@ class VectorQuantizer(AbstractQuantizer):
     ):
         self.dim, self.n_codes = check_count(dim, "dim"), check_count(n_codes, "n_codes")
         self.n_events = check_count(n_events, "n_events")
-        self.commitment = check_non_negative(commitment, "commitment")
-        self.restraint = check_non_negative(restraint, "restraint")
+        self.commitment = held(check_factor(commitment, "commitment"))
+        self.restraint = held(check_factor(restraint, "restraint"))
         _check_kind(events, "events", AbstractEvents, "ChosenEvents() or SampledEvents()")
         _check_kind(update, "update", AbstractUpdate, "MovingAverage() or GradientUpdate()")
         _check_kind(revival, "revival", Revival | None, "Revival() or None")
@@ -157,8 +166,10 @@ class VectorQuantizer(AbstractQuantizer):
         fired = self._fire(batch, memory.codebook, key)
         errors = fired.distortion(live.x, memory.codebook)
         distortion, variance = batch.mean(errors), live.scatter(live.mean(live.x))
-        held = memory.ramp(CALIBRATION_STEPS) * self.restraint * variance
-        loss = self.commitment * (memory.ramp(_COMMITTING_STEPS) * distortion + held)
+        restrained = memory.ramp(CALIBRATION_STEPS) * value_of(self.restraint) * variance
+        loss = value_of(self.commitment) * (
+            memory.ramp(_COMMITTING_STEPS) * distortion + restrained
+        )
         loss += self._codebook_loss(memory, batch, fired)
         # The distortion takes over for a batch with next to no variance, such as a single row.
         memory = memory.with_loss_unit(stop_gradient(jnp.maximum(variance, distortion / 2)))

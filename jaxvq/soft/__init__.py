@@ -3,6 +3,7 @@
 After S. P. Luttrell, "Some Theoretical Properties of a Network of Discretely Firing Neurons".
 """
 
+from .._core.ops import Firing
 from .alternation import alternate
 from .chain import Chain
 from .chosen import choose_events
@@ -38,6 +39,7 @@ __all__ = [
     "Evaluation",
     "ExactEncoder",
     "Factorial",
+    "Firing",
     "GradientErrors",
     "History",
     "Leaky",

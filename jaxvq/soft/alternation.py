@@ -9,13 +9,14 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import Dataset, check_count, check_non_negative
 from .._core.fit import Farthest, Report, check_no_progress, repeat, sum_tables
-from .._core.ops import Chunk, compiled, matmul, mixtures_of, sum_mixtures, to_jax
+from .._core.ops import Chunk, DenseFiring, cast_floats, compiled, matmul, to_jax
 from .evaluation import History
 from .exact import ExactEncoder, is_exact, through
 from .leak import Leaky
 from .loss import Terms
 from .objectives import Moments, weigh
 from .quantizer import Quantizer
+from .stage import Stage
 from .training import Watcher
 
 
@@ -81,11 +82,15 @@ def _summarise(given: tuple[Quantizer, Array], chunk: Chunk) -> _Statistics:
     if isinstance(encoder, Leaky) and isinstance(encoder.encoder, ExactEncoder):
         encoder, leak = encoder.encoder, encoder.leak.astype(codes.dtype)
     if isinstance(encoder, ExactEncoder):
-        sums = sum_mixtures(chunk, *through(leak, codes), encoder.n_events, encoder.tolerance)
+        firing, (codes, surcharge) = encoder.fire(chunk.x, codes, leak), through(leak, codes)
     else:  # a module of the user's own round the exact encoder
-        sums = mixtures_of(chunk, codes, encoder(chunk.x, codes))
-    d1, d2 = weigh(sums.spread, sums.miss, model.n_events)
-    moments, weight = Moments(*sums[2:]).leaked(leak), chunk.weight.astype(float)
+        firing, surcharge = DenseFiring(encoder(chunk.x, codes)), None
+    x, weight, codes, firing = cast_floats((chunk.x, chunk.weight, codes, firing), float)
+    firing = firing.with_p(firing.p / firing.p.sum(axis=1, keepdims=True))
+    d1, d2 = Stage(x, firing, codes, model.n_events).row_terms()
+    if surcharge is not None:
+        d1 += weigh(firing.times(surcharge[:, None])[:, 0], 0 * d2, model.n_events)[0]
+    moments = Moments.of(x, firing, weight).leaked(leak)
     terms = Terms(matmul(weight, d1), matmul(weight, d2), moments.usage)
     return terms, moments, Farthest.of(chunk, d1 + d2, moments.usage)
 

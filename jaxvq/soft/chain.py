@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._core.data import Frame, check_non_negative
+from .._core.data import Frame, Scalar, check_non_negative
 from .encoders import Encoder
-from .exact import is_exact
+from .keys import split_key
 from .quantizer import Quantizer
 from .stage import AbstractModel, Stage
 
@@ -47,11 +47,6 @@ class Chain(AbstractModel):
                     f"Layer {number} has {len(lower.codes)} codes, but layer {number + 1} reads "
                     f"{upper.codes.shape[1]} features. Start it on the layer's probabilities."
                 )
-            if is_exact(lower.encoder):
-                raise ValueError(
-                    f"No gradient passes through layer {number}'s exact encoder. Only the last "
-                    "layer may be exact."
-                )
         self.layers = tuple(layers)
         self.importance = tuple(check_non_negative(s, "importance") for s in importance)
 
@@ -60,7 +55,7 @@ class Chain(AbstractModel):
         cls,
         x: Float[ArrayLike, "rows d"],
         n_codes: Sequence[int],
-        n_events: int = 1,
+        n_events: Scalar = 1,
         encoder: str | Encoder = "piecewise-linear",
         *,
         key: PRNGKeyArray,
@@ -90,12 +85,17 @@ class Chain(AbstractModel):
         layers = tuple(layer.constrained() for layer in self.layers)
         return eqx.tree_at(lambda chain: chain.layers, self, layers)
 
-    def stages(self, x: Float[Array, "rows d"]) -> list[Stage]:
-        stages = []
-        for layer, importance in zip(self.layers, self.importance, strict=True):
+    def with_events(self, n_events: Scalar) -> Self:
+        return type(self)([layer.with_events(n_events) for layer in self.layers], self.importance)
+
+    def stages(
+        self, x: Float[Array, "rows d"], key: PRNGKeyArray | None = None, listed: bool = False
+    ) -> list[Stage]:
+        stages, keys = [], split_key(key, len(self.layers))
+        for layer, importance, own_key in zip(self.layers, self.importance, keys, strict=True):
             if stages:
                 x = jnp.asarray(layer.frame.enter(layer.units.metric.enter(stages[-1].p), x.dtype))
-            stages.append(layer.stages(x)[0]._replace(importance=importance))
+            stages.append(layer.stages(x, own_key)[0]._replace(importance=importance))
         return stages
 
 

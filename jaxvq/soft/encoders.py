@@ -1,20 +1,26 @@
 """Parametric recognition models: Pr(y|x) as a function of logits."""
 
 import abc
+import math
 from collections.abc import Callable
 from typing import ClassVar, Protocol, Self, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._core.ops import matmul
+from .._core.ops import Firing, leading_logits, listing_pays, matmul
+from .keys import takes_key, with_key
 from .simplex import project_to_simplex, softmax
 
 
 class Encoder(Protocol):
-    """Any Equinox module called like this is an encoder. Both arguments are in working units."""
+    """Any Equinox module called like this is an encoder. Both arguments are in working units.
+
+    One that has a `key` argument is given a key. One that fires few codes may also have a method
+    `fire(x, codebook)`, which gives the same probabilities as a `Firing`, and so trains faster.
+    """
 
     def __call__(
         self, x: Float[Array, "rows d"], codebook: Float[Array, "codes d"], /
@@ -59,14 +65,32 @@ class AbstractLogitEncoder(eqx.Module):
         """The encoder whose logits start as the network's own."""
         return cls(network, jnp.zeros(n_codes))
 
-    def logits(self, x: Float[Array, "rows d"]) -> Float[Array, "rows codes"]:
+    def logits(
+        self, x: Float[Array, "rows d"], *, key: PRNGKeyArray | None = None
+    ) -> Float[Array, "rows codes"]:
         with jax.default_matmul_precision("highest"):
-            return jax.vmap(self.network)(x) + self.bias
+            if key is None or not takes_key(self.network):
+                return jax.vmap(with_key(self.network, None))(x) + self.bias
+            each = jax.vmap(lambda row, key: with_key(self.network, key)(row))
+            return each(x, jax.random.split(key, len(x))) + self.bias
 
     def __call__(
-        self, x: Float[Array, "rows d"], codebook: Float[Array, "codes d"]
+        self,
+        x: Float[Array, "rows d"],
+        codebook: Float[Array, "codes d"],
+        *,
+        key: PRNGKeyArray | None = None,
     ) -> Float[Array, "rows codes"]:
-        return self.normalise(self.logits(x))
+        return self.normalise(self.logits(x, key=key))
+
+    def _leading(self, x: Array, width: int, reach: float, pooled: bool) -> Firing | None:
+        """The leading logits' heights in place of p, if the network is one that they need."""
+        n_codes = len(self.bias)
+        width = min(width, n_codes)
+        if not (isinstance(self.network, Linear) and listing_pays(n_codes, width)):
+            return None
+        lists = leading_logits(x, self.network.weight, self.bias, width, reach, pooled)
+        return Firing(*lists, n_codes, may_overflow=width < n_codes)
 
 
 @final
@@ -78,6 +102,15 @@ class SoftmaxEncoder(AbstractLogitEncoder):
     def normalise(self, logits: Float[Array, "rows codes"]) -> Float[Array, "rows codes"]:
         return softmax(logits)
 
+    def fire(self, x: Float[Array, "rows d"], codebook: Float[Array, "codes d"]) -> Firing | None:
+        """The codes that rounding would not lose, or None if only the whole table can be had."""
+        width, reach = 64, -math.log(jnp.finfo(x.dtype).eps / 2)
+        heights = self._leading(x, width, reach, False) if len(codebook) > 2 * width else None
+        if heights is None:
+            return None
+        odds = jnp.where(heights.code >= 0, jnp.exp(heights.p - reach), 0)
+        return heights.with_p(odds / jnp.where(heights.is_listed, odds.sum(axis=1), 1)[:, None])
+
 
 @final
 class PiecewiseLinearEncoder(AbstractLogitEncoder):
@@ -87,6 +120,11 @@ class PiecewiseLinearEncoder(AbstractLogitEncoder):
 
     def normalise(self, logits: Float[Array, "rows codes"]) -> Float[Array, "rows codes"]:
         return project_to_simplex(logits)
+
+    def fire(self, x: Float[Array, "rows d"], codebook: Float[Array, "codes d"]) -> Firing | None:
+        """The codes that fire, or None if only the whole table can be had."""
+        # A slot costs as much as a few logits, so a large codebook can afford more of them.
+        return self._leading(x, 16 if 32 < len(codebook) <= 256 else 32, 1.0, True)
 
 
 @final

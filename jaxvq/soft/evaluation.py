@@ -11,10 +11,11 @@ from scipy.special import entr
 
 from .._core.data import Dataset, check_hosts_agree, check_untraced
 from .._core.fit import sum_tables
-from .._core.ops import AnyArray, Chunk, cast_floats, matmul, to_host
+from .._core.ops import AnyArray, AnyFiring, Chunk, cast_floats, to_host
 from .chain import layers_of
 from .information import residual_bits
 from .loss import Terms, sum_terms
+from .routes import sum_stages
 from .stage import AbstractModel, Stage
 
 FIRING = 0.05  # a code fires for a row when its probability is above this share of 1 / M
@@ -81,7 +82,7 @@ def evaluate(
     d1, d2, usage = (total / len(dataset) for total in terms)
     layers = layers_of(model)
     variances = [float(layer.frame.scale.value) ** 2 for layer in layers]
-    bits = layers[-1].n_events * entr(usage[-len(layers[-1].codes) :]).sum() / math.log(2)
+    bits = float(layers[-1].n_events) * entr(usage[-len(layers[-1].codes) :]).sum() / math.log(2)
     for layer, variance, total in zip(layers, variances, per_layer, strict=True):
         bits += residual_bits(variance * total / len(dataset), layer.codes.shape[1])
     d1, d2 = (max(0.0, float(variances[0] * d)) for d in (d1, d2))
@@ -89,9 +90,12 @@ def evaluate(
 
 
 def _summarise(model: AbstractModel, chunk: Chunk) -> tuple[Terms, list[Array], Array]:
-    stages = [_widen(stage) for stage in model.stages(chunk.x)]
-    per_layer = [jnp.sum(chunk.weight * stage.errors()) for stage in stages]
-    return sum_terms(stages, chunk.weight), per_layer, _firings(stages, chunk)
+    def summarise(stages: list[Stage], weight: Any) -> tuple[Terms, list[Array], Array]:
+        stages = [_widen(stage) for stage in stages]
+        per_layer = [sum_terms([stage._replace(importance=1.0)], weight) for stage in stages]
+        return sum_terms(stages, weight), [t.d1 + t.d2 for t in per_layer], _firings(stages, weight)
+
+    return sum_stages(summarise, model, chunk)
 
 
 def dead_codes(model: AbstractModel, dataset: Dataset) -> Bool[AnyArray, " codes"]:
@@ -106,16 +110,22 @@ def _sum_over(dataset: Dataset, summarise: Callable, model: AbstractModel) -> An
 
 
 def _count_firings(model: AbstractModel, chunk: Chunk) -> Float[Array, " codes"]:
-    return _firings(model.stages(chunk.x), chunk)
+    return sum_stages(_firings, model, chunk)
 
 
-def _firings(stages: list[Stage], chunk: Chunk) -> Float[Array, " codes"]:
+def _firings(stages: list[Stage], weight: Float[Array, " rows"] | None) -> Float[Array, " codes"]:
     """The weight of the rows that each code fires for."""
-    fires = [(s.p * len(s.codebook) > FIRING).astype(chunk.weight.dtype) for s in stages]
-    return jnp.concatenate([matmul(chunk.weight, table) for table in fires])
+
+    def count(firing: AnyFiring, n_codes: int) -> Array:
+        return firing.with_p((firing.p * n_codes > FIRING).astype(firing.p.dtype)).usage(weight)
+
+    return jnp.concatenate([count(stage.firing, len(stage.codebook)) for stage in stages])
 
 
 def _widen(stage: Stage) -> Stage:
     """In float64, where the matrix form of D1 does not cancel, provided that p sums to 1."""
     stage = cast_floats(stage, jnp.float64)
-    return stage._replace(p=stage.p / stage.p.sum(axis=1, keepdims=True))
+    mass = stage.firing.p.sum(axis=1, keepdims=True)
+    return stage._replace(
+        firing=stage.firing.with_p(stage.firing.p / jnp.where(mass == 0, 1, mass))
+    )

@@ -6,7 +6,16 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .._core.data import as_matrix, check_count
-from .._core.ops import AnyArray, compiled, is_traced, locate, map_shards, running_total, voided
+from .._core.ops import (
+    AnyArray,
+    Firing,
+    compiled,
+    is_traced,
+    locate,
+    map_shards,
+    running_total,
+    voided,
+)
 
 
 def sample_events(
@@ -59,17 +68,16 @@ def mean_code(
             f"got {events.min()} to {events.max()}."
         )
     events = events.reshape(len(events), -1)
-    return _mean(events, codebook) if xp is np else _mean_or_nan(events, codebook)
-
-
-def _mean(events: Int[AnyArray, "rows n"], codebook: Float[AnyArray, "codes d"]) -> AnyArray:
-    return sum(codebook[column] for column in events.T) / events.shape[1]  # pyright: ignore
+    if xp is np:
+        return sum(codebook[column] for column in events.T) / events.shape[1]  # pyright: ignore
+    return _mean_or_nan(events, codebook)
 
 
 @compiled
 def _mean_or_nan(events: Int[Array, "rows n"], codebook: Float[Array, "codes d"]) -> Array:
     def mean(events: Array, codebook: Array) -> Array:
         is_known = ((events >= 0) & (events < len(codebook))).all(axis=1)
-        return voided(_mean(events, codebook), unless=is_known)
+        counts = Firing.counting(events, len(codebook), jnp.result_type(codebook, 1.0))
+        return voided(counts.times(codebook) / events.shape[1], unless=is_known)
 
     return map_shards(mean, events, codebook)

@@ -6,10 +6,11 @@ from typing import final
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from .encoders import Encoder
 from .exact import is_exact
+from .keys import split_key, with_key
 
 
 @final
@@ -36,12 +37,17 @@ class Factorial(eqx.Module):
         self.blocks = None if blocks is None else tuple(tuple(map(int, b)) for b in blocks)
 
     def __call__(
-        self, x: Float[Array, "rows d"], codebook: Float[Array, "codes d"]
+        self,
+        x: Float[Array, "rows d"],
+        codebook: Float[Array, "codes d"],
+        *,
+        key: PRNGKeyArray | None = None,
     ) -> Float[Array, "rows codes"]:
         parts = [
-            encoder(x[:, features], codebook[codes][:, features])
-            for encoder, (codes, features) in zip(
+            with_key(encoder, own_key)(x[:, features], codebook[codes][:, features])
+            for encoder, own_key, (codes, features) in zip(
                 self.encoders,
+                split_key(key, len(self.encoders)),
                 partition(codebook.shape, len(self.encoders), self.blocks),
                 strict=True,
             )

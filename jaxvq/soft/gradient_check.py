@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import Frame, as_matrix, check_untraced
-from .._core.ops import cast_floats, compiled, matmul, on_host
+from .._core.ops import Chunk, cast_floats, compiled, matmul, on_host
 from .encoders import Encoder
-from .loss import objective, sum_terms
+from .loss import Objective
 from .quantizer import Quantizer
 from .stage import AbstractModel, Stage
 
@@ -82,27 +82,27 @@ def check_gradients(
 
 @compiled
 def _value(model: AbstractModel, x: Float[Array, "rows d"]) -> Array:
-    return objective(model, sum_terms(model.stages(x), None), len(x), None)[0]
+    return Objective(Chunk(x, None), None, len(x)).value(model)[0]
 
 
 @compiled
 def _gradients(model: AbstractModel, x: Float[Array, "rows d"]) -> tuple[Any, Any, list[Array]]:
     """By autodiff throughout; and by the closed forms, pulled back through the encoders."""
     stages = model.stages(x)
-    _, pull_back = eqx.filter_vjp(lambda m: [stage[:3] for stage in m.stages(x)], model)
+    _, pull_back = eqx.filter_vjp(lambda m: [(s.x, s.p, s.codebook) for s in m.stages(x)], model)
     (closed,) = pull_back([_closed_form(stage) for stage in stages])
     return eqx.filter_grad(_value)(model, x), closed, [stage.p for stage in stages]
 
 
 def _closed_form(stage: Stage) -> tuple[Array, Array, Array]:
     """dD/dx, dD/dp (along the simplex) and dD/dC, with z = n x - (n - 1) m."""
-    x, p, codes, n, importance, _ = stage
+    x, p, codes, per_event = stage.x, stage.p, stage.codebook, 1 / stage.n_events
     mean = matmul(p, codes)
-    z = n * x - (n - 1) * mean
-    g = jnp.sum(codes**2, axis=1) - 2 * matmul(z, codes.T)
-    pull = matmul(p.T, z) - p.sum(axis=0)[:, None] * codes
-    share = importance / len(x)
-    return share * 4 * (x - mean), share * 2 / n * g, share * -4 / n * pull
+    aim = x - (1 - per_event) * mean  # z / n
+    slope = per_event * jnp.sum(codes**2, axis=1) - 2 * matmul(aim, codes.T)
+    pull = matmul(p.T, aim) - per_event * p.sum(axis=0)[:, None] * codes
+    share = stage.importance / len(x)
+    return share * 4 * (x - mean), share * 2 * slope, share * -4 * pull
 
 
 def _difference_error(model: AbstractModel, x: Array, number: int, gradient: np.ndarray) -> float:

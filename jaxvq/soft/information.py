@@ -39,6 +39,7 @@ def description_length(
     check_choice(prior, "prior", ("uniform", "marginal", "joint"))
     if not (resolution > 0 and (sigma is None or sigma > 0)):
         raise ValueError(f"sigma and resolution must be positive, got {sigma} and {resolution}.")
+    n_events = check_count(n_events, "n_events")
     total = float(sum(distortion(x, p, codebook, n_events)))
     p = np.asarray(p, np.float64)
     if prior == "joint":

@@ -4,13 +4,14 @@ from typing import final
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._core.data import Constant, as_matrix, check_non_negative
 from .._core.ops import is_traced, matmul
 from ..graphs import Graph
 from .encoders import Encoder
 from .exact import ExactEncoder
+from .keys import with_key
 
 
 @final
@@ -33,7 +34,11 @@ class Leaky(eqx.Module):
         self.encoder, self.leak = encoder, Constant(leak)
 
     def __call__(
-        self, x: Float[Array, "rows d"], codebook: Float[Array, "codes d"]
+        self,
+        x: Float[Array, "rows d"],
+        codebook: Float[Array, "codes d"],
+        *,
+        key: PRNGKeyArray | None = None,
     ) -> Float[Array, "rows codes"]:
         if self.leak.shape[0] != len(codebook):
             raise ValueError(
@@ -42,7 +47,7 @@ class Leaky(eqx.Module):
         leak = self.leak.astype(x.dtype)
         if isinstance(self.encoder, ExactEncoder):
             return matmul(self.encoder(x, codebook, leak), leak)
-        return matmul(self.encoder(x, codebook), leak)
+        return matmul(with_key(self.encoder, key)(x, codebook), leak)
 
 
 def lattice_leak(graph: Graph, width: float = 0.5) -> Float[np.ndarray, "codes codes"]:

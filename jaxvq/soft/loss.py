@@ -1,15 +1,20 @@
 """The training objective of a model: D1 + D2, with an optional price on bits."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from .._core.data import check_non_negative
-from .._core.ops import Chunk, Shards, by_shard, compiled
+from .._core.data import Scalar, check_events, check_factor
+from .._core.fit import share_of_batch
+from .._core.ops import Chunk, Shards, by_shard, compiled, is_traced
 from .chain import layers_of
 from .exact import is_exact
 from .information import entropy
+from .routes import sum_stages
 from .stage import AbstractModel, Stage
 
 
@@ -21,47 +26,87 @@ class Terms(NamedTuple):
     usage: Float[Array, " codes"]
 
 
-def loss(model: AbstractModel, x: Float[ArrayLike, "rows d"], *, rate: float = 0.0) -> Array:
+def loss(
+    model: AbstractModel,
+    x: Float[ArrayLike, "*batch d"],
+    *,
+    n_events: Scalar | None = None,
+    rate: Scalar = 0.0,
+    key: PRNGKeyArray | None = None,
+) -> Array:
     """D1 + D2 in the squared units of `x`. Jitted, and ready for `eqx.filter_grad`.
 
     Args:
         model: A `Quantizer` or `Chain`.
-        x: A batch of rows.
-        rate: The price of a bit, as a share of the data's variance. It adds
+        x: One vector, or a batch with any leading axes.
+        n_events: In place of the model's own: any real number from 1 to infinity. It may be traced.
+        rate: The price of a bit, as a share of the data's variance. It may be traced. It adds
             `rate * variance * n * entropy(<p>)`, for the last layer's events.
+        key: For an encoder that takes one. Without it, the encoder runs in inference mode.
     """
-    check_rate(model, rate)
-    return _loss(model, model.enter(x), rate or None)
+    rows, price = model.enter(x), checked_rate(model, rate)
+    n_events = None if n_events is None else jnp.asarray(check_events(n_events), rows.dtype)
+    return _loss(model, rows.reshape(-1, rows.shape[-1]), n_events, price, key)
 
 
 @compiled
-def _loss(model: AbstractModel, x: Float[Array, "rows d"], rate: float | None) -> Array:
-    value, _ = objective(model, terms_on_mesh(model, Chunk(x, None)), len(x), rate)
+def _loss(
+    model: AbstractModel, x: Array, n_events: Array | None, rate: Array | None, key: Any
+) -> Array:
+    value, _ = Objective(Chunk(x, None), None, len(x), n_events, rate, key).value(model)
     return value * model.frame.scale.astype(x.dtype) ** 2
 
 
-def objective(
-    model: AbstractModel, sums: Terms, n_rows: int, rate: Array | float | None
-) -> tuple[Float[Array, ""], Terms]:
-    """The loss in working units, and its terms as means, from their sums over so many rows."""
-    d1, d2, usage = (total / n_rows for total in sums)
-    value, last = d1 + d2, layers_of(model)[-1]
-    if rate is not None:
-        value += rate * last.n_events * entropy(usage[-len(last.codes) :])
-    return value, Terms(d1, d2, usage)
+class Objective(NamedTuple):
+    """The loss on one batch, in working units. The rows may be dealt out over devices.
 
+    Attributes:
+        rows: A chunk or, with `index`, a pool that holds the batch.
+        n_rows: How many rows the batch counts for.
+        n_events: In place of the model's own.
+    """
 
-def terms_of(model: AbstractModel, chunk: Chunk) -> Terms:
-    return sum_terms(model.stages(chunk.x), chunk.weight)
+    rows: Any
+    index: Int[Array, " batch"] | None
+    n_rows: int
+    n_events: Array | None = None
+    rate: Array | None = None
+    key: PRNGKeyArray | None = None
 
+    def value(self, model: AbstractModel) -> tuple[Float[Array, ""], Terms]:
+        """The loss, and its terms as means."""
+        terms = self._means(model, None)
+        value, last = terms.d1 + terms.d2, layers_of(model)[-1]
+        if self.rate is not None:
+            n_events = last.n_events if self.n_events is None else self.n_events
+            price = jnp.where(self.rate == 0, 0, self.rate * n_events)  # n may be infinite
+            value += price * entropy(terms.usage[-len(last.codes) :])
+        return value, terms
 
-def terms_on_mesh(model: AbstractModel, chunk: Chunk) -> Terms:
-    """The same for rows that may be dealt out over devices."""
+    def value_and_gradient(self, model: AbstractModel) -> tuple[tuple[Array, Terms], Any]:
+        if self.rate is not None:  # the entropy is no sum over the rows
+            return eqx.filter_value_and_grad(self.value, has_aux=True)(model)
+        terms, gradient = self._means(model, lambda terms: terms.d1 + terms.d2)
+        # Another n gives the gradient another structure, but the same leaves.
+        structure = jax.tree.structure(eqx.filter(model, eqx.is_inexact_array))
+        return (terms.d1 + terms.d2, terms), structure.unflatten(jax.tree.leaves(gradient))
 
-    def on_device(shards: Shards, chunk: Chunk, model: AbstractModel) -> tuple[None, Terms]:
-        return None, shards.sum(terms_of(model, chunk))
+    def _means(self, model: AbstractModel, gradient_of: Callable | None) -> Any:
+        def on_device(shards: Shards, rows: Any, model: AbstractModel, batch: Objective) -> Any:
+            def summarise(stages: list[Stage], weight: Array | None) -> Terms:
+                if batch.n_events is not None:
+                    stages = [stage._replace(n_events=batch.n_events) for stage in stages]
+                return jax.tree.map(lambda a: a / self.n_rows, sum_terms(stages, weight))
 
-    return by_shard(on_device, chunk, model)[1]
+            key = batch.key
+            if key is not None and shards.axes:
+                key = jax.random.fold_in(key, shards.own)
+            chunk = rows if batch.index is None else share_of_batch(shards, rows, batch.index)
+            if batch.n_events is not None and is_exact(model):
+                model = model.with_events(batch.n_events)
+            return None, shards.sum(sum_stages(summarise, model, chunk, key, gradient_of))
+
+        return by_shard(on_device, self.rows, model, self._replace(rows=None))[1]
 
 
 def sum_terms(stages: list[Stage], weight: Float[Array, " rows"] | None) -> Terms:
@@ -74,6 +119,11 @@ def sum_terms(stages: list[Stage], weight: Float[Array, " rows"] | None) -> Term
     return Terms(total(d1), total(d2), jnp.concatenate(usage))
 
 
-def check_rate(model: AbstractModel, rate: float) -> None:
-    if check_non_negative(rate, "rate") and is_exact(model):
+def checked_rate(model: AbstractModel, rate: Scalar) -> Array | None:
+    """The price of a bit, or None if there is known to be none."""
+    rate = check_factor(rate, "rate")
+    if not is_traced(rate) and rate == 0:
+        return None
+    if is_exact(layers_of(model)[-1]):
         raise ValueError("The exact encoder ignores the rate term. Use a parametric encoder.")
+    return jnp.asarray(rate, model.units.dtype)

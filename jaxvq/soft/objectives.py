@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core.data import as_matrix, check_count, check_features, widened
-from .._core.ops import Shards, by_shard, matmul, moments_of, squared_distances
+from .._core.data import Scalar, as_matrix, check_events, check_features, widened
+from .._core.ops import AnyFiring, DenseFiring, Shards, by_shard, matmul, squared_distances
 
 
 @widened
@@ -16,7 +16,7 @@ def distortion(
     x: Float[ArrayLike, "rows d"],
     p: Float[ArrayLike, "rows codes"],
     codebook: Float[ArrayLike, "codes d"],
-    n_events: int,
+    n_events: Scalar,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     r"""D1 and D2 for n independent events, as means over the rows.
 
@@ -24,7 +24,7 @@ def distortion(
     $D_2 = \frac{2(n-1)}{n} \langle \|x - \sum_y p_y c_y\|^2 \rangle$. Their sum is twice the
     expected squared error of reconstructing x by the mean of the codes that fired.
     """
-    x, p, codebook = checked(x, p, codebook, n_events)
+    (x, p, codebook), n_events = checked(x, p, codebook), check_events(n_events)
     origin = jax.lax.stop_gradient(codebook.mean(axis=0))
     x, codebook = x - origin, codebook - origin
     mass, mean = p.sum(axis=1), matmul(p, codebook)
@@ -39,7 +39,7 @@ def correlated_distortion(
     x: Float[ArrayLike, "rows d"],
     joint: Float[ArrayLike, "rows codes codes ..."],
     codebook: Float[ArrayLike, "codes d"],
-    n_events: int | None = None,
+    n_events: Scalar | None = None,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     r"""D1 and D2 for events that depend on each other. This D2 can be negative.
 
@@ -55,10 +55,10 @@ def correlated_distortion(
     events = range(1, joint.ndim)
     if len(events) < 2 or len(set(joint.shape[1:])) > 1:
         raise ValueError(f"Expected a table of shape (rows, codes, codes, ...), got {joint.shape}.")
-    n_events = len(events) if n_events is None else n_events
+    n_events = check_events(len(events) if n_events is None else n_events)
     others = [set(events) - set(two) for two in itertools.combinations(events, 2)]
     pairs = jnp.stack([joint.sum(axis=tuple(axes)) for axes in others]).mean(axis=0)
-    x, p, codebook = checked(x, (pairs.sum(axis=1) + pairs.sum(axis=2)) / 2, codebook, n_events)
+    x, p, codebook = checked(x, (pairs.sum(axis=1) + pairs.sum(axis=2)) / 2, codebook)
     origin = codebook.mean(axis=0)
     x, codebook = x - origin, codebook - origin
     spread = spread_of(x * (x - 2 * matmul(p, codebook)), p, codebook).mean()
@@ -68,17 +68,16 @@ def correlated_distortion(
 
 @widened
 def optimal_codebook(
-    x: Float[ArrayLike, "rows d"], p: Float[ArrayLike, "rows codes"], n_events: int
+    x: Float[ArrayLike, "rows d"], p: Float[ArrayLike, "rows codes"], n_events: Scalar
 ) -> Float[Array, "codes d"]:
     r"""The codebook that minimises D1 + D2 for the given probabilities.
 
     It solves $(\mathrm{diag}\langle p \rangle + (n-1) \langle p p^T \rangle) C
     = n \langle p x^T \rangle$. A code that never fires is put at the mean of the rows.
     """
-    x, p, _ = checked(x, p, None, n_events)
+    (x, p, _), n_events = checked(x, p, None), check_events(n_events)
     origin = x.mean(axis=0)
-    moments = by_shard(_sum_moments, (x - origin, p))[1]
-    return origin + Moments(*moments).solve(n_events)
+    return origin + by_shard(_sum_moments, (x - origin, p))[1].solve(n_events)
 
 
 class Moments(NamedTuple):
@@ -88,6 +87,13 @@ class Moments(NamedTuple):
     pairs: Float[Array, "codes codes"]
     pull: Float[Array, "codes d"]
 
+    @classmethod
+    def of(
+        cls, x: Float[Array, "rows d"], firing: AnyFiring, weight: Float[Array, " rows"]
+    ) -> Self:
+        pull = firing.sum_by_code(weight[:, None] * x)
+        return cls(firing.usage(weight), firing.pairs(weight), pull)
+
     def leaked(self, leak: Float[Array, "codes codes"] | None) -> Self:
         """The moments of p L."""
         if leak is None:
@@ -96,8 +102,10 @@ class Moments(NamedTuple):
         pairs = matmul(matmul(leak, self.pairs), leak.T)
         return type(self)(matmul(leak, self.usage), pairs, matmul(leak, self.pull))
 
-    def solve(self, n_events: int) -> Float[Array, "codes d"]:
+    def solve(self, n_events: Scalar) -> Float[Array, "codes d"]:
         """The best codebook, with zeros for codes that never fire."""
+        # For an infinite n the matrix may be singular, and the limit picks the least D1.
+        n_events = jnp.minimum(n_events, jnp.finfo(self.usage.dtype).eps ** -0.5)
         # Scaled by usage, the eigenvalues lie between 1 and n however rarely a code fires.
         scale = jax.lax.rsqrt(jnp.where(self.usage > 0, self.usage, 1))[:, None]
         matrix = (
@@ -106,8 +114,9 @@ class Moments(NamedTuple):
         return scale * jax.scipy.linalg.solve(matrix, n_events * scale * self.pull, assume_a="pos")
 
 
-def _sum_moments(shards: Shards, rows: tuple[Array, Array]) -> tuple[None, tuple]:
-    return None, shards.sum(moments_of(*rows, jnp.ones(len(rows[0]))))
+def _sum_moments(shards: Shards, rows: tuple[Array, Array]) -> tuple[None, Moments]:
+    x, p = rows
+    return None, shards.sum(Moments.of(x, DenseFiring(p), jnp.ones(len(x))))
 
 
 def spread_of(
@@ -122,16 +131,13 @@ def spread_of(
     return row_terms.sum(axis=-1) + jnp.sum(p * jnp.sum(codebook**2, axis=1), axis=-1)
 
 
-def weigh(spread: Array, miss: Array, n_events: int) -> tuple[Array, Array]:
+def weigh(spread: Array, miss: Array, n_events: Scalar) -> tuple[Array, Array]:
     """D1 and D2 from the mean squared distance to a code, and that to the mean code."""
-    return 2 / n_events * spread, 2 * (n_events - 1) / n_events * miss
+    return 2 / n_events * spread, (2 - 2 / n_events) * miss
 
 
-def checked(
-    x: ArrayLike, p: ArrayLike, codebook: ArrayLike | None, n_events: int
-) -> tuple[Array, Array, Array]:
+def checked(x: ArrayLike, p: ArrayLike, codebook: ArrayLike | None) -> tuple[Array, Array, Array]:
     """The arrays, once their shapes are known to agree."""
-    check_count(n_events, "n_events")
     x, p = jnp.asarray(as_matrix(x)), jnp.asarray(as_matrix(p, "p"))
     if codebook is None:
         codebook = jnp.zeros((p.shape[1], x.shape[1]))

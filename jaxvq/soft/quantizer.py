@@ -1,26 +1,42 @@
 """The stochastic quantiser: a recognition model Pr(y|x) and a generative model x'(y)."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, Self, final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from .._core.data import Dataset, Frame, as_matrix, check_count, check_finite
+from .._core.data import (
+    Dataset,
+    Frame,
+    Scalar,
+    Setting,
+    as_matrix,
+    check_count,
+    check_events,
+    check_finite,
+)
 from .._core.ops import (
     AnyArray,
+    DenseFiring,
     Draws,
     array_module,
     cast_floats,
     has_float64,
+    is_traced,
     split,
     to_host,
     to_jax,
 )
 from .encoders import Encoder
 from .events import mean_code, sample_events
+from .exact import ExactEncoder
+from .keys import with_key
 from .stage import AbstractModel, Stage
 from .start import start
 
@@ -33,7 +49,8 @@ class Quantizer(AbstractModel):
         encoder: The recognition model, `encoder(x, codes) -> Pr(y|x)`.
         codes: The generative model in working units. `codebook` gives it in yours.
         frame: The mean and overall scale of the data seen at `init`. No optimiser changes it.
-        n_events: The number of events n.
+        n_events: The number of events n. The loss takes any real number from 1 to infinity, which
+            may be traced. To draw events it must be a whole number that is not.
         fine: Whether the cells at `init` were tiny beside the data's spread. The loss then takes
             a slower form that does not cancel. A traced `init` cannot tell, and says False.
         metric: With "cosine", rows are scaled to unit length, and with one event so are the codes.
@@ -42,7 +59,7 @@ class Quantizer(AbstractModel):
     encoder: Encoder
     codes: Float[Array, "codes d"]
     frame: Frame
-    n_events: int = eqx.field(static=True)
+    n_events: Setting = Setting()
     fine: bool = eqx.field(static=True, default=False)
     metric: str = eqx.field(static=True, default="euclidean")
 
@@ -51,7 +68,7 @@ class Quantizer(AbstractModel):
         cls,
         x: Float[ArrayLike, "rows d"] | Dataset,
         n_codes: int,
-        n_events: int = 1,
+        n_events: Scalar = 1,
         encoder: str | Encoder = "piecewise-linear",
         *,
         key: PRNGKeyArray,
@@ -82,8 +99,8 @@ class Quantizer(AbstractModel):
             metric: "euclidean" or "cosine".
             sample_weight: One weight per row.
         """
-        n_codes, n_events = check_count(n_codes, "n_codes"), check_count(n_events, "n_events")
-        beside = key, encoder, leak, codebook, sharpness
+        n_codes, n_events = check_count(n_codes, "n_codes"), check_events(n_events)
+        beside = key, n_events, encoder, leak, codebook, sharpness
         dataset = Dataset.of(x, sample_weight, metric, beside=beside)
         units, groups = dataset.units(jnp.result_type(float)), check_count(n_groups, "n_groups")
         with dataset.computing(has_float64()):
@@ -122,20 +139,61 @@ class Quantizer(AbstractModel):
         codes = _enter_codebook(codebook, self.frame, self.codes.shape, self.codes.dtype)
         return eqx.tree_at(lambda model: model.codes, self, codes)
 
+    def with_events(self, n_events: Scalar) -> Self:
+        n_events = check_events(n_events)
+
+        def is_exact(node: Any) -> bool:
+            return isinstance(node, ExactEncoder)
+
+        def renewed(node: Any) -> Any:
+            return dataclasses.replace(node, n_events=n_events) if is_exact(node) else node
+
+        encoder = jax.tree.map(renewed, self.encoder, is_leaf=is_exact)
+        return dataclasses.replace(self, encoder=encoder, n_events=n_events)
+
     def constrained(self) -> Self:
-        codes = self.units.project(self.codes) if self.n_events == 1 else self.codes
-        return self if codes is self.codes else eqx.tree_at(lambda model: model.codes, self, codes)
+        is_single = self.n_events == 1
+        if self.units.metric.is_flat or not (is_traced(is_single) or is_single):
+            return self
+        codes = jnp.where(is_single, self.units.project(self.codes), self.codes)
+        return eqx.tree_at(lambda model: model.codes, self, codes)
 
-    def stages(self, x: Float[Array, "rows d"]) -> list[Stage]:
-        return [Stage(x, self.encoder(x, self.codes), self.codes, self.n_events, fine=self.fine)]
+    def stages(
+        self, x: Float[Array, "rows d"], key: PRNGKeyArray | None = None, listed: bool = False
+    ) -> list[Stage]:
+        fire = getattr(self.encoder, "fire", None) if listed else None
+        firing = None if fire is None else with_key(fire, key)(x, self.codes)
+        if firing is None:
+            firing = DenseFiring(with_key(self.encoder, key)(x, self.codes))
+        return [Stage(x, firing, self.codes, self.n_events, fine=self.fine)]
 
-    def sample(self, x: Float[ArrayLike, "rows d"], *, key: PRNGKeyArray) -> Int[Array, "rows n"]:
+    def sample(
+        self, x: Float[ArrayLike, "*batch d"], *, key: PRNGKeyArray
+    ) -> Int[Array, "*batch n"]:
         """Draw each row's n events."""
-        return sample_events(self.probabilities(x), self.n_events, key=key)
+        n_events, p = self._whole_events(), self.probabilities(x)
+        events = sample_events(p.reshape(-1, p.shape[-1]), n_events, key=key)
+        return events.reshape(*p.shape[:-1], n_events)
 
-    def reconstruct(self, events: Int[ArrayLike, "rows n"]) -> Float[AnyArray, "rows d"]:
+    def reconstruct(self, events: Int[ArrayLike, "*batch n"]) -> Float[AnyArray, "*batch d"]:
         """The mean of the codes that fired, in the user's units."""
-        return mean_code(events, self.codebook)
+        events = events if is_traced(events) else np.asarray(events)
+        *batch, count = np.shape(events) or (1,)
+        if not batch and count != self._whole_events():
+            raise ValueError(
+                f"Expected the {self.n_events} events of one vector, got {count}. If these are one "
+                "event for each of several rows, pass events[:, None]."
+            )
+        means = mean_code(events.reshape(math.prod(batch), count), self.codebook)  # pyright: ignore
+        return means.reshape(*batch, means.shape[1])
+
+    def _whole_events(self) -> int:
+        if is_traced(n_events := check_events(self.n_events)) or not isinstance(n_events, int):
+            raise ValueError(
+                f"Events come in whole numbers that are not traced, but n_events is {n_events}. "
+                "Set one with model.with_events(n)."
+            )
+        return n_events
 
 
 def _enter_codebook(

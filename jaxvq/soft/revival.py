@@ -11,6 +11,7 @@ from .._core.ops import compiled, control, matmul, split
 from .chain import layers_of
 from .encoders import AbstractLogitEncoder, Encoder, Linear
 from .factorial import Factorial, partition
+from .keys import with_key
 from .leak import Leaky
 from .quantizer import Quantizer
 from .stage import AbstractModel
@@ -41,7 +42,7 @@ def _revive_one(layer: Quantizer, code: Array, x: Float[Array, "rows d"]) -> Qua
     target = x[jnp.argmax(layer.stages(x)[0].errors())]
     codes = layer.codes.at[code].set(target)
     encoder = _wake(layer.encoder, jnp.arange(len(codes)) == code, x, target, layer.codes)
-    share = encoder(x, codes)[:, code]
+    share = with_key(encoder, None)(x, codes)[:, code]
     centroid = jnp.where(share.sum() > 1e-3, matmul(share, x) / share.sum(), target)
     return dataclasses.replace(layer, encoder=encoder, codes=codes.at[code].set(centroid))
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core.ops import control, matmul
+from .._core.ops import along_simplex, control, matmul
 
 
 @jax.custom_jvp
@@ -32,10 +32,7 @@ def project_to_simplex(logits: Float[Array, "*batch codes"]) -> Float[Array, "*b
 def _project_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     """The Jacobian subtracts the mean over the support, and is zero off it."""
     p = project_to_simplex(*primals)
-    support = (p > 0).astype(p.dtype)
-    inside = support * tangents[0]
-    mean = inside.sum(axis=-1, keepdims=True) / support.sum(axis=-1, keepdims=True)
-    return p, inside - support * mean
+    return p, along_simplex(p > 0, tangents[0])
 
 
 @jax.custom_jvp

@@ -1,26 +1,29 @@
 """What every model reduces to: one or more stages, each a quantiser's view of a batch."""
 
 import abc
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._core.data import (
     FINE_CELL,
     Dataset,
     Frame,
+    Scalar,
     Units,
     as_matrix,
     check_features,
     check_finite,
     metric_named,
+    real_array,
 )
-from .._core.ops import compiled, control, is_traced, is_tracing, matmul, scatter_of_codes, voided
-from .objectives import spread_of, weigh
+from .._core.ops import AnyFiring, compiled, control, is_traced, is_tracing, voided
+from .objectives import weigh
 
 
 class Stage(NamedTuple):
@@ -30,39 +33,52 @@ class Stage(NamedTuple):
     """
 
     x: Float[Array, "rows d"]
-    p: Float[Array, "rows codes"]
+    firing: AnyFiring
     codebook: Float[Array, "codes d"]
-    n_events: int
+    n_events: Scalar
     importance: float = 1.0
     fine: bool = False
 
+    @property
+    def p(self) -> Float[Array, "rows codes"]:
+        return self.firing.table()
+
     def errors(self) -> Float[Array, " rows"]:
         """D1 + D2 of each row."""
-        d1, d2, _ = self._terms(lambda table: table)
-        return d1 + d2
+        return jnp.add(*self.row_terms())
+
+    def row_terms(self) -> tuple[Float[Array, " rows"], Float[Array, " rows"]]:
+        """D1 and D2 of each row."""
+        lengths = self.firing.times(jnp.sum(self.codebook**2, axis=1, keepdims=True))[:, 0]
+        return self._terms(lambda table: table.sum(axis=1), lengths)
 
     def sums(self, weight: Float[Array, " rows"] | None = None) -> tuple[Array, Array, Array]:
-        """D1, D2 and p, each summed over the rows, from matrix products alone."""
-        return self._terms(lambda a: (a if weight is None else weight[:, None] * a).sum(axis=0))
+        """D1, D2 and p, each summed over the rows."""
 
-    def _terms(self, total: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
-        """D1, D2 and p, with `total` applied to each table of the rows."""
-        x, p, codebook = self[:3]
-        mean, usage = matmul(p, codebook), total(p)
-        miss = total((x - mean) ** 2).sum(axis=-1)
+        def total(table: Array) -> Array:
+            return (table if weight is None else weight[:, None] * table).sum(axis=0).sum()
 
-        def true_spread(p: Array, codebook: Array, miss: Array) -> Array:
-            return miss + total(scatter_of_codes(p, codebook)[:, None])[..., 0]
+        usage = self.firing.usage(weight)
+        return *self._terms(total, jnp.sum(usage * jnp.sum(self.codebook**2, axis=1))), usage
+
+    def _terms(self, total: Callable[[Array], Array], lengths: Array) -> tuple[Array, Array]:
+        """D1 and D2, from a way to add up a table, and that total of p |c|^2."""
+        x, firing, codebook = given = self[:3]
+        mean = firing.times(codebook)
+        miss = total((x - mean) ** 2)
+
+        def true_spread(x: Array, firing: AnyFiring, codebook: Array) -> Array:
+            return total(firing.p * firing.distances(x, codebook))
 
         if self.fine:
-            return *weigh(true_spread(p, codebook, miss), miss, self.n_events), usage
-        spread = spread_of(total(x * (x - 2 * mean)), usage, codebook)
+            return weigh(true_spread(*given), miss, self.n_events)
+        spread = total(x * (x - 2 * mean)) + lengths
         # A traced start cannot know that its cells are fine, so the value is mended if it cancels.
         # A branch in the gradient would double its time.
-        *given, rough = jax.lax.stop_gradient((p, codebook, miss, spread))
-        cancels = spread.sum() < FINE_CELL**2 * jnp.sum(usage * jnp.sum(codebook**2, axis=1))
+        given, rough = jax.lax.stop_gradient((given, spread))
+        cancels = spread.sum() < FINE_CELL**2 * lengths.sum()
         mended = control.cond(cancels, lambda: true_spread(*given), lambda: rough)
-        return *weigh(mended + (spread - rough), miss, self.n_events), usage
+        return weigh(mended + (spread - rough), miss, self.n_events)
 
 
 class AbstractModel(eqx.Module):
@@ -73,8 +89,17 @@ class AbstractModel(eqx.Module):
     metric: eqx.AbstractVar[str]
 
     @abc.abstractmethod
-    def stages(self, x: Float[Array, "rows d"]) -> list[Stage]:
-        """Run the layers on rows that are already in working units."""
+    def stages(
+        self, x: Float[Array, "rows d"], key: PRNGKeyArray | None = None, listed: bool = False
+    ) -> list[Stage]:
+        """Run the layers on rows that are already in working units.
+
+        With `listed`, a model of one layer hands over lists of the codes that fire, if it can.
+        """
+
+    @abc.abstractmethod
+    def with_events(self, n_events: Scalar) -> Self:
+        """The same weights with another number of events, in every layer and exact encoder."""
 
     @abc.abstractmethod
     def constrained(self) -> Self:
@@ -85,18 +110,18 @@ class AbstractModel(eqx.Module):
         dtype = jax.dtypes.canonicalize_dtype(self.codes.dtype)
         return Units(self.frame, dtype, metric_named(self.metric))
 
-    def enter(self, x: Float[ArrayLike, "rows d"]) -> Float[Array, "rows d"]:
+    def enter(self, x: Float[ArrayLike, "*batch d"]) -> Float[Array, "*batch d"]:
         """The user's rows in working units."""
-        x, units = as_matrix(x), self.units
+        given, units = real_array(x), self.units
+        x = as_matrix(_as_rows(given))
         check_features(x, self.codes.shape[1])
         if not is_tracing(x):
             check_finite(x)
             units.metric.check(lambda: ~x.any(axis=1), "x")
         entered = jnp.asarray(units.enter(units.metric.enter(x)))
-        # Under a trace infinity becomes NaN, or an encoder that saturates would hide it.
-        return (
-            voided(entered, unless=jnp.isfinite(entered).all(axis=1)) if is_traced(x) else entered
-        )
+        if is_traced(x):  # infinity becomes NaN, or an encoder that saturates would hide it
+            entered = voided(entered, unless=jnp.isfinite(entered).all(axis=1))
+        return entered.reshape(given.shape)
 
     def source(
         self, x: ArrayLike | Dataset, sample_weight: ArrayLike | None = None, beside: Any = None
@@ -106,12 +131,25 @@ class AbstractModel(eqx.Module):
         check_features(dataset.reader.rows, self.codes.shape[1])
         return dataset
 
-    def probabilities(self, x: Float[ArrayLike, "rows d"]) -> Float[Array, "rows codes"]:
-        """Pr(y|x) for one event; in a chain, that of the last layer."""
-        return run_stages(self, self.enter(x))[-1].p
+    def probabilities(
+        self, x: Float[ArrayLike, "*batch d"], *, key: PRNGKeyArray | None = None
+    ) -> Float[Array, "*batch codes"]:
+        """Pr(y|x) for one event; in a chain, that of the last layer.
+
+        `key` is for an encoder that takes one. Without it, the encoder runs in inference mode.
+        """
+        rows = self.enter(x)
+        p = run_stages(self, _as_rows(rows), key)[-1].p
+        return p.reshape(*rows.shape[:-1], p.shape[1])
 
 
 @compiled
-def run_stages(model: AbstractModel, x: Float[Array, "rows d"]) -> list[Stage]:
+def run_stages(
+    model: AbstractModel, x: Float[Array, "rows d"], key: PRNGKeyArray | None = None
+) -> list[Stage]:
     """`model.stages`, compiled once for all its callers."""
-    return model.stages(x)
+    return model.stages(x, key)
+
+
+def _as_rows(x: Any) -> Any:
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) if x.ndim else x

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._core.data import Dataset, Units, cells_are_fine, check_choice, choose_rows
+from .._core.data import Dataset, Scalar, Units, cells_are_fine, check_choice, choose_rows
 from .._core.fit import seeds
 from .._core.ops import (
     CHUNK_ELEMENTS,
@@ -27,6 +27,7 @@ from .encoders import (
 )
 from .exact import ExactEncoder
 from .factorial import Factorial, partition
+from .keys import with_key
 from .leak import Leaky
 
 _PARAMETRIC: dict[str, type[AbstractLogitEncoder]] = {
@@ -42,7 +43,7 @@ def start(
     dataset: Dataset,
     units: Units,
     n_codes: int,
-    n_events: int,
+    n_events: Scalar,
     encoder: str | Encoder,
     draws: Draws,
     leak: ArrayLike | None,
@@ -68,7 +69,11 @@ def start(
     n_rows = min(_PROBE_ROWS, CHUNK_ELEMENTS // dataset.n_features)
     probe = units.enter(to_host(dataset.take(choose_rows(dataset, draws.fork(-1), n_rows))))
     # More events reward a softer encoder, and training softens a sharp start only slowly.
-    sharpness = n_events ** (-2 / 3) if sharpness is None else sharpness
+    sharpness = (
+        array_module(n_events).minimum(n_events, 1e3) ** (-2 / 3)
+        if sharpness is None
+        else sharpness
+    )
     seen = None if blocks is None else tuple(tuple(map(int, block)) for block in blocks)
     kind = _PARAMETRIC.get(encoder) if isinstance(encoder, str) else None
     parts, fine = _survey(kind, probe, codes, n_groups, seen, jnp.asarray(sharpness, units.dtype))
@@ -86,7 +91,7 @@ def start(
 def _checked(
     encoder: Encoder, x: Float[Array, "rows d"], codes: Float[Array, "codes d"]
 ) -> Encoder:
-    p = to_host(encoder(x, codes))
+    p = to_host(with_key(encoder, None)(x, codes))
     if p.shape != (expected := (len(x), len(codes))):
         raise ValueError(
             f"The encoder must return shape (rows, codes) = {expected}, not {p.shape}."
@@ -95,6 +100,16 @@ def _checked(
         raise ValueError(
             "The encoder must return probabilities: not negative, in rows that sum to 1."
         )
+    firing = with_key(encoder.fire, None)(x, codes) if hasattr(encoder, "fire") else None  # pyright: ignore
+    if firing is not None and not is_traced(p):
+        listed = np.asarray(firing.times(jnp.asarray(codes)) - p @ codes)[
+            np.asarray(firing.is_listed)
+        ]
+        if not np.allclose(listed, 0, atol=1e-2):
+            raise ValueError(
+                "The encoder's `fire` must list the probabilities that its call returns, with any "
+                "empty slots last."
+            )
     return encoder
 
 

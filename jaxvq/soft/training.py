@@ -1,7 +1,7 @@
 """Gradient training of encoder and codebook together, with any optax optimiser."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -10,14 +10,24 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from .._core.data import Batches, Dataset, batcher, check_count, choose_rows, pooled
-from .._core.fit import Report, check_no_progress, repeat, sum_batch
+from .._core.data import (
+    Batches,
+    Dataset,
+    Scalar,
+    batcher,
+    check_count,
+    check_events,
+    choose_rows,
+    pooled,
+)
+from .._core.fit import Report, check_no_progress, repeat
 from .._core.ops import (
     CHUNK_ELEMENTS,
     AnyArray,
     Chunk,
     Draws,
     array_module,
+    cast_floats,
     compiled,
     control,
     has_float64,
@@ -28,11 +38,12 @@ from .._core.ops import (
     voided,
 )
 from .evaluation import FIRING, History, dead_codes
-from .loss import Terms, check_rate, objective, terms_of, terms_on_mesh
+from .loss import Objective, Terms, checked_rate
 from .revival import revive
 from .stage import AbstractModel
 
 Model = TypeVar("Model", bound=AbstractModel)
+Schedule = Callable[[Any], Any]
 Watcher = Callable[[int, History], None]
 
 _LONGEST_RUN = 250
@@ -53,7 +64,8 @@ def train(
     batch_size: int | None = None,
     key: PRNGKeyArray,
     sample_weight: Float[ArrayLike, " rows"] | None = None,
-    rate: float = 0.0,
+    n_events: Scalar | Schedule | None = None,
+    rate: Scalar | Schedule = 0.0,
     reseed: bool = True,
     progress: Watcher | None = None,
 ) -> tuple[Model, History]:
@@ -69,9 +81,12 @@ def train(
         optimizer: Any optax optimiser. Line searches, as in `optax.lbfgs()`, are given the loss.
         steps: The number of updates.
         batch_size: Rows drawn for each step. None, or the row count or more, takes them all.
-        key: Seeds the batches.
+        key: Seeds the batches, and an encoder that takes a key.
         sample_weight: One weight per row.
-        rate: The price of a bit; see `loss`. It makes some codes die, so none is reseeded.
+        n_events: The n to train with, in place of the model's own, which it keeps. It may be a
+            function of the step's number, such as an optax schedule.
+        rate: The price of a bit, or its schedule; see `loss`. It makes some codes die, so none is
+            reseeded.
         reseed: Revive codes that fire for no row, during the first three quarters of the steps.
         progress: Called after each run with the steps done and that run's history.
 
@@ -79,12 +94,13 @@ def train(
         DivergenceError: If the loss or a weight stops being finite, or the loss explodes.
     """
     steps = check_count(steps, "steps")
-    check_rate(model, rate)
+    events_at = _by_step(n_events, steps, lambda n: None if n is None else check_events(n))
+    rate_at = _by_step(rate, steps, lambda rate: checked_rate(model, rate))
     if not hasattr(optimizer, "update"):
         raise ValueError(f"Expected an optimiser, such as optax.adam(1e-3); got {optimizer!r}.")
     state = _initial_state(optimizer, model)
     settings = _probe(optimizer, model) if is_transforming() else None
-    dataset = model.source(x, sample_weight, beside=(key, state, settings))
+    dataset = model.source(x, sample_weight, beside=(key, state, settings, events_at, rate_at))
     check_no_progress(progress, dataset)
     rows = min(
         len(dataset), len(dataset) if batch_size is None else check_count(batch_size, "batch_size")
@@ -97,7 +113,7 @@ def train(
         batches = batcher(dataset, units)
     per_row = 8 if dataset.placement.is_resident else dataset.n_features
     length = _run_length(steps, max(1, CHUNK_ELEMENTS // (rows * per_row)))
-    price = np.asarray(rate, units.dtype) if rate else None
+    revives = reseed and (rate_at is None or array_module(rate_at).all(rate_at == 0))
 
     def with_revival(model: Model, done: Any) -> tuple[Model, Any]:
         n_rows = min(_REVIVAL_ROWS, CHUNK_ELEMENTS // dataset.n_features)
@@ -108,10 +124,13 @@ def train(
     def run(carry: tuple, done: Any, count: int) -> tuple[tuple, Report]:
         model, state, next_revival = carry
         given = batches(choose_rows(dataset, draws.fork(done), count, rows)) if batches else whole
-        model, state, table, starved = _run(model, state, optimizer, given, count, rows, price)
+        course = _Course(
+            _part(events_at, done, count), _part(rate_at, done, count), draws.fork(done).fork(2)
+        )
+        model, state, table, starved = _run(model, state, optimizer, given, count, rows, course)
         done = done + count
-        if reseed and not rate:
-            is_due = (to_host(next_revival) <= done) & (done <= 0.75 * steps)
+        if is_traced(revives) or revives:
+            is_due = revives & (to_host(next_revival) <= done) & (done <= 0.75 * steps)
             model, next_revival = control.cond(
                 is_due & starved if is_traced(is_due) else is_due and starved,
                 lambda: with_revival(model, done),
@@ -132,7 +151,15 @@ def train(
             (model, state, _counter(0)),
             dataset,
             steps,
-            identity=lambda: (model, key, rows, rate, reseed, _probe(optimizer, model)),
+            identity=lambda: (
+                model,
+                key,
+                rows,
+                events_at,
+                rate_at,
+                reseed,
+                _probe(optimizer, model),
+            ),
             run_length=length,
             watch=watch,
         )
@@ -143,6 +170,34 @@ def train(
     elif not is_stable:
         raise _divergence(History.of(model, figures), steps)
     return eqx.combine(weights, model), History.of(model, figures)
+
+
+class _Course(NamedTuple):
+    """What changes from step to step in one run."""
+
+    n_events: Float[AnyArray, " steps"] | None
+    rate: Float[AnyArray, " steps"] | None
+    draws: Draws
+
+
+def _by_step(setting: Any, steps: int, check: Callable) -> Float[AnyArray, " steps"] | None:
+    """A number or a schedule as one checked value for each step, or None if `check` gives that."""
+    if not callable(setting):
+        value = to_host(check(setting))
+        return None if value is None else array_module(value).full(steps, value, float)
+    values = to_host(jax.vmap(setting)(jnp.arange(steps))).astype(float)
+    if is_traced(values):
+        return jax.vmap(check)(values)
+    check(values.min()), check(values.max())  # pyright: ignore[reportUnusedExpression]
+    return values
+
+
+def _part(values: Any, done: Any, count: int) -> Any:
+    return (
+        None
+        if values is None
+        else array_module(values, done).asarray(values)[done + np.arange(count)]
+    )
 
 
 def _whole(dataset: Dataset, model: AbstractModel) -> Chunk:
@@ -202,7 +257,7 @@ def _run(
     rows: Batches | Chunk,
     steps: int,
     n_rows: int,
-    rate: Array | None,
+    course: _Course,
 ) -> tuple[Model, Any, Float[Array, "steps _"], Bool[Array, ""]]:
     """`steps` updates, each on one of some batches or all on one chunk, of `n_rows` either way.
 
@@ -211,24 +266,30 @@ def _run(
     weights, fixed = eqx.partition(model, eqx.is_inexact_array)
     update = optax.with_extra_args_support(optimizer).update
 
-    def value(weights: Any, index: Array) -> tuple[Array, Terms]:
-        model = eqx.combine(weights, fixed)
-        if isinstance(rows, Batches):
-            return objective(model, sum_batch(terms_of, model, rows.pool, index), n_rows, rate)
-        return objective(model, terms_on_mesh(model, rows), n_rows, rate)
-
-    def step(carry: tuple[Any, Any], index: Any) -> tuple[tuple[Any, Any], Terms]:
-        weights, state = carry
-        (loss, terms), grad = jax.value_and_grad(value, has_aux=True)(weights, index)
+    def step(carry: tuple[Any, Any], inputs: tuple) -> tuple[tuple[Any, Any], Terms]:
+        (weights, state), (number, index, *settings) = carry, inputs
+        pool = rows.pool if isinstance(rows, Batches) else rows
+        key = course.draws.fork(number).key()
+        objective = Objective(
+            pool, index, n_rows, *cast_floats(settings, model.units.dtype), key=key
+        )
+        (loss, terms), grad = objective.value_and_gradient(eqx.combine(weights, fixed))
         change, state = update(
-            grad, state, weights, value=loss, grad=grad, value_fn=lambda w: value(w, index)[0]
+            grad,
+            state,
+            weights,
+            value=loss,
+            grad=grad,
+            value_fn=lambda weights: objective.value(eqx.combine(weights, fixed))[0],
         )
         moved: Any = eqx.combine(optax.apply_updates(weights, change), fixed)
         return (eqx.filter(moved.constrained(), eqx.is_inexact_array), state), terms
 
     order = rows.order if isinstance(rows, Batches) else None
     with jax.default_matmul_precision("highest"):  # for users' modules and optax's own products
-        (weights, state), terms = control.scan(step, (weights, state), order, length=steps)
+        (weights, state), terms = control.scan(
+            step, (weights, state), (jnp.arange(steps), order, course.n_events, course.rate)
+        )
     finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(weights)]).all()
     starved = terms.usage[steps // 2 :].mean(axis=0).min() * len(model.codes) < FIRING
     return eqx.combine(weights, fixed), state, voided(jnp.column_stack(terms), finite), starved

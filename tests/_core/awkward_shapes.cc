@@ -3,6 +3,8 @@
 #include <random>
 
 #include "blend.h"
+#include "leading.h"
+#include "listed.h"
 #include "search.h"
 
 template <class T, bool Short>
@@ -62,16 +64,19 @@ int wrong_winners(int64_t rows, int64_t d, int64_t n, int64_t k, std::mt19937& r
 
 // Rows whose blend is no distribution, or has a duality gap.
 int wrong_blends(int64_t rows, int64_t d, int64_t m, double n, std::mt19937& random) {
-  std::vector<double> x(rows * d), codes(m * d), apart(m * m), none(m), weight(rows, 1);
-  std::vector<double> p(rows * m), spread(rows), miss(rows), usage(m), pairs(m * m), pull(m * d);
+  const int64_t width = std::min(m, d + 2);
+  std::vector<double> x(rows * d), codes(m * d), apart(m * m), none(m), p(rows * m);
+  std::vector<double> share(rows * width);
+  std::vector<int32_t> code(rows * width);
   for (double& value : x) value = random() % 9 / 2.0;
   for (double& value : codes) value = random() % 5;
   for (int64_t i = 0; i < m * m; ++i)
     apart[i] = squared_distance<double>(&codes[i / m * d], &codes[i % m * d], d);
-  Blend<double>({rows, d, m, 1, n, 0, x.data(), codes.data(), apart.data(), none.data(),
-                 weight.data(), p.data(), spread.data(), miss.data(), usage.data(), pairs.data(),
-                 pull.data()})
+  Blend<double>({rows, d, m, width, 1, n, 0, x.data(), codes.data(), apart.data(), none.data(),
+                 code.data(), share.data()})
       .run(0);
+  for (int64_t i = 0; i < rows * width; ++i)
+    if (code[i] >= 0) p[i / width * m + code[i]] += share[i];
   int wrong = 0;
   for (int64_t r = 0; r < rows; ++r) {
     std::vector<double> z(d);
@@ -83,6 +88,57 @@ int wrong_blends(int64_t rows, int64_t d, int64_t m, double n, std::mt19937& ran
       mass += std::abs(p[r * m + y]), level += p[r * m + y] * g, least = std::min(least, g);
     }
     wrong += !(std::abs(mass - 1) < 1e-12 && level - least < 1e-8);
+  }
+  return wrong;
+}
+
+// Lists that miss a leading logit, and products with them that disagree. All sums are exact.
+template <class T>
+int wrong_lists(int64_t rows, int64_t d, int64_t m, int64_t width, std::mt19937& random) {
+  auto draw = [&](int64_t count) {
+    std::vector<T> values(count);
+    for (T& value : values) value = int(random() % 7) - 3;
+    return values;
+  };
+  std::vector<T> x = draw(rows * d), weight = draw(m * d), bias = draw(m), height(rows * width);
+  std::vector<T> dots(rows * width), mixed(rows * d), sums(2 * m * d), pairs(2 * m * m);
+  std::vector<int32_t> code(rows * width);
+  for (int task = 0; task < 2; ++task) {
+    Leading<T>({rows, d, m, width, 2, 4, false, x.data(), weight.data(), bias.data(), code.data(),
+                height.data()})
+        .run(task);
+  }
+  auto product = [&](Wanted wanted, std::vector<T>& a, std::vector<T>& b, std::vector<T>& out) {
+    for (int task = 0; task < 2; ++task)
+      ListedProduct<T>{wanted, rows, width, m, d, 2, code.data(), a.data(), b.data(), out.data()}
+          .run(task);
+  };
+  product(Wanted::kShare, x, weight, dots), product(Wanted::kRows, height, weight, mixed);
+  product(Wanted::kTable, height, x, sums), product(Wanted::kPairs, height, height, pairs);
+  auto dot = [](const std::vector<T>& a, const T* b) {
+    return std::inner_product(a.begin(), a.end(), b, 0.0);
+  };
+  const double form = dot(height, dots.data());
+  int wrong =
+      form != dot(x, mixed.data()) || form != dot(weight, &sums[0]) + dot(weight, &sums[m * d]);
+  for (int64_t r = 0; r < rows; ++r) {
+    std::vector<T> logits(m);
+    for (int64_t y = 0; y < m; ++y)
+      logits[y] = std::inner_product(&x[r * d], &x[r * d] + d, &weight[y * d], bias[y]);
+    const T level = *std::max_element(logits.begin(), logits.end()) - 4;
+    std::vector<int32_t> expected;
+    for (int64_t y = 0; y < m; ++y)
+      if (logits[y] > level) expected.push_back(y);
+    if (int64_t(expected.size()) > width) expected.clear();
+    expected.resize(width, -1);
+    wrong += !std::equal(expected.begin(), expected.end(), &code[r * width]);
+  }
+  Leading<T>({rows, d, m, width, 1, 4, true, x.data(), weight.data(), bias.data(), code.data(),
+              height.data()})
+      .run(0);
+  for (int64_t r = 0; r < rows; ++r) {
+    const T* first = &height[r * width];
+    wrong += code[r * width] >= 0 && std::abs(std::accumulate(first, first + width, -4.0)) > 1e-4;
   }
   return wrong;
 }
@@ -101,6 +157,11 @@ int main() {
   for (int64_t d : {1, 2, 3, 19})
     for (int64_t m : {1, 2, 9, 70})
       for (double n : {1, 2, 50}) wrong += wrong_blends(67, d, m, n, random);
+  for (int64_t rows : {1, 67})
+    for (int64_t d : {1, 3, 7, 19, 150})
+      for (int64_t m : {1, 5, 33, 70})
+        wrong += wrong_lists<float>(rows, d, m, std::min<int64_t>(m, 3), random) +
+                 wrong_lists<double>(rows, d, m, m, random);
   std::printf("%d wrong\n", wrong);
   return wrong > 0;
 }

@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 import subprocess
@@ -17,6 +18,7 @@ from jaxvq._core.data import Dataset
 from jaxvq._core.fit import sweeps
 from jaxvq._core.ops import Chunk, cpu, devices, programs, xla
 from jaxvq._core.ops.cpu import loading
+from jaxvq._core.ops.lists import Wanted, spread_out
 
 HERE = Path(__file__).parent
 needs_kernel = pytest.mark.skipif(
@@ -107,6 +109,39 @@ def test_every_builds_sparse_product_agrees_with_xla_and_scipy(build, rng):
         given = jax.device_put((x.data, x.indices, x.indptr[:-1], x.indptr[1:], table))
         for backend in cpu, xla:
             np.testing.assert_allclose(backend.sparse_product(*given), x @ table, atol=1e-14)
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_builds_leading_logits_agree_with_xla(build, rng, dtype, pooled):
+    """Quarters add up exactly, so both must list the same codes. Some rows overflow."""
+    x, weight, bias = (dtype(rng.integers(-4, 5, s) / 4) for s in [(203, 9), (77, 9), 77])
+    settings = {"width": 6, "reach": 2.01 if pooled else 1.01, "pooled": pooled}
+    with jax.enable_x64(True):
+        ours, theirs = (
+            jax.jit(lambda b=b: spread_out(*b.leading_logits(x, weight, bias, **settings), 77))()
+            for b in (cpu, xla)
+        )
+    assert 0.02 < np.mean(~np.asarray(ours).any(axis=1)) < 0.9
+    np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
+@pytest.mark.parametrize(("n_codes", "d"), [(7, 3), (90, 37)])
+def test_every_builds_listed_products_agree_with_xla_and_numpy(build, rng, n_codes, d):
+    code = np.sort(rng.integers(-4, n_codes, (301, 5), np.int32).clip(-1))[:, ::-1]
+    share, x, table = (np.float32(rng.normal(size=s)) for s in [(301, 5), (301, d), (n_codes, d)])
+    slots = code[..., None] == np.arange(n_codes)
+    whole = np.einsum("rs,rsy->ry", share.astype(float), slots)
+    cases = [
+        (Wanted.SHARE, x, table, np.einsum("ry,rsy->rs", x.astype(float) @ table.T, slots)),
+        (Wanted.ROWS, share, table, whole @ table),
+        (Wanted.TABLE, share, x, whole.T @ x),
+        (Wanted.PAIRS, share, share, whole.T @ whole),
+    ]
+    for wanted, a, b, expected in cases:
+        for backend in cpu, xla:
+            product = functools.partial(backend.listed_product, wanted=wanted, n_codes=n_codes)
+            np.testing.assert_allclose(jax.jit(product)(code, a, b), expected, atol=2e-4)
 
 
 @needs_kernel

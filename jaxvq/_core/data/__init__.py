@@ -8,6 +8,7 @@ from .hosts import agreed_start, check_hosts_agree, from_every_host, from_first_
 from .metric import METRICS, AbstractMetric, Euclidean, metric_named
 from .pools import Batches, batcher, pooled
 from .sampling import choose_rows, count_distinct, weighted_sample
+from .settings import Scalar, Setting, check_events, check_factor, held, value_of
 from .units import FINE_CELL, Units, cells_are_fine, check_not_blurred, is_blurred, is_tiny
 from .validation import (
     as_matrix,
@@ -30,6 +31,8 @@ __all__ = [
     "FINE_CELL",
     "Frame",
     "METRICS",
+    "Scalar",
+    "Setting",
     "Units",
     "agreed_start",
     "as_matrix",
@@ -38,6 +41,8 @@ __all__ = [
     "cells_are_fine",
     "check_choice",
     "check_count",
+    "check_events",
+    "check_factor",
     "check_features",
     "check_finite",
     "check_hosts_agree",
@@ -50,6 +55,7 @@ __all__ = [
     "fingerprint",
     "from_every_host",
     "from_first_host",
+    "held",
     "is_blurred",
     "is_tiny",
     "map_blocks",
@@ -58,6 +64,7 @@ __all__ = [
     "pooled",
     "real_array",
     "small_blocks",
+    "value_of",
     "weighted_sample",
     "widened",
 ]

@@ -26,7 +26,7 @@ class Constant(eqx.Module):
         rest, terms = xp.asarray(value, float), []
         for _ in range(3):
             terms.append(rest.astype(np.float32))
-            rest = rest - terms[-1]
+            rest = rest - xp.where(xp.isinf(rest), 0, terms[-1])
         self.bits = jnp.asarray(xp.stack(terms).view(np.int32))
 
     @property

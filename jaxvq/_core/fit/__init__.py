@@ -5,7 +5,7 @@ from .repeat import Outcome, Report, check_no_progress, repeat
 from .row_results import map_rows, nearest_codes
 from .seeding import check_enough_rows, count_trials, greedy_seeds, seeds, sketch
 from .statistics import Farthest
-from .sweeps import keep_notes, sum_batch, sum_cells, sum_tables
+from .sweeps import keep_notes, share_of_batch, sum_batch, sum_cells, sum_tables
 
 __all__ = [
     "Farthest",
@@ -21,6 +21,7 @@ __all__ = [
     "nearest_codes",
     "repeat",
     "seeds",
+    "share_of_batch",
     "sketch",
     "sum_batch",
     "sum_cells",

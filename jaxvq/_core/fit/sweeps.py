@@ -61,14 +61,19 @@ def sum_batch(summarise: Summarise, given: Any, pool: Any, index: Int[Array, " b
     """The statistics of some rows of a pool, inside a program. Each device takes a share."""
 
     def on_device(shards: Shards, pool: Any, given: Any, index: Array) -> tuple[None, Any]:
-        chunk = Chunk(shards.take(pool, index), None)
-        if shards.axes:
-            share = -(-len(index) // shards.size)
-            weight = jnp.ones(len(index), chunk.x.dtype) if len(index) % shards.size else None
-            chunk = Chunk(chunk.x, weight).window(shards.own * share, share)
-        return None, merge_shards(shards, summarise(given, chunk))
+        return None, merge_shards(shards, summarise(given, share_of_batch(shards, pool, index)))
 
     return ops.by_shard(on_device, pool, given, index)[1]
+
+
+def share_of_batch(shards: Shards, pool: Any, index: Int[Array, " batch"]) -> Chunk:
+    """Inside `by_shard`: this device's part of some rows of a pool."""
+    rows = shards.take(pool, index)
+    if not shards.axes:
+        return Chunk(rows, None)
+    share = -(-len(index) // shards.size)
+    weight = jnp.ones(len(index), rows.dtype) if len(index) % shards.size else None
+    return Chunk(rows, weight).window(shards.own * share, share)
 
 
 def _sweep(dataset: Dataset, summarise: Callable[[int, Chunk], Any]) -> Any:

@@ -1,7 +1,7 @@
 """The arithmetic, as pure functions of arrays. Only `backends` knows what runs it."""
 
 from . import control
-from .arithmetic import blur, matmul, scatter_of_codes, squared_distances
+from .arithmetic import along_simplex, blur, matmul, squared_distances
 from .backends import (
     CHUNK_ELEMENTS,
     SMALLEST_CHUNK,
@@ -10,13 +10,15 @@ from .backends import (
     blank_notes,
     borrow,
     layout,
+    listing_pays,
     search_backend,
-    sum_mixtures,
     table_rows,
 )
-from .chunk import Cells, Chunk, Mixtures, cells_of, mixtures_of, moments_of
+from .chunk import Cells, Chunk, cells_of
 from .devices import device_memory, local_devices, on_host
 from .draws import Draws, host_generator, locate, locate_across, running_total, scramble
+from .firing import AnyFiring, DenseFiring, Firing, leading_logits
+from .mixing import mix
 from .precision import (
     AnyArray,
     array_module,
@@ -33,7 +35,6 @@ from .search import (
     all_distances,
     check_n_codes,
     measurers,
-    mix,
     search,
     search_chunk,
     search_products,
@@ -45,18 +46,21 @@ from .tiles import map_tiles, revisit, sum_tiles, tile_rows, zeros_of
 
 __all__ = [
     "AnyArray",
+    "AnyFiring",
     "CHUNK_ELEMENTS",
     "Cells",
     "Chunk",
+    "DenseFiring",
     "Draws",
+    "Firing",
     "Found",
     "Layout",
-    "Mixtures",
     "Notes",
     "SMALLEST_CHUNK",
     "Shards",
     "SparseRows",
     "all_distances",
+    "along_simplex",
     "array_module",
     "blank_notes",
     "blur",
@@ -75,6 +79,8 @@ __all__ = [
     "is_tracing",
     "is_transforming",
     "layout",
+    "leading_logits",
+    "listing_pays",
     "local_devices",
     "locate",
     "locate_across",
@@ -83,12 +89,9 @@ __all__ = [
     "matmul",
     "measurers",
     "mix",
-    "mixtures_of",
-    "moments_of",
     "on_host",
     "revisit",
     "running_total",
-    "scatter_of_codes",
     "scramble",
     "search",
     "search_backend",
@@ -97,7 +100,6 @@ __all__ = [
     "split",
     "squared_distances",
     "sum_cells",
-    "sum_mixtures",
     "sum_tiles",
     "table_rows",
     "take_rows",

@@ -39,13 +39,6 @@ def distances_to(
     return map_tiles(measure, tile_rows(index.shape[1] * x.shape[1]), x, index)
 
 
-def scatter_of_codes(
-    p: Float[Array, "rows codes"], codebook: Float[Array, "codes d"]
-) -> Float[Array, " rows"]:
-    """The variance of the code that fires for each row, from terms that are never negative."""
-    return jnp.sum(p * matmul(p, squared_distances(codebook, codebook)), axis=1) / 2
-
-
 def with_penalty(
     x: Float[Array, "rows d"],
     codebook: Float[Array, "codes d"],
@@ -63,6 +56,15 @@ def blur(
     """The codes and penalties with which `search` minimises sum_p leak[q, p] |x - c_p|^2 over q."""
     means = codebook[0] + matmul(leak, codebook - codebook[0])
     return means, jnp.sum(leak * squared_distances(means, codebook), axis=1)
+
+
+def along_simplex(
+    support: Bool[Array, "*batch codes"], step: Float[Array, "*batch codes"]
+) -> Float[Array, "*batch codes"]:
+    """The part of a step that keeps p's sum, and keeps p at zero off its support."""
+    size = jnp.maximum(support.sum(axis=-1, keepdims=True, dtype=step.dtype), 1)
+    mean = jnp.where(support, step, 0).sum(axis=-1, keepdims=True) / size
+    return jnp.where(support, step - mean, 0)
 
 
 def lowest(

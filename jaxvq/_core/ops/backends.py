@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from . import cpu, xla
-from .chunk import Cells, Chunk, Mixtures, mixtures_of
+from .chunk import Cells, Chunk
 from .devices import known_platform, likely_platform
-from .precision import has_float64
+from .lists import Wanted
 from .tiles import zeros_of
 
 CHUNK_ELEMENTS = 2**23
@@ -22,6 +22,7 @@ Notes: TypeAlias = Any
 """What a backend learns of a chunk in one search and uses in the next. Others only carry it."""
 
 rank_products = xla.rank_products
+plain_listed_product = xla.listed_product
 
 
 def search_backend() -> str:
@@ -110,31 +111,41 @@ def mix(
     x: Float[Array, "rows d"],
     codebook: Float[Array, "codes d"],
     surcharge: Float[Array, " codes"] | None,
-    n_events: int,
+    n_events: Any,
+    width: int,
     tolerance: float,
-) -> Float[Array, "rows codes"]:
-    """Each row's best probabilities: see `xla.active_set`."""
-    settings = {"n_events": n_events, "tolerance": tolerance}
-    serves = n_events > 1 and len(codebook) <= cpu.MOST_MIXED
+) -> tuple[Int[Array, "rows width"], Float[Array, "rows width"]]:
+    """Each row's firing codes and their best probabilities: see `xla.active_set`."""
+    settings = {"n_events": n_events, "width": width, "tolerance": tolerance}
+    serves = width > 1 and len(codebook) <= cpu.MOST_MIXED
     in_kernel = functools.partial(cpu.mix, **settings)
     in_xla = functools.partial(xla.solve, **settings, rank=rank)
     return _choose(serves, in_kernel, in_xla, x, codebook, surcharge)
 
 
-def sum_mixtures(
-    chunk: Chunk,
-    codebook: Float[Array, "codes d"],
-    surcharge: Float[Array, " codes"] | None,
-    n_events: int,
-    tolerance: float,
-) -> Mixtures:
-    """The sums under those probabilities."""
-    given = codebook, surcharge, n_events, tolerance
-    return _choose(
-        has_float64() and len(codebook) <= cpu.MOST_MIXED,
-        lambda: cpu.sum_mixtures(chunk, *given),
-        lambda: mixtures_of(chunk, codebook, mix(chunk.x, *given), surcharge),
-    )
+def listing_pays(n_codes: int, width: int) -> bool:
+    """Whether lists of this width are quicker to work with than the whole table."""
+    return _has_kernel() or n_codes >= 16 * width
+
+
+def leading_logits(
+    x: Float[Array, "rows d"],
+    weight: Float[Array, "codes d"],
+    bias: Float[Array, " codes"],
+    **settings: Any,
+) -> tuple[Int[Array, "rows width"], Float[Array, "rows width"]]:
+    """See `firing.leading_logits`."""
+    forms = (functools.partial(backend.leading_logits, **settings) for backend in (cpu, xla))
+    return _choose(x.dtype.itemsize >= 4, *forms, x, weight, bias)
+
+
+def listed_product(
+    code: Int[Array, "rows width"], a: Array, b: Array, *, wanted: Wanted, n_codes: int
+) -> Array:
+    """See `Wanted`."""
+    settings = {"wanted": wanted, "n_codes": n_codes}
+    forms = (functools.partial(backend.listed_product, **settings) for backend in (cpu, xla))
+    return _choose(a.dtype in (np.float32, np.float64), *forms, code, a, b)
 
 
 def sparse_product(

@@ -6,8 +6,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from .arithmetic import matmul, scatter_of_codes
-from .precision import cast_floats
 from .shards import Shards
 from .tiles import sum_tiles
 
@@ -72,42 +70,3 @@ def sum_by_code(
     terms: Float[Array, "rows ..."], code: Int[Array, " rows"], n_codes: int
 ) -> Float[Array, "codes ..."]:
     return sum_tiles(lambda a, b: jax.ops.segment_sum(a, b, n_codes), _COUNTED_ROWS, terms, code)
-
-
-class Mixtures(NamedTuple):
-    """What rows that each fire several codes, with probabilities p, add up to.
-
-    Attributes:
-        spread: Each row's expected squared distance from the code that fires, surcharge included.
-        miss: Each row's squared distance from its mean code.
-        usage, pairs, pull: The weighted sums of p, p p^T and p x^T.
-    """
-
-    spread: Float[Array, " rows"]
-    miss: Float[Array, " rows"]
-    usage: Float[Array, " codes"]
-    pairs: Float[Array, "codes codes"]
-    pull: Float[Array, "codes d"]
-
-
-def mixtures_of(
-    chunk: Chunk,
-    codebook: Float[Array, "codes d"],
-    p: Float[Array, "rows codes"],
-    surcharge: Float[Array, " codes"] | None = None,
-) -> Mixtures:
-    """The sums for probabilities chosen in any way, in the widest float that JAX has."""
-    x, weight, codebook, p = cast_floats((chunk.x, chunk.weight, codebook, p), float)
-    p = p / p.sum(axis=1, keepdims=True)
-    miss = jnp.sum((x - matmul(p, codebook)) ** 2, axis=1)
-    spread = miss + scatter_of_codes(p, codebook)
-    if surcharge is not None:
-        spread += matmul(p, surcharge)
-    return Mixtures(spread, miss, *moments_of(x, p, weight))
-
-
-def moments_of(
-    x: Float[Array, "rows d"], p: Float[Array, "rows codes"], weight: Float[Array, " rows"]
-) -> tuple[Float[Array, " codes"], Float[Array, "codes codes"], Float[Array, "codes d"]]:
-    weighted = (p * weight[:, None]).T
-    return weighted.sum(axis=1), matmul(weighted, p), matmul(weighted, x)

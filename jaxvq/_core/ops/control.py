@@ -63,12 +63,32 @@ def cond(flag: Any, if_true: Callable[[], State], if_false: Callable[[], State])
     return skeleton.fill(jax.lax.cond(unvmap_any(flag), rare, lambda: usual))
 
 
+def either(flag: Any, if_true: Callable[[], State], if_false: Callable[[], State]) -> State:
+    """A branch whose arms are both costly. Under `vmap` both run, if the flag is mapped."""
+    if not _tracks_variation():
+        return jax.lax.cond(flag, if_true, if_false)
+    axes = [
+        a | b | _axes(flag) for a, b in zip(*map(_result_axes, (if_true, if_false)), strict=True)
+    ]
+
+    def alike(arm: Callable[[], State]) -> State:
+        leaves, structure = jax.tree.flatten(arm())
+        return structure.unflatten(_varying(leaves, axes))
+
+    return jax.lax.cond(flag, lambda: alike(if_true), lambda: alike(if_false))
+
+
 def varying_like(tree: State, like: Array) -> State:
     """The tree as each device's own. A gradient of what all devices share is summed over them."""
     if not _tracks_variation():
         return tree
     leaves, structure = jax.tree.flatten(tree)
     return structure.unflatten(_varying(leaves, [_axes(like)] * len(leaves)))
+
+
+def varying_alike(*arrays: Array) -> list[Array]:
+    """The arrays, each varying across every device that any of them does."""
+    return _varying(list(arrays), [frozenset().union(*map(_axes, arrays))] * len(arrays))
 
 
 def _as_later(step: Callable[[State], State], state: State) -> State:

@@ -43,6 +43,10 @@ class Draws(NamedTuple):
         low = scramble(self.low + scramble(self.high ^ _unsigned(number)) + _GOLDEN)
         return type(self)(low, scramble(self.high + low + _GOLDEN))
 
+    def key(self) -> PRNGKeyArray:
+        """For code that draws with `jax.random`."""
+        return jax.random.wrap_key_data(jnp.concatenate([self.low, self.high]), impl="threefry2x32")
+
     def fractions(self, *shape: int) -> Float[AnyArray, "*shape"]:
         """Uniform between 0 and 1."""
         return self._bits(shape).astype(float) * 2.0**-32

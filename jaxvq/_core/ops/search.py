@@ -1,4 +1,4 @@
-"""The exact search, and the exact encoder, for rows of any kind on any mesh.
+"""The exact search, for rows of any kind on any mesh.
 
 A row with a bad value gets the code -1 and NaN, and a bad value in the codebook gives every row
 those. This is decided here, so that all backends agree.
@@ -41,7 +41,7 @@ def search(
         x, codebook = with_penalty(x, codebook, penalty)
         index = backends.rank(*jax.lax.stop_gradient((x, codebook)), None, k, False)
         distance = distances_to(x, codebook, index)
-        return voided((index, distance), unless=_is_sound(x, codebook))
+        return voided((index, distance), unless=is_sound(x, codebook))
 
     return map_shards(find, x, codebook, penalty)
 
@@ -59,7 +59,7 @@ def search_products(
 
         index = backends.rank_products(*jax.lax.stop_gradient((x, codebook)), k)
         score = map_tiles(measure, tile_rows(k * x.shape[1]), x, index)
-        return voided((index, score), unless=_is_sound(x, codebook))
+        return voided((index, score), unless=is_sound(x, codebook))
 
     return map_shards(find, x, codebook)
 
@@ -83,22 +83,6 @@ def sum_cells(
     if isinstance(chunk.x, SparseRows):
         return *sparse_search.sum_cells(chunk, codebook), notes
     return backends.sum_cells(chunk, codebook, notes)
-
-
-def mix(
-    x: Float[Array, "rows d"],
-    codebook: Float[Array, "codes d"],
-    surcharge: Float[Array, " codes"] | None,
-    n_events: int,
-    tolerance: float,
-) -> Float[Array, "rows codes"]:
-    """The p that minimises sum_y p_y (|c_y - x|^2 + s_y) + (n - 1) |p C - x|^2 for each row."""
-
-    def solve(x: Array, codebook: Array, surcharge: Array | None) -> Array:
-        p = backends.mix(x, codebook, surcharge, n_events, tolerance)
-        return voided(p, unless=_is_sound(x, codebook))
-
-    return map_shards(solve, *jax.lax.stop_gradient((x, codebook, surcharge)))
 
 
 def all_distances(chunk: Chunk, codebook: Float[Array, "codes d"]) -> Float[Array, "rows codes"]:
@@ -138,5 +122,5 @@ def check_n_codes(n_codes: int) -> None:
         raise ValueError(f"A codebook holds at most {MAX_CODES:,} codes, got {n_codes:,}.")
 
 
-def _is_sound(x: Float[Array, "rows d"], codebook: Array) -> Bool[Array, " rows"]:
+def is_sound(x: Float[Array, "rows d"], codebook: Array) -> Bool[Array, " rows"]:
     return jnp.isfinite(x).all(axis=1) & jnp.isfinite(codebook).all()

@@ -1,7 +1,7 @@
 """The CPU kernels: C++ behind `jax.ffi`. Without them, everything runs in XLA."""
 
+from .firing import MOST_MIXED, leading_logits, listed_product, mix
 from .loading import build
-from .mixing import MOST_MIXED, mix, sum_mixtures
 from .searching import (
     MOST_RANKS,
     Notes,
@@ -21,11 +21,12 @@ __all__ = [
     "borrow",
     "build",
     "chunk_rows",
+    "leading_logits",
+    "listed_product",
     "mix",
     "nearest",
     "notes_pay",
     "rank",
     "sparse_product",
     "sum_cells",
-    "sum_mixtures",
 ]

@@ -15,44 +15,37 @@
 
 template <class T>
 struct BlendProblem {
-  int64_t rows, d, n_codes, tasks;
+  int64_t rows, d, n_codes, width, tasks;
   double n, tolerance;
   const T *x, *codebook, *apart, *surcharge;
-  const T* weight;               // null for no sums
-  T* p;                          // (rows, n_codes), or null
-  T *spread, *miss;              // (rows): the first term, and the second without its factor
-  double *usage, *pairs, *pull;  // (tasks, n_codes, ...): weighted sums of p, p p^T and p x^T
+  int32_t* code;  // (rows, width): those that fire, then -1
+  T* p;           // (rows, width)
 };
 
 template <class T>
 class Blend {
   static constexpr double kEpsilon = std::numeric_limits<T>::epsilon();
-  static constexpr int64_t kTile = 64;
+  static constexpr int64_t kTile = 64, kShortlist = 32, kLanes = LANES * sizeof(float) / sizeof(T);
 
  public:
   explicit Blend(const BlendProblem<T>& problem)
-      : q(problem), cost_(q.n_codes), slope_(q.n_codes) {}
+      : q(problem),
+        columns_(q.d <= 8 * kLanes ? q.d * q.n_codes : 0),
+        cost_(q.n_codes),
+        slope_((q.n_codes + kShortlist - 1) / kShortlist * kShortlist, INFINITY) {
+    for (int64_t y = 0; y < q.n_codes && !columns_.empty(); ++y)
+      for (int64_t j = 0; j < q.d; ++j) columns_[j * q.n_codes + y] = q.codebook[y * q.d + j];
+  }
 
   void run(int64_t task) {
-    const int64_t m = q.n_codes, summed = q.weight ? m : 0;
-    double *usage = q.usage + task * summed, *pairs = q.pairs + task * summed * m,
-           *pull = q.pull + task * summed * q.d;
-    std::fill_n(usage, summed, 0), std::fill_n(pairs, summed * m, 0),
-        std::fill_n(pull, summed * q.d, 0);
     for (int64_t first = task * kTile; first < q.rows; first += q.tasks * kTile) {
       for (int64_t r = first; r < std::min(first + kTile, q.rows); ++r) {
-        q.spread[r] = q.miss[r] = 0;
-        if (q.weight && q.weight[r] == 0) continue;
         solve(r);
-        if (q.p) std::fill_n(q.p + r * m, m, 0);
-        for (auto [y, p] : firing_) {
-          if (q.p) q.p[r * m + y] = p;
-          if (!q.weight) continue;
-          const double share = q.weight[r] * p;
-          usage[y] += share;
-          for (auto [other, its] : firing_) pairs[y * m + other] += share * its;
-          for (int64_t j = 0, d = q.d; j < d; ++j) pull[y * d + j] += share * q.x[r * d + j];
-        }
+        int32_t* code = q.code + r * q.width;
+        T* share = q.p + r * q.width;
+        std::fill_n(code, q.width, -1), std::fill_n(share, q.width, 0);
+        for (auto [y, p] : firing_)
+          if (p > 0) *code++ = y, *share++ = p;
       }
     }
   }
@@ -71,8 +64,25 @@ class Blend {
     return total;
   }
 
-  // The code whose probability it pays most to raise.
-  int64_t steepest() {
+  void measure(const T* x) {
+    const int64_t m = q.n_codes;
+    int64_t y = 0;
+    for (; y + 4 * kLanes <= m && !columns_.empty();
+         y += 4 * kLanes) {  // with few features, a code to a lane
+      Vector<T, kLanes> sums[4] = {};
+      for (int64_t j = 0; j < q.d; ++j)
+        for (int i = 0; i < 4; ++i) {
+          const auto offset = load<Vector<T, kLanes>>(&columns_[j * m + y + i * kLanes]) - x[j];
+          sums[i] += offset * offset;
+        }
+      for (int i = 0; i < 4; ++i) store(&cost_[y + i * kLanes], sums[i]);
+    }
+    for (; y < m; ++y) cost_[y] = squared_distance<T>(x, q.codebook + y * q.d, q.d);
+  }
+
+  // Prices every code, and shortlists the steepest of each class.
+  void survey() {
+    using V = Vector<double, LANES / 2>;
     const int64_t m = q.n_codes;
     double* __restrict slopes = slope_.data();
     for (int64_t y = 0; y < m; ++y) slopes[y] = q.n * cost_[y] + q.surcharge[y];
@@ -81,38 +91,50 @@ class Blend {
       const double factor = (q.n - 1) * p;
       for (int64_t y = 0; y < m; ++y) slopes[y] -= factor * row[y];
     }
-    int64_t best = 0;
-    double least = INFINITY;
-    for (int64_t y = 0; y < m; ++y)
-      if (__builtin_expect(slopes[y] < least, 0)) least = slopes[best = y];
+    for (int64_t first = 0; first < kShortlist; first += LANES / 2) {
+      V least = load<V>(slopes + first), start = {};
+      for (int64_t y = kShortlist; y < m; y += kShortlist) {
+        const V next = load<V>(slopes + y + first);
+        start = next < least ? double(y) - V{} : start, least = lesser(next, least);
+      }
+      for (int i = 0; i < LANES / 2; ++i) shortlist_[first + i] = start[i] + first + i;
+    }
+  }
+
+  // The shortlisted code whose probability it pays most to raise, and its slope.
+  std::pair<double, int64_t> steepest(bool is_surveyed) const {
+    std::pair<double, int64_t> best{INFINITY, 0};
+    for (int64_t i = 0; i < std::min(kShortlist, q.n_codes); ++i) {
+      const int64_t y = shortlist_[i];
+      best = std::min(best, {is_surveyed ? slope_[y] : slope(y), y});
+    }
     return best;
   }
 
   void solve(int64_t r) {
-    for (int64_t y = 0; y < q.n_codes; ++y)
-      cost_[y] = squared_distance<T>(q.x + r * q.d, q.codebook + y * q.d, q.d);
+    measure(q.x + r * q.d);
     firing_.clear();
-    firing_.push_back({steepest(), 1});
-    double spread, miss, last = INFINITY;
-    for (;;) {
-      const int64_t rival = steepest();
-      double level = 0, plain = 0;
-      spread = 0;
+    survey();
+    firing_.push_back({steepest(true).second, 1});
+    for (double last = INFINITY;;) {
+      double level = 0, plain = 0, spread = 0;
       for (auto [y, p] : firing_)
-        level += p * slope_[y], plain += p * cost_[y], spread += p * (cost_[y] + q.surcharge[y]);
+        level += p * slope(y), plain += p * cost_[y], spread += p * (cost_[y] + q.surcharge[y]);
       const double value = (level + spread + (q.n - 1) * plain) / 2;
-      miss = q.n > 1 ? (value - spread) / (q.n - 1) : 0;
+      const double enough = level - (q.tolerance * value + 4 * kEpsilon * q.n * spread);
       // Every round lowers the value, until rounding is all that is left.
-      if (!(value < last &&
-            level - slope_[rival] > q.tolerance * value + 4 * kEpsilon * q.n * spread))
-        break;
+      if (!(value < last)) return;
       last = value;
-      if (std::none_of(firing_.begin(), firing_.end(), [&](Firing f) { return f.code == rival; }))
+      auto best = steepest(false);
+      if (!(best.first < enough) && q.n_codes > kShortlist) survey(), best = steepest(true);
+      if (!(best.first < enough)) return;
+      const int64_t rival = best.second;
+      if (std::none_of(firing_.begin(), firing_.end(), [&](Firing f) { return f.code == rival; }) &&
+          int64_t(firing_.size()) < q.width)
         firing_.push_back({rival, 0});
       while (newton_step()) {
       }
     }
-    q.spread[r] = spread, q.miss[r] = miss < 0 ? 0 : miss;
   }
 
   // Walks towards the minimum over the firing codes. True if one fell to zero on the way.
@@ -155,7 +177,8 @@ class Blend {
   }
 
   const BlendProblem<T> q;
-  std::vector<T> cost_;
+  std::vector<T> columns_, cost_;
   std::vector<double> slope_, factor_, step_;
   std::vector<Firing> firing_;
+  int64_t shortlist_[kShortlist];
 };

@@ -48,8 +48,12 @@ def result(shape: tuple[int, ...], dtype: Any, *inputs: Array) -> Any:
 
 def count_tasks(rows: int, n_sums: int) -> int:
     """Several for each thread even out the work, unless their sums would outweigh the rows."""
-    threads = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    threads = count_threads()
     return 4 * threads if rows >= 256 * n_sums else min(threads, max(2, rows // n_sums))
+
+
+def count_threads() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def add_shares(shares: Array) -> Array:

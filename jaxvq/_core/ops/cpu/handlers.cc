@@ -7,6 +7,8 @@
 #endif
 
 #include "blend.h"
+#include "leading.h"
+#include "listed.h"
 #include "search.h"
 #include "sparse.h"
 #include "xla/ffi/api/ffi.h"
@@ -104,40 +106,78 @@ ffi::Future search(ffi::ThreadPool pool, Any x, Indices address, Any codebook, I
   return x.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
 }
 
-ffi::Future blend(ffi::ThreadPool pool, Any x, Any codebook, Any apart, Any surcharge, Any weight,
-                  ffi::Result<Any> p, ffi::Result<Any> spread, ffi::Result<Any> miss,
-                  ffi::Result<Any> usage, ffi::Result<Any> pairs, ffi::Result<Any> pull, double n,
-                  double tolerance) {
+// Enough tasks to even out work that needs no sums.
+int64_t spare_tasks(const ffi::ThreadPool& pool) {
+  return 8 * std::max<int64_t>(1, pool.num_threads());
+}
+
+ffi::Future blend(ffi::ThreadPool pool, Any x, Any codebook, Any apart, Any surcharge, Any n,
+                  ffi::Result<Indices> code, ffi::Result<Any> p, double tolerance) {
   auto typed = [&](auto zero) {
     using T = decltype(zero);
     const BlendProblem<T> q{x.dimensions()[0],
                             x.dimensions()[1],
                             codebook.dimensions()[0],
-                            usage->dimensions()[0],
-                            n,
+                            code->dimensions()[1],
+                            spare_tasks(pool),
+                            *data<T>(n),
                             tolerance,
                             data<T>(x),
                             data<T>(codebook),
                             data<T>(apart),
                             data<T>(surcharge),
-                            data<T>(weight),
-                            data<T>(*p),
-                            data<T>(*spread),
-                            data<T>(*miss),
-                            data<double>(*usage),
-                            data<double>(*pairs),
-                            data<double>(*pull)};
+                            data<int32_t>(*code),
+                            data<T>(*p)};
     return share_out(pool, q.tasks, q.rows * q.n_codes * (q.d + 200),
                      [=] { return std::make_unique<Blend<T>>(q); });
   };
   return x.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
 }
 
+ffi::Future leading(ffi::ThreadPool pool, Any x, Any weight, Any bias, ffi::Result<Indices> code,
+                    ffi::Result<Any> height, double reach, bool pooled) {
+  auto typed = [&](auto zero) {
+    using T = decltype(zero);
+    const LeadingProblem<T> q{x.dimensions()[0],
+                              x.dimensions()[1],
+                              weight.dimensions()[0],
+                              code->dimensions()[1],
+                              spare_tasks(pool),
+                              T(reach),
+                              pooled,
+                              data<T>(x),
+                              data<T>(weight),
+                              data<T>(bias),
+                              data<int32_t>(*code),
+                              data<T>(*height)};
+    return share_out(pool, q.tasks, q.rows * q.n_codes * (q.d + 16),
+                     [=] { return std::make_unique<Leading<T>>(q); });
+  };
+  return x.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
+}
+
+ffi::Future listed(ffi::ThreadPool pool, Indices code, Any a, Any b, ffi::Result<Any> out,
+                   int64_t wanted, int64_t n_codes) {
+  auto typed = [&](auto zero) {
+    using Product = ListedProduct<decltype(zero)>;
+    const bool is_sum = out->dimensions().size() == 3;
+    const Product product{
+        Wanted(wanted),          code.dimensions()[0],
+        code.dimensions()[1],    n_codes,
+        b.dimensions()[1],       is_sum ? out->dimensions()[0] : spare_tasks(pool),
+        code.typed_data(),       data<decltype(zero)>(a),
+        data<decltype(zero)>(b), data<decltype(zero)>(*out)};
+    return share_out(pool, product.tasks, 16 * product.rows * (product.d + 32),
+                     [=] { return std::make_unique<Product>(product); });
+  };
+  return a.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
+}
+
 ffi::Future sparse(ffi::ThreadPool pool, Any values, Indices columns, Indices starts, Indices stops,
                    Table table, ffi::Result<Table> products) {
   auto typed = [&](auto zero) {
     using Product = SparseProduct<decltype(zero)>;
-    const Product product{products->dimensions()[0], products->dimensions()[1],
+    const Product product{products->dimensions()[0],    products->dimensions()[1],
                           data<decltype(zero)>(values), columns.typed_data(),
                           starts.typed_data(),          stops.typed_data(),
                           table.typed_data(),           products->typed_data()};
@@ -193,14 +233,32 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_blend, blend,
                                   .Arg<Any>()
                                   .Arg<Any>()
                                   .Arg<Any>()
+                                  .Ret<Indices>()
                                   .Ret<Any>()
-                                  .Ret<Any>()
-                                  .Ret<Any>()
-                                  .Ret<Any>()
-                                  .Ret<Any>()
-                                  .Ret<Any>()
-                                  .Attr<double>("n")
                                   .Attr<double>("tolerance"));
+
+EXPORT XLA_FFI_Error* jaxvq_leading(XLA_FFI_CallFrame*);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_leading, leading,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Arg<Any>()
+                                  .Arg<Any>()
+                                  .Arg<Any>()
+                                  .Ret<Indices>()
+                                  .Ret<Any>()
+                                  .Attr<double>("reach")
+                                  .Attr<bool>("pooled"));
+
+EXPORT XLA_FFI_Error* jaxvq_listed(XLA_FFI_CallFrame*);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_listed, listed,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Arg<Indices>()
+                                  .Arg<Any>()
+                                  .Arg<Any>()
+                                  .Ret<Any>()
+                                  .Attr<int64_t>("wanted")
+                                  .Attr<int64_t>("n_codes"));
 
 EXPORT XLA_FFI_Error* jaxvq_sparse(XLA_FFI_CallFrame*);
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_sparse, sparse,

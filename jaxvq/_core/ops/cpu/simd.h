@@ -70,7 +70,9 @@ inline Vector<T, N> lane_numbers() {
 template <class T, class V, class Join>
 inline T fold(V v, Join join) {
   constexpr int n = sizeof v / sizeof(T);
-  if constexpr (n == 2) {
+  if constexpr (n == 1) {
+    return v[0];
+  } else if constexpr (n == 2) {
     return join(T(v[0]), T(v[1]));
   } else if constexpr (sizeof v == 16) {
     v = join(v, V{v[2], v[3], v[0], v[1]});
@@ -91,6 +93,18 @@ inline uint32_t below(Floats a, Floats b) {
 #else
   uint32_t bits = 0;
   for (int i = 0; i < LANES; ++i) bits |= uint32_t{a[i] < b[i]} << i;
+  return bits;
+#endif
+}
+
+inline uint32_t below(Vector<double, LANES / 2> a, Vector<double, LANES / 2> b) {
+#if defined(X86) && LANES == 16
+  return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ);
+#elif defined(X86)
+  return X86(movemask_pd)((decltype(a))(a < b));
+#else
+  uint32_t bits = 0;
+  for (int i = 0; i < LANES / 2; ++i) bits |= uint32_t{a[i] < b[i]} << i;
   return bits;
 #endif
 }

@@ -1,13 +1,13 @@
 """The quadratic programme behind the exact encoder, solved in XLA for a tile of rows at once.
 
 With u_y = c_y - x, row x minimises  sum_y p_y (|u_y|^2 + s_y) + (n - 1) |sum_y p_y u_y|^2  over
-the simplex; s is the spread that a leak adds to each code. Few codes fire, so each row keeps its
+the simplex; s is the surcharge that a leak puts on a code. Few codes fire, so each row keeps its
 support in a few slots. A round adds the best code outside them, takes a Newton step within them,
 and drops a code whose probability reaches zero. Rows that run out of slots go on with more.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..arithmetic import with_penalty
 from ..control import while_loop
+from ..programs import is_traced
 from ..tiles import map_tiles, revisit, tile_rows
 
 _ROUNDING = 8  # gaps below this many rounding errors of a row's squared distances count as zero
@@ -22,18 +23,18 @@ _ROUNDING = 8  # gaps below this many rounding errors of a row's squared distanc
 
 class _Programme(NamedTuple):
     codes: Float[Array, "codes d"]
-    spread: Float[Array, " codes"] | None
-    n_events: int
+    surcharge: Float[Array, " codes"] | None
+    n_events: Any
     tolerance: float
     rank: Callable[..., Array]
 
     def best(self, z: Float[Array, "rows d"], excluded: Array | None = None) -> Int[Array, " rows"]:
         """The code with the least |z - c|^2 + s."""
-        return self.rank(*with_penalty(z, self.codes, self.spread), excluded, 1, False)[:, 0]
+        return self.rank(*with_penalty(z, self.codes, self.surcharge), excluded, 1, False)[:, 0]
 
     def cost(self, offset: Float[Array, "*batch d"], index: Int[Array, "*batch"]) -> Array:
         cost = jnp.sum(offset**2, axis=-1)
-        return cost if self.spread is None else cost + self.spread[index]
+        return cost if self.surcharge is None else cost + self.surcharge[index]
 
 
 class _Slots(NamedTuple):
@@ -49,22 +50,24 @@ class _Slots(NamedTuple):
 def solve(
     x: Float[Array, "rows d"],
     codes: Float[Array, "codes d"],
-    spread: Float[Array, " codes"] | None,
-    n_events: int,
+    surcharge: Float[Array, " codes"] | None,
+    n_events: Any,
+    width: int,
     tolerance: float,
     rank: Callable[..., Array],
-) -> Float[Array, "rows codes"]:
-    """The optimal probabilities, to a duality gap of `tolerance` times each row's cost.
+) -> tuple[Int[Array, "rows width"], Float[Array, "rows width"]]:
+    """The codes that fire and their optimal probabilities, to a duality gap of `tolerance` times
+    each row's cost. Empty slots come last, and hold -1.
 
     `rank` is the search to use, with the arguments of `search.rank`.
     """
-    programme = _Programme(codes, spread, n_events, tolerance, rank)
+    programme = _Programme(codes, surcharge, n_events, tolerance, rank)
     n_codes, n_features = codes.shape
-    if n_events == 1 or n_codes == 1:
-        return jax.nn.one_hot(programme.best(x), n_codes, dtype=x.dtype)
-    first, *larger = _capacities(n_events, enough=min(n_codes, n_features + 2))
+    if width == 1:
+        return programme.best(x)[:, None], jnp.ones_like(x[:, :1])
+    first, *larger = _capacities(n_events, enough=width)
 
-    def tile(x: Array) -> Array:
+    def tile(x: Array) -> tuple[Array, Array]:
         index = programme.best(x)[:, None]
         result = _descend(programme, x, index, jnp.ones(index.shape, x.dtype), first)
         for capacity in larger:
@@ -76,16 +79,17 @@ def solve(
             result = _widen(index, capacity), _widen(p, capacity), cramped
             result = revisit(cramped, result, resume, group=max(8, rows // 16))
         index, p, _ = result
-        own = jnp.arange(len(x))[:, None]
-        return jnp.zeros((len(x), n_codes), x.dtype).at[own, index].add(p)
+        order = jax.lax.top_k((p > 0).astype(jnp.float32), width)[1]
+        index, p = (jnp.take_along_axis(a, order, axis=1) for a in (index, p))
+        return jnp.where(p > 0, index, -1), p
 
     rows = tile_rows(max(n_codes, first * max(first, n_features)))
     return map_tiles(tile, rows, x)
 
 
-def _capacities(n_events: int, enough: int) -> list[int]:
+def _capacities(n_events: Any, enough: int) -> list[int]:
     """Slot counts to try in turn. Supports grow slowly with n, and each count compiles anew."""
-    usual = 8 if n_events < 8 else 12
+    usual = 8 if not is_traced(n_events) and n_events < 8 else 12
     return [size for size in (usual, 32) if 1.5 * size < enough] + [enough]
 
 

@@ -64,16 +64,25 @@ def rank_products(
     def tile(x: Array) -> Array:
         x = _near_one(x, jnp.abs(x).max(axis=1, keepdims=True))
         near = x.astype(jnp.float32)
-        error = 1.01 * (x.shape[1] + 6) * 2.0**-24 * jnp.linalg.norm(near, axis=1) * longest
+        error = _rounding(x.shape[1]) * jnp.linalg.norm(near, axis=1) * longest
         index, sure = lowest(-matmul(near, narrow.T), k, margin=2 * error)
 
         def settle(rows: Array) -> Array:
             # A matrix product may round two equal codes differently, and so break their tie.
             return argsmallest(-jnp.sum(x[rows, None].astype(float) * codes, axis=2), k)
 
-        return revisit(~sure, index, settle, group=max(8, tile_rows(codebook.size) // 4))
+        return revisit(~sure, index, settle, _settled_at_once(codebook))
 
     return map_tiles(tile, tile_rows(max(codebook.shape)), x)
+
+
+def _rounding(n_features: int) -> float:
+    """A score takes d + 1 roundings and centring three more; the rest covers the bound's own."""
+    return 1.01 * (n_features + 6) * 2.0**-24
+
+
+def _settled_at_once(codebook: Float[Array, "codes d"]) -> int:
+    return max(8, tile_rows(codebook.size) // 4)
 
 
 def _near_one(values: Array, size: Array) -> Array:
@@ -105,9 +114,8 @@ def _rank(
 
     near = ((x - screen.origin) * screen.gain).astype(jnp.float32)
     scores = hide(screen.norms - 2 * matmul(near, screen.codes.T), jnp.arange(len(x)))
-    # A score takes d + 1 roundings and centring three more; the rest covers the bound's own.
     reach = jnp.linalg.norm(near, axis=1) + jnp.sqrt(screen.norms.max())
-    error = 1.01 * (x.shape[1] + 6) * 2.0**-24 * reach**2
+    error = _rounding(x.shape[1]) * reach**2
     index, sure = lowest(scores, k, margin=2 * error)
 
     def settle(rows: Array) -> Array:
@@ -116,4 +124,4 @@ def _rank(
         return argsmallest(hide(squared_distances(*scaled, gaps), rows), k)
 
     # A row with a gap has a margin of NaN, so it is never sure.
-    return revisit(~sure, index, settle, group=max(8, tile_rows(codebook.size) // 4))
+    return revisit(~sure, index, settle, _settled_at_once(codebook))
