@@ -58,6 +58,10 @@ def _loops_to_format_2(loops: list[dict], arrays: Arrays) -> None:
         # The flag that it had converged goes, so that the rows in hand decide that afresh.
         if kinds[-1] == "bool":
             state, kinds = state[:-1], kinds[:-1]
+        if len(state) == 2 and state[0].ndim == 2 and lines and lines[0][1] == len(state[0]) + 2:
+            # A round of alternation: it had no momentum, and kept the loss without its terms.
+            state = [state[0], state[0], history[-lines[0][1] :], np.zeros(())]
+            kinds = [kinds[0], kinds[0], "float64", "float64"]
         is_round = kinds == ["float32"] * 4 and loop["state"][-1] == "bool"
         if is_round and merged and merged[-1][0]["state"] == kinds:
             earlier, _, figures, _ = merged.pop()

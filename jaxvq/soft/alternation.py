@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -31,7 +32,8 @@ def alternate(
 ) -> tuple[Quantizer, History]:
     """Alternate the exact encoder with the best codebook for it. D1 + D2 never rises.
 
-    With one event this is Lloyd's k-means. Codes that never fire move to the worst-served rows.
+    With one event this is Lloyd's k-means. With more, the codes gather momentum, and a round in
+    which they overshoot is undone. Codes that never fire move to the worst-served rows.
     Local minima are common, so try several starts. It works under `jit` and `vmap`.
 
     Args:
@@ -49,7 +51,7 @@ def alternate(
     check_no_progress(progress, dataset)
 
     def iterate(state: _State, *_: Any) -> tuple[_State, Report]:
-        given = placed, state.codes
+        given = placed, state.trial
         statistics = sum_tables(_summarise, given, dataset, len(start), units)
         return _update(placed, state, statistics, np.asarray(tol))
 
@@ -57,7 +59,7 @@ def alternate(
         placed, units = dataset.placement.replicate((model, model.units))
         state, figures, _ = repeat(
             iterate,
-            _State(start, jnp.array(jnp.inf, float)),
+            _State(start, start, jnp.full(2 + len(start), jnp.inf, float), jnp.zeros((), float)),
             dataset,
             max_iter,
             identity=lambda: (model, tol),
@@ -69,8 +71,19 @@ def alternate(
 
 
 class _State(NamedTuple):
+    """What one round hands to the next.
+
+    Attributes:
+        codes: The best codebook for the last encoder that was kept.
+        trial: The codes to encode with next: those, carried on in the direction that they moved.
+        figures: The `Terms` of that encoder, side by side.
+        streak: The rounds since that momentum was last dropped.
+    """
+
     codes: Float[Array, "codes d"]
-    loss: Float[Array, ""]
+    trial: Float[Array, "codes d"]
+    figures: Float[Array, " _"]
+    streak: Float[Array, ""]
 
 
 _Statistics = tuple[Terms, Moments, Farthest]
@@ -100,11 +113,21 @@ def _update(
     model: Quantizer, state: _State, statistics: _Statistics, tol: Array
 ) -> tuple[_State, Report]:
     sums, moments, farthest = statistics
-    terms = Terms(*(total / sums.usage.sum() for total in sums))
+    figures = jnp.hstack(sums) / sums.usage.sum()
     dead = moments.usage == 0
-    codes = jnp.where(dead[:, None], state.codes, moments.solve(model.n_events))
+    codes = jnp.where(dead[:, None], state.trial, moments.solve(model.n_events))
     codes, moved = farthest.repair(codes, dead)
     codes = eqx.tree_at(lambda m: m.codes, model, codes).constrained().codes
-    loss = terms.d1 + terms.d2
-    converged = (state.loss - loss <= tol * jnp.abs(loss)) & ~moved.any()
-    return _State(codes.astype(state.codes.dtype), loss), Report(jnp.hstack(terms)[None], converged)
+    codes = codes.astype(state.codes.dtype)
+
+    loss = figures[:2].sum()
+    gain = state.figures[:2].sum() - loss
+    # Nesterov's momentum. With many events the codes creep outwards for hundreds of plain rounds.
+    momentum = jnp.where(model.n_events > 1, state.streak / (state.streak + 3), 0)
+    onward = jnp.where(dead[:, None], 0, momentum.astype(codes.dtype) * (codes - state.codes))
+    overshot = (gain < 0) & (state.trial != state.codes).any()
+    kept = _State(codes, codes + onward, figures, state.streak + 1)
+    undone = state._replace(trial=state.codes, streak=0 * state.streak)
+    state = jax.tree.map(lambda a, b: jnp.where(overshot, a, b), undone, kept)
+    converged = (gain <= tol * jnp.abs(loss)) & ~moved.any() & ~overshot
+    return state, Report(state.figures[None], converged)
