@@ -79,5 +79,6 @@ def layer_classes() -> dict[str, type]:
         "Residual": nn.Residual,
         "Revival": nn.Revival,
         "SampledEvents": nn.SampledEvents,
+        "SoftQuantizer": nn.SoftQuantizer,
         "VectorQuantizer": nn.VectorQuantizer,
     }

@@ -3,6 +3,7 @@
 After van den Oord, Vinyals and Kavukcuoglu, "Neural Discrete Representation Learning".
 """
 
+from .bottleneck import SoftQuantizer
 from .composite import Grouped, Residual
 from .events import AbstractEvents, ChosenEvents, Fired, SampledEvents
 from .interface import AbstractQuantizer, Quantized
@@ -22,5 +23,6 @@ __all__ = [
     "Residual",
     "Revival",
     "SampledEvents",
+    "SoftQuantizer",
     "VectorQuantizer",
 ]

@@ -16,7 +16,7 @@ class Quantized(NamedTuple):
 
     Attributes:
         values: The quantised vectors, in the shape and dtype of z; zero where masked. Their
-            gradient passes straight through to z.
+            gradient passes straight through to z, except in a `SoftQuantizer`, where it is true.
         codes: int32 indices, with the layer's `code_shape` for each vector; -1 where masked.
         loss: The scalar to add to the network's loss. It has no units.
         perplexity: The exponential of the entropy of the batch's codes, from 1 to `n_codes`.
@@ -31,7 +31,7 @@ class Quantized(NamedTuple):
 
 
 class AbstractQuantizer(eqx.Module):
-    """A `VectorQuantizer`, or a `Residual` or `Grouped` made of quantisers.
+    """A `VectorQuantizer`, a `SoftQuantizer`, or a `Residual` or `Grouped` made of quantisers.
 
     Attributes:
         dim: The number of features in a vector.

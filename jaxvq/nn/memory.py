@@ -27,7 +27,7 @@ class Memory(NamedTuple):
     origin: Float[Array, " d"]  # running mean of the input
     spread: Float[Array, ""]  # running root mean square of a feature about it
     loss_unit: Float[Array, ""]  # the input's variance at its early peak
-    level: Float[Array, ""]  # the input's recent variance
+    level: Float[Array, ""]  # the input's recent variance; in a soft layer, that within a cell
     applied: Float[Array, "codes d"] | None  # the layer's `shift` that `codebook` includes
     seed: UInt32[Array, ""]
     steps: Int[Array, ""]
