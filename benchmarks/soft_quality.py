@@ -4,7 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 from sklearn.cluster import KMeans
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
+from sklearn.decomposition import TruncatedSVD
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import scale
 
 from jaxvq import StochasticVQ
 
@@ -40,5 +44,35 @@ def rows() -> Iterator[Row]:
                 yield row._replace(target=f"≤ {target}", met=value <= target) if has_target else row
 
 
+def held_out() -> Iterator[tuple[str, np.ndarray]]:
+    """Data that played no part in choosing the defaults."""
+    rng, texts = np.random.default_rng(0), datasets.definitions(3000)
+    counts = CountVectorizer(max_features=24).fit_transform(texts)
+    yield "Pareto, 3,000 x 6", rng.pareto(2.2, (3000, 6))
+    yield "word counts, 3,000 x 24", counts.toarray()
+    yield "breast cancer, unscaled", load_breast_cancer().data
+    yield "wine, standardised", scale(load_wine().data)
+    yield "diabetes", load_diabetes().data
+    yield "MiniLM words, 3,000 x 384", datasets.word_embeddings()[:3000]
+    topics = TruncatedSVD(48, random_state=0).fit_transform(TfidfVectorizer().fit_transform(texts))
+    yield "TF-IDF topics, 3,000 x 48", topics
+    spectrum = np.abs(np.fft.rfft2(datasets.patches(3000, 4).reshape(-1, 4, 4))) ** 2
+    yield "power spectra, 3,000 x 11", spectrum.reshape(3000, -1)[:, 1:]
+
+
+def held_out_rows() -> Iterator[Row]:
+    """Training loss over that of k-means: the default fit's, beside the exact encoder's."""
+    for name, x in held_out():
+        kmeans = 2 * KMeans(32, n_init=3, random_state=0).fit(x).inertia_ / len(x)
+        for n_events in 4, 64:
+            ours, exact = (
+                StochasticVQ(32, n_events, encoder, random_state=0).fit(x).evaluation_.loss / kmeans
+                for encoder in ("piecewise-linear", "exact")
+            )
+            figures = f"{ours:.3f}", f"{exact:.3f}", f"{ours / exact:.2f}"
+            met = ours <= 3 * exact and (ours < 1 or exact > 0.98)
+            yield Row(f"{name}, n = {n_events}", *figures, "< 1, and ≤ 3 times exact", met)
+
+
 if __name__ == "__main__":
-    print(table(rows()))
+    print(table([*rows(), *held_out_rows()]))

@@ -1,6 +1,8 @@
-"""Training speed beside the same matrix-form loss in PyTorch with fused Adam."""
+"""Training speed beside the same loss in PyTorch, eager or compiled, with fused Adam."""
 
 import functools
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 
 import equinox as eqx
@@ -12,7 +14,7 @@ import optax
 from jaxvq import soft
 
 from . import datasets
-from .harness import Row, optional, race, speed_row, table
+from .harness import Row, duration, optional, race, speed_row, table
 
 N_EVENTS = 4
 LEARNING_RATE = 3e-3
@@ -58,51 +60,73 @@ def _loss_of(model: soft.Quantizer, weights: list[np.ndarray], x: np.ndarray) ->
     return soft.evaluate(eqx.tree_at(_weights, model, [jnp.asarray(a) for a in weights]), x).loss
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _bare_products(x: jax.Array, codes: jax.Array, steps: int) -> jax.Array:
-    """The five products of a step, chained so that none can be skipped."""
-    dot = functools.partial(jnp.matmul, precision="highest")
-
-    def step(c: jax.Array, _: None) -> tuple[jax.Array, None]:
-        p = dot(x, c.T)
-        mean = dot(p, c)
-        return c + 1e-30 * (dot(p.T, mean) + dot(dot(mean, c.T).T, x)), None
-
-    return jax.lax.scan(step, codes, length=steps)[0]
-
-
-def step_rows(x: np.ndarray, batch: int, n_codes: int, steps: int, target: float) -> Iterator[Row]:
+def step_rows(
+    name: str, x: np.ndarray, batch: int, n_codes: int, steps: int, targets: dict[str, float]
+) -> Iterator[Row]:
+    """Each encoder's step through `soft.train`, from a model that has trained already."""
     adam = optax.adam(LEARNING_RATE)
-    smooth, sparse = (
-        soft.Quantizer.init(x, n_codes, N_EVENTS, encoder, key=KEY)
-        for encoder in ("softmax", "piecewise-linear")
-    )
     train = functools.partial(
         soft.train, x=x, optimizer=adam, steps=steps, batch_size=batch, key=KEY
     )
-    rows = smooth.enter(x[:batch])
+    models = {
+        encoder: train(soft.Quantizer.init(x, n_codes, N_EVENTS, encoder, key=KEY), steps=400)[0]
+        for encoder in {"softmax", *targets}
+    }
+    smooth = models["softmax"]
+    jax.clear_caches()
     times = race(
-        softmax=lambda: train(smooth)[0],
-        torch=torch_trainer(smooth, x, steps, batch),
-        sparse=lambda: train(sparse)[0],
-        floor=lambda: _bare_products(rows, smooth.codes, steps),
+        **{encoder: lambda e=encoder: train(models[e])[0] for encoder in targets},
+        eager=torch_trainer(smooth, x, steps, batch),
+        compiled=torch_trainer(smooth, x, steps, batch, compiles=True),
     )
-    peer, shape = times.get("torch"), (batch, x.shape[1], n_codes)
-    ours, theirs = (soft.evaluate(times[name].result, x).loss for name in ("softmax", "sparse"))
-    quality = f"D {ours:.4g}" + (f", peer {_loss_of(smooth, peer.result, x):.4g}" if peer else "")
-    yield speed_row(
-        f"softmax step {shape}, PyTorch",
-        times["softmax"],
-        peer,
-        target,
-        steps,
-        times["floor"],
-        quality,
+    peers = {name: times[name] for name in ("eager", "compiled") if name in times}
+    best = min(peers, key=lambda name: peers[name].seconds, default=None)
+    for encoder, target in targets.items():
+        model = times[encoder].result
+        p = np.asarray(model.probabilities(x[:2000]))
+        firing = np.mean(np.sum(p > 2.0**-24 * p.max(axis=1, keepdims=True), axis=1))
+        quality = f"{firing:.1f} fire; D {soft.evaluate(model, x).loss:.4g}"
+        if best:
+            quality += f", {best} PyTorch {_loss_of(smooth, peers[best].result, x):.4g}"
+        case = f"{encoder} step, {name} {(batch, x.shape[1], n_codes)}"
+        yield speed_row(case, times[encoder], peers.get(best), target, steps, quality=quality)
+
+
+def _in_new_process(program: str) -> tuple[float, float, str]:
+    """The seconds that a program takes after its imports, its peak in GB, and its `result`."""
+    script = (
+        "import resource, time, jax, optax\n"
+        "from jaxvq import StochasticVQ, soft\n"
+        "from benchmarks import datasets\n"
+        "key, start = jax.random.key(0), time.perf_counter()\n"
+        f"{program}\n"
+        "peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss\n"
+        "print(time.perf_counter() - start, peak * 1024 / 1e9, result)"
     )
-    yield speed_row(
-        f"piecewise-linear step {shape}, own softmax",
-        *(times["sparse"], times["softmax"], 0.5, steps, times["floor"], f"D {theirs:.4g}"),
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    seconds, peak, result = output.stdout.decode().split()
+    return float(seconds), float(peak), f"D {float(result):.4g}"
+
+
+def large_rows() -> Iterator[Row]:
+    """Whole jobs, each once in a process of its own, compiling included."""
+    fit = "result = StochasticVQ({}, random_state=0).fit(datasets.noise({})).evaluation_.loss"
+    for encoder in "piecewise-linear", "exact":
+        seconds, _, loss = _in_new_process(fit.format(f"1000, 64, {encoder!r}", "4500, 16"))
+        case = f"StochasticVQ(1000, 64), {encoder}, on 4,500 x 16"
+        yield Row(case, duration(seconds), target="< 10 s", met=seconds < 10, quality=loss)
+    step = (
+        "x = datasets.patches(65_536)\n"
+        "model = soft.Quantizer.init(x, 16_384, 4, key=key, codebook=x[:16_384])\n"
+        "result = soft.train(model, x, optax.adam(1e-4), steps=4, key=key)[1].loss[-1]"
     )
+    for case, program, limit in [
+        ("four steps of (65536, 64, 16384)", step, 1),
+        ("StochasticVQ(16000) on 16,300 x 4", fit.format("16_000", "16_300, 4"), 2),
+    ]:
+        seconds, peak, loss = _in_new_process(program)
+        figures = f"{duration(seconds)}, {peak:.2f} GB"
+        yield Row(case, figures, target=f"< {limit} GB", met=peak < limit, quality=loss)
 
 
 def alternation_row() -> Row:
@@ -128,10 +152,16 @@ def alternation_row() -> Row:
 
 
 def rows() -> Iterator[Row]:
-    yield from step_rows(datasets.patches(20_000, side=2), 256, 16, steps=2000, target=10)
-    yield from step_rows(datasets.patches(20_000), 4096, 256, steps=200, target=1.2)
+    tiny, large = {"piecewise-linear": 15, "softmax": 15}, {"piecewise-linear": 5, "softmax": 2}
+    yield from step_rows("patches", datasets.patches(20_000, side=2), 256, 16, 2000, tiny)
+    yield from step_rows("patches", datasets.patches(20_000), 4096, 256, 200, large)
+    wide = np.ascontiguousarray(datasets.patches(20_000, side=12)[:, :128])
+    yield from step_rows("patches", wide, 4096, 1024, 48, large)
+    # On noise a softmax stays diffuse, and so goes through the whole table.
+    diffuse = {"piecewise-linear": 5, "softmax": 1}
+    yield from step_rows("noise", datasets.noise(20_000, 64), 4096, 256, 200, diffuse)
     yield alternation_row()
 
 
 if __name__ == "__main__":
-    print(table(rows()))
+    print(table([*rows(), *large_rows()]))

@@ -1,33 +1,32 @@
 """The soft quantiser as a layer, with true gradients."""
 
 from collections.abc import Hashable
-from typing import Any, final
+from typing import final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from .. import soft
-from .._core.data import check_count, check_non_negative
+from .._core.data import Constant, Scalar, check_count, check_factor, held, value_of
 from .._core.ops import Shards, compiled, control, matmul
 from .batch import Batch
+from .codebook_layer import COMMITTING_STEPS, AbstractCodebookLayer, perplexity
 from .events import Fired
-from .interface import NO_CODE, AbstractQuantizer, Quantized
-from .layer import VectorQuantizer
+from .interface import NO_CODE, Quantized
 from .memory import Memory
 from .revival import Revival
 
 _SHARPNESS = 1.5  # in logits, across a cell
 _GAIN = 10.0  # lets codes keep up with the encoder at the network's learning rate
-_COMMITTING_STEPS = 1000
 _RATE = 0.1  # of the running statistics
 _LEAST_CELL = 1e-4  # as a share of the variance; logits would be lost in rounding below it
 
 
 @final
-class SoftQuantizer(AbstractQuantizer):
+class SoftQuantizer(AbstractCodebookLayer):
     r"""A bottleneck that is a smooth function in training, and gives discrete codes in inference.
 
     Build and call it as a `VectorQuantizer`. It works on u, which is z less its mean and over its
@@ -51,7 +50,7 @@ class SoftQuantizer(AbstractQuantizer):
     dim: int = eqx.field(static=True)
     n_codes: int = eqx.field(static=True)
     n_events: int = eqx.field(static=True)
-    commitment: float = eqx.field(static=True)
+    commitment: float | Constant
     axis_name: Hashable | None = eqx.field(static=True)
     shift: Float[Array, "codes dim"]
     memory: eqx.nn.StateIndex[Memory]  # its codebook is in the units of u, and its level is s
@@ -63,14 +62,14 @@ class SoftQuantizer(AbstractQuantizer):
         n_codes: int,
         n_events: int = 1,
         *,
-        commitment: float = 0.005,
+        commitment: Scalar = 0.005,
         axis_name: Hashable | None = None,
         inference: bool = False,
         key: PRNGKeyArray,
     ):
         self.dim, self.n_codes = check_count(dim, "dim"), check_count(n_codes, "n_codes")
         self.n_events = check_count(n_events, "n_events")
-        self.commitment = check_non_negative(commitment, "commitment")
+        self.commitment = held(check_factor(commitment, "commitment"))
         self.axis_name, self.inference = axis_name, inference
         code_key, memory_key = jax.random.split(key)
         # Seeds from the first batch would make its gradient untrue; revival brings these in.
@@ -80,29 +79,9 @@ class SoftQuantizer(AbstractQuantizer):
         level = memory.level + self.dim * self.n_events
         self.memory = eqx.nn.StateIndex(memory._replace(spread=memory.spread + 1, level=level))
 
-    @property
-    def code_shape(self) -> tuple[int, ...]:
-        return () if self.n_events == 1 else (self.n_events,)
-
-    def __call__(
-        self: Any,
-        z: Float[ArrayLike, "*batch dim"],
-        state: eqx.nn.State,
-        *,
-        mask: Bool[ArrayLike, "*batch"] | None = None,
-        key: PRNGKeyArray | None = None,
-    ) -> tuple[Quantized, eqx.nn.State]:
-        return VectorQuantizer.__call__(self, z, state, mask=mask, key=key)
-
     def codebook(self, state: eqx.nn.State) -> Float[Array, "codes dim"]:
         """The codes that inference uses, in the units of z."""
         return _codebook(state.get(self.memory), self.shift)
-
-    def decode(
-        self: Any, codes: Int[ArrayLike, "..."], state: eqx.nn.State
-    ) -> Float[Array, "*batch dim"]:
-        """The values that codes stand for; zeros for -1, the code of a masked vector."""
-        return VectorQuantizer.decode(self, codes, state)
 
     def _quantize(
         self, shards: Shards, memory: Memory, z: Array, mask: Array, key: PRNGKeyArray | None
@@ -126,8 +105,8 @@ class SoftQuantizer(AbstractQuantizer):
         out = Quantized(
             values=values.reshape(z.shape).astype(z.dtype),
             codes=jnp.where(valid, events, NO_CODE).reshape(mask.shape + self.code_shape),
-            loss=self.commitment * memory.ramp(_COMMITTING_STEPS) * distortion / self.dim,
-            perplexity=jnp.exp(jax.scipy.special.entr(hits / jnp.maximum(hits.sum(), 1)).sum()),
+            loss=value_of(self.commitment) * memory.ramp(COMMITTING_STEPS) * distortion / self.dim,
+            perplexity=perplexity(hits),
             distortion=spread**2 * distortion,
         )
         if self.inference:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from .bottleneck import SoftQuantizer
 from .interface import AbstractQuantizer, Quantized, checked_codes, checked_input, straight_through
 
 
@@ -81,11 +82,13 @@ class Residual(AbstractComposite):
         z, mask = checked_input(self, z, mask)
         # In bfloat16 the rounding of a first part's values would swamp what the last one adds.
         missed, outs = z.astype(jnp.promote_types(z.dtype, jnp.float32)), []
+        is_soft = _is_soft(self)
         for part, part_key in zip(self.parts, self._keys(key), strict=True):
             out, state = part(missed, state, mask=mask, key=part_key)
-            missed = missed - jax.lax.stop_gradient(out.values)
+            missed = missed - (out.values if is_soft else jax.lax.stop_gradient(out.values))
             outs.append(out)
-        values = straight_through(z, _total(out.values for out in outs), mask)
+        values = _total(out.values for out in outs)
+        values = values.astype(z.dtype) if is_soft else straight_through(z, values, mask)
         return self._joined(outs, values, outs[-1].distortion), state
 
     def decode(
@@ -133,6 +136,13 @@ class Grouped(AbstractComposite):
     ) -> Float[Array, "*batch dim"]:
         """The parts' values, side by side."""
         return jnp.concatenate(self._decoded(codes, state), axis=-1)
+
+
+def _is_soft(layer: AbstractQuantizer) -> bool:
+    """Whether every part has true gradients, so that the whole can have them too."""
+    if isinstance(layer, AbstractComposite):
+        return all(map(_is_soft, layer.parts))
+    return isinstance(layer, SoftQuantizer)
 
 
 def _total(terms: Iterable[Array]) -> Array:

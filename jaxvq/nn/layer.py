@@ -7,9 +7,8 @@ from typing import Any, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.lax import stop_gradient
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .. import soft
 from .._core.data import (
@@ -22,28 +21,23 @@ from .._core.data import (
     held,
     value_of,
 )
-from .._core.ops import Shards, by_shard, compiled, is_traced
+from .._core.ops import Shards, is_traced
 from ..soft.events import events_at
 from .batch import Batch
+from .codebook_layer import COMMITTING_STEPS, AbstractCodebookLayer, perplexity
 from .events import AbstractEvents, ChosenEvents, Fired
 from .interface import (
     NO_CODE,
-    AbstractQuantizer,
     Quantized,
-    checked_codes,
-    checked_input,
     straight_through,
 )
 from .memory import CALIBRATION_STEPS, Memory
 from .revival import Revival
 from .updates import AbstractUpdate, MovingAverage
 
-# An encoder that must commit before it has spread out keeps to a few directions for good.
-_COMMITTING_STEPS = 1000
-
 
 @final
-class VectorQuantizer(AbstractQuantizer):
+class VectorQuantizer(AbstractCodebookLayer):
     r"""Replaces each vector by its nearest code, or by the mean of `n_events` codes.
 
     Build it with `eqx.nn.make_with_state`, and call it on a whole batch:
@@ -115,45 +109,9 @@ class VectorQuantizer(AbstractQuantizer):
         memory = Memory.fresh(codes, codebook is not None, self.shift, memory_key)
         self.memory = eqx.nn.StateIndex(memory)
 
-    @property
-    def code_shape(self) -> tuple[int, ...]:
-        return () if self.n_events == 1 else (self.n_events,)
-
-    def __call__(
-        self,
-        z: Float[ArrayLike, "*batch dim"],
-        state: eqx.nn.State,
-        *,
-        mask: Bool[ArrayLike, "*batch"] | None = None,
-        key: PRNGKeyArray | None = None,
-    ) -> tuple[Quantized, eqx.nn.State]:
-        out, memory = _apply(self, state.get(self.memory), *checked_input(self, z, mask), key)
-        if self.inference:
-            return out, state
-        if jax.typeof(memory.age) != jax.typeof(state.get(self.memory).age):
-            # The memory has moved onto the batch's mesh, which `set` would take for a mistake.
-            state = eqx.tree_at(lambda state: state.get(self.memory), state, memory)
-        return out, state.set(self.memory, memory)
-
     def codebook(self, state: eqx.nn.State) -> Float[Array, "codes dim"]:
         """The codes as they stand, in the units of z."""
         return state.get(self.memory).shifted(self.shift).codebook
-
-    def decode(
-        self, codes: Int[ArrayLike, "..."], state: eqx.nn.State
-    ) -> Float[Array, "*batch dim"]:
-        """The values that codes stand for; zeros for -1, the code of a masked vector.
-
-        Any other code outside the codebook is an error, or under `jit` gives NaN.
-        """
-        codes = checked_codes(self, codes)
-        if not is_traced(codes) and codes.size:
-            low, high = np.min(np.asarray(codes)), np.max(np.asarray(codes))
-            if low < NO_CODE or high >= self.n_codes:
-                raise ValueError(
-                    f"Codes must lie between -1 and {self.n_codes - 1}, got {low} to {high}."
-                )
-        return _look_up(codes if self.code_shape else codes[..., None], self.codebook(state))
 
     def _quantize(
         self, shards: Shards, memory: Memory, z: Array, mask: Array, key: PRNGKeyArray | None
@@ -167,9 +125,7 @@ class VectorQuantizer(AbstractQuantizer):
         errors = fired.distortion(live.x, memory.codebook)
         distortion, variance = batch.mean(errors), live.scatter(live.mean(live.x))
         restrained = memory.ramp(CALIBRATION_STEPS) * value_of(self.restraint) * variance
-        loss = value_of(self.commitment) * (
-            memory.ramp(_COMMITTING_STEPS) * distortion + restrained
-        )
+        loss = value_of(self.commitment) * (memory.ramp(COMMITTING_STEPS) * distortion + restrained)
         loss += self._codebook_loss(memory, batch, fired)
         # The distortion takes over for a batch with next to no variance, such as a single row.
         memory = memory.with_loss_unit(stop_gradient(jnp.maximum(variance, distortion / 2)))
@@ -181,7 +137,7 @@ class VectorQuantizer(AbstractQuantizer):
             values=straight_through(z, values, mask),
             codes=codes.reshape(mask.shape + self.code_shape),
             loss=loss / jnp.where(memory.loss_unit > 0, memory.loss_unit, 1),
-            perplexity=jnp.exp(jax.scipy.special.entr(hits / jnp.maximum(hits.sum(), 1)).sum()),
+            perplexity=perplexity(hits),
             distortion=distortion,
         )
         if self.inference:
@@ -211,37 +167,6 @@ class VectorQuantizer(AbstractQuantizer):
         shift = stop_gradient(self.shift) if self.inference else self.shift
         codebook = memory.codebook + memory.spread * (shift - stop_gradient(shift))
         return batch.mean(fired.distortion(batch.x, codebook))
-
-
-@compiled
-def _apply(
-    layer: VectorQuantizer, memory: Memory, z: Array, mask: Array, key: PRNGKeyArray | None
-) -> tuple[Quantized, Memory]:
-    """One call of the layer, on the devices that hold its batch."""
-
-    def on_device(
-        shards: Shards, rows: tuple, layer: VectorQuantizer, memory: Memory, key: Any
-    ) -> Any:
-        named = layer.axis_name if isinstance(layer.axis_name, tuple) else (layer.axis_name,)
-        shards = Shards((*(name for name in named if name is not None), *shards.axes))
-        out, memory = layer._quantize(shards, memory, rows[0], rows[1], key)
-        return out[:2], (out[2:], memory)
-
-    per_row, (figures, memory) = by_shard(
-        on_device, (z, mask), layer, memory, key, batch_axes=mask.ndim
-    )
-    return Quantized(*per_row, *figures), memory
-
-
-@compiled
-def _look_up(events: Int[Array, "*batch n"], codebook: Float[Array, "codes d"]) -> Array:
-    def on_device(_: Shards, events: Array, codebook: Array) -> tuple[Array, None]:
-        flat = events.reshape(-1, events.shape[-1])
-        masked = (flat == NO_CODE).all(axis=1, keepdims=True)
-        values = jnp.where(masked, 0, soft.mean_code(flat, codebook)) if flat.size else codebook[:0]
-        return values.reshape(*events.shape[:-1], codebook.shape[1]), None
-
-    return by_shard(on_device, events, codebook, batch_axes=events.ndim - 1)[0]
 
 
 def _given(codebook: ArrayLike, shape: tuple[int, int]) -> Float[Array, "codes dim"]:

@@ -22,7 +22,7 @@ from .._core.data import (
     metric_named,
     real_array,
 )
-from .._core.ops import AnyFiring, compiled, control, is_traced, is_tracing, voided
+from .._core.ops import AnyFiring, compiled, control, is_traced, is_tracing, matmul, voided
 from .objectives import weigh
 
 
@@ -56,7 +56,7 @@ class Stage(NamedTuple):
         """D1, D2 and p, each summed over the rows."""
 
         def total(table: Array) -> Array:
-            return (table if weight is None else weight[:, None] * table).sum(axis=0).sum()
+            return (table if weight is None else matmul(weight, table)).sum()
 
         usage = self.firing.usage(weight)
         return *self._terms(total, jnp.sum(usage * jnp.sum(self.codebook**2, axis=1))), usage

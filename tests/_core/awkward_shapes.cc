@@ -93,7 +93,7 @@ int wrong_blends(int64_t rows, int64_t d, int64_t m, double n, std::mt19937& ran
 }
 
 // Lists that miss a leading logit, and products with them that disagree. All sums are exact.
-template <class T>
+template <class T, bool Short = false>
 int wrong_lists(int64_t rows, int64_t d, int64_t m, int64_t width, std::mt19937& random) {
   auto draw = [&](int64_t count) {
     std::vector<T> values(count);
@@ -104,8 +104,8 @@ int wrong_lists(int64_t rows, int64_t d, int64_t m, int64_t width, std::mt19937&
   std::vector<T> dots(rows * width), mixed(rows * d), sums(2 * m * d), pairs(2 * m * m);
   std::vector<int32_t> code(rows * width);
   for (int task = 0; task < 2; ++task) {
-    Leading<T>({rows, d, m, width, 2, 4, false, x.data(), weight.data(), bias.data(), code.data(),
-                height.data()})
+    Leading<T, Short>({rows, d, m, width, 2, 4, false, x.data(), weight.data(), bias.data(),
+                       code.data(), height.data()})
         .run(task);
   }
   auto product = [&](Wanted wanted, std::vector<T>& a, std::vector<T>& b, std::vector<T>& out) {
@@ -133,8 +133,8 @@ int wrong_lists(int64_t rows, int64_t d, int64_t m, int64_t width, std::mt19937&
     expected.resize(width, -1);
     wrong += !std::equal(expected.begin(), expected.end(), &code[r * width]);
   }
-  Leading<T>({rows, d, m, width, 1, 4, true, x.data(), weight.data(), bias.data(), code.data(),
-              height.data()})
+  Leading<T, Short>({rows, d, m, width, 1, 4, true, x.data(), weight.data(), bias.data(),
+                     code.data(), height.data()})
       .run(0);
   for (int64_t r = 0; r < rows; ++r) {
     const T* first = &height[r * width];
@@ -162,6 +162,7 @@ int main() {
       for (int64_t m : {1, 5, 33, 70})
         wrong += wrong_lists<float>(rows, d, m, std::min<int64_t>(m, 3), random) +
                  wrong_lists<double>(rows, d, m, m, random);
+  for (int64_t d : {32, 33, 75}) wrong += wrong_lists<float, true>(67, d, 71, 9, random);
   std::printf("%d wrong\n", wrong);
   return wrong > 0;
 }

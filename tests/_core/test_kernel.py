@@ -126,6 +126,19 @@ def test_every_builds_leading_logits_agree_with_xla(build, rng, dtype, pooled):
     np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1, 30), (1e-25, 0), (1e22, 0)])
+def test_sixteen_bits_hide_no_leading_logit(build, rng, scale, offset):
+    """With an offset, the logits that fire differ by less than 16 bits can tell."""
+    x, weight = rng.normal(size=(300, 41)), offset + rng.normal(size=(200, 41)) / (2 + offset)
+    x, weight, bias = np.float32(scale * x), np.float32(weight / scale), np.zeros(200, "float32")
+    x[7, 3] = np.nan
+    lists = cpu.leading_logits(x, weight, bias, width=200, reach=1.0, pooled=True)
+    ordered = -np.sort(-(logits := x.astype(float) @ weight.T), axis=1)
+    level = ((ordered.cumsum(axis=1) - 1) / np.arange(1, 201)).max(axis=1, keepdims=True)
+    expected = np.maximum(logits - level, 0)
+    np.testing.assert_allclose(spread_out(*lists, 200), expected, atol=1e-5 + 5e-6 * offset)
+
+
 @pytest.mark.parametrize(("n_codes", "d"), [(7, 3), (90, 37)])
 def test_every_builds_listed_products_agree_with_xla_and_numpy(build, rng, n_codes, d):
     code = np.sort(rng.integers(-4, n_codes, (301, 5), np.int32).clip(-1))[:, ::-1]

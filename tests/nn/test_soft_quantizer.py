@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax.test_util import check_grads
 
 import jaxvq
 from jaxvq import nn
@@ -17,6 +18,14 @@ Z = np.random.default_rng(0).normal(size=(8, 16, 3)).astype(np.float32)
 def fresh(n_events=1, seed=0, **settings):
     key = jax.random.key(seed)
     return eqx.nn.make_with_state(nn.SoftQuantizer)(3, 8, n_events, key=key, **settings)
+
+
+def test_residual_stages_of_soft_parts_keep_true_gradients(fork):
+    with jax.enable_x64():
+        parts = [nn.SoftQuantizer(3, 8, key=jax.random.key(seed)) for seed in range(2)]
+        layer, state = eqx.nn.make_with_state(nn.Residual)(parts)
+        total = jax.jit(lambda z: jnp.sum(layer(z, fork(state))[0].values ** 3))
+        check_grads(total, (jnp.float64(Z),), 1, ["rev"], eps=1e-6)
 
 
 def test_gradients_agree_with_finite_differences(fork):

@@ -62,7 +62,7 @@ def along_simplex(
     support: Bool[Array, "*batch codes"], step: Float[Array, "*batch codes"]
 ) -> Float[Array, "*batch codes"]:
     """The part of a step that keeps p's sum, and keeps p at zero off its support."""
-    size = jnp.maximum(support.sum(axis=-1, keepdims=True, dtype=step.dtype), 1)
+    size = jnp.maximum(support.sum(axis=-1, keepdims=True, dtype="int32"), 1).astype(step.dtype)
     mean = jnp.where(support, step, 0).sum(axis=-1, keepdims=True) / size
     return jnp.where(support, step - mean, 0)
 

@@ -150,8 +150,12 @@ ffi::Future leading(ffi::ThreadPool pool, Any x, Any weight, Any bias, ffi::Resu
                               data<T>(bias),
                               data<int32_t>(*code),
                               data<T>(*height)};
-    return share_out(pool, q.tasks, q.rows * q.n_codes * (q.d + 16),
-                     [=] { return std::make_unique<Leading<T>>(q); });
+    const int64_t products = q.rows * q.n_codes * (q.d + 16);
+    if constexpr (std::is_same_v<T, float>)
+      if (q.d >= std::max(32, kShortFrom) && q.rows >= 256 && q.n_codes >= 16 * (q.pooled ? 8 : 32))
+        return share_out(pool, q.tasks, products,
+                         [=] { return std::make_unique<Leading<T, true>>(q); });
+    return share_out(pool, q.tasks, products, [=] { return std::make_unique<Leading<T>>(q); });
   };
   return x.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
 }

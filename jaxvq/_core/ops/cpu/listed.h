@@ -46,25 +46,12 @@ struct ListedProduct {
 
   template <int N>
   void products(int64_t first, int64_t stop) const {
-    using V = Vector<T, N>;
-    const int64_t d = this->d, whole = d / N * N;
-    const auto is_new = lane_numbers<T, N>() >= T(whole + N - d);
+    const ListedProduct q = *this;  // so that no store can seem to change it
     std::fill(out + first * width, out + stop * width, 0);
     for (int64_t r = first; r < stop; ++r) {
-      const int32_t* list = code + r * width;
-      const T* x = a + r * d;
-      for (int64_t s = 0; is_listed(list, s); ++s) {
-        const T* line = b + list[s] * d;
-        auto term = [&](int64_t j) { return load<V>(x + j) * load<V>(line + j); };
-        V sums[4] = {};
-        int64_t j = 0;
-        for (; j + 4 * N <= d; j += 4 * N)
-          for (int i = 0; i < 4; ++i) sums[i] += term(j + i * N);
-        for (; j < whole; j += N) sums[0] += term(j);
-        if (j < d) sums[1] += is_new ? term(d - N) : V{};
-        out[r * width + s] = fold<T>((sums[0] + sums[1]) + (sums[2] + sums[3]),
-                                     [](auto u, auto v) { return u + v; });
-      }
+      const int32_t* list = q.code + r * q.width;
+      for (int64_t s = 0; q.is_listed(list, s); ++s)
+        q.out[r * q.width + s] = dot<N>(q.a + r * q.d, q.b + list[s] * q.d, q.d);
     }
   }
 

@@ -142,6 +142,20 @@ template <class Body>
   body(d);
 }
 
+// a . b, for at least N features.
+template <int N, class T>
+[[gnu::always_inline]] inline T dot(const T* a, const T* b, int64_t d) {
+  using V = Vector<T, N>;
+  auto term = [&](int64_t j) { return load<V>(a + j) * load<V>(b + j); };
+  V sums[4] = {};
+  int64_t j = 0;
+  for (; j + 4 * N <= d; j += 4 * N)
+    for (int i = 0; i < 4; ++i) sums[i] += term(j + i * N);
+  for (; j + N <= d; j += N) sums[0] += term(j);
+  if (j < d) sums[1] += lane_numbers<T, N>() >= T(j + N - d) ? term(d - N) : V{};
+  return fold<T>((sums[0] + sums[1]) + (sums[2] + sums[3]), [](auto u, auto v) { return u + v; });
+}
+
 // |a - b|^2 in precision Sum. With Gaps, features that are NaN add nothing.
 template <class Sum, bool Gaps = false, class T>
 [[gnu::always_inline]] inline Sum squared_distance(const T* a, const T* b, int64_t d) {
