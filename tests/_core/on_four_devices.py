@@ -202,3 +202,24 @@ def test_a_jax_array_stays_on_its_device_through_a_batch_fit():
     jaxvq.KMeans(5, init=X[:5]).fit(x, progress=look)
     assert not others and found.labels.devices() == found.codebook.devices() == x.devices()
     assert jnp.allclose(found.codebook, hard.kmeans(X, 5, start=X[:5]).codebook, atol=1e-4)
+
+
+@pytest.mark.parametrize("encoder", ["piecewise-linear", "exact"])
+def test_gradients_on_a_mesh_and_in_shard_map_when_rows_overflow_their_lists(rng, key, encoder):
+    x = np.float32(rng.normal(size=(256, 5)))
+    model = soft.Quantizer.init(x, 150, 4, encoder, key=key, sharpness=0.07)
+    mesh = jax.make_mesh((4,), ("b",))
+
+    @jax.shard_map(mesh=mesh, in_specs=(jax.P(), jax.P("b")), out_specs=jax.P())
+    def by_device(model, x):
+        return jax.lax.pmean(soft.loss(model, x), "b")
+
+    sharded = jax.device_put(x, jax.NamedSharding(mesh, jax.P("b")))
+    expected = eqx.filter_grad(soft.loss)(model, x).codes
+    with jax.set_mesh(mesh):
+        for loss in soft.loss, by_device:
+            found = eqx.filter_jit(eqx.filter_grad(loss))(model, sharded).codes
+            np.testing.assert_allclose(found, expected, atol=1e-5)
+    step = optax.sgd(x.var(axis=0).sum().item())
+    moved = soft.train(model, sharded, step, steps=1, key=key)[0]
+    np.testing.assert_allclose(model.codes - np.asarray(moved.codes), expected, atol=1e-5)
