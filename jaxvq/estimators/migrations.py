@@ -24,8 +24,8 @@ def migrate(version: int, content: Any, arrays: Arrays) -> None:
 
 def format_1_identity(name: str, parameters: dict[str, Any]) -> np.ndarray:
     """The digest by which a checkpoint of format 1 knows its estimator's settings."""
-    if parameters.get("metric") == "euclidean":
-        parameters = {key: value for key, value in parameters.items() if key != "metric"}
+    later = {"metric": "euclidean"} | ({"batch_size": None} if name == "StochasticVQ" else {})
+    parameters = {k: v for k, v in parameters.items() if k not in later or v != later[k]}
     leaves, structure = jax.tree.flatten(((name, parameters),))
     digest = hashlib.sha256(str(structure).encode())
     for leaf in leaves:

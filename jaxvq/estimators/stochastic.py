@@ -7,6 +7,7 @@ from typing import Any, Self, final
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float, Int
 from sklearn.utils.validation import check_is_fitted
 
@@ -30,12 +31,15 @@ class StochasticVQ(AbstractCodebookEstimator):
         n_codes: The number of codes: by default 32, or with `shape` one map for each group.
         n_events: The number of events. With 1 the optimum is k-means.
         encoder: "piecewise-linear", "softmax" or "sigmoid", trained with Adam; or "exact",
-            which is slower to apply and reaches the lowest distortion.
+            which is slower to apply and reaches the lowest distortion; or a `soft.Encoder` of
+            your own, which is also trained with Adam.
         shape: Lay the codes on a grid, such as (6, 8), and let events leak to its neighbours.
         leak_width: The width of that Gaussian leak, in grid steps.
         n_groups: Split the codes into groups that fire independently: a factorial code.
-        max_iter: Adam's steps (default 2,000), or the exact encoder's most rounds (300).
+        max_iter: The most steps of Adam (default 2,000), or rounds of the exact encoder (300).
+            Either stops sooner once the loss has settled.
         learning_rate: A multiple of the default step, which is set from the data.
+        batch_size: The rows in each of Adam's steps: by default four a code, from 256 to 2,048.
         n_init: Train this many times and keep the lowest loss.
         metric: "euclidean", or "cosine", which scales rows to unit length; with one event, the
             codes too.
@@ -58,13 +62,14 @@ class StochasticVQ(AbstractCodebookEstimator):
         self,
         n_codes: int | None = None,
         n_events: int = 4,
-        encoder: str = "piecewise-linear",
+        encoder: str | soft.Encoder = "piecewise-linear",
         *,
         shape: Sequence[int] | None = None,
         leak_width: float = 0.4,
         n_groups: int = 1,
         max_iter: int | None = None,
         learning_rate: float = 1.0,
+        batch_size: int | None = None,
         n_init: int = 1,
         metric: str = "euclidean",
         random_state: Any = None,
@@ -77,6 +82,7 @@ class StochasticVQ(AbstractCodebookEstimator):
         self.n_groups = n_groups
         self.max_iter = max_iter
         self.learning_rate = learning_rate
+        self.batch_size = batch_size
         self.n_init = n_init
         self.metric = metric
         self.random_state = random_state
@@ -135,6 +141,14 @@ class StochasticVQ(AbstractCodebookEstimator):
             events.append(map_blocks(draw, p, 1 << (len(p) - 1).bit_length()))
         return np.concatenate(events)
 
+    def choose_events(self, X: ArrayLike, beam: int = 4) -> Int[np.ndarray, "rows n"]:
+        """Choose each row's events, so that the mean of their codes lies as near as can be found.
+
+        They reconstruct the rows better than drawn events do, and are the same at every call.
+        `beam` is how many partial choices the search keeps.
+        """
+        return self._map(Partial(_chosen, check_count(beam, "beam")), self._dataset(X))
+
     def inverse_transform(self, X: ArrayLike) -> Float[np.ndarray, "rows d"]:
         """Reconstruct rows from integer events, or from probabilities (their expected value)."""
         check_is_fitted(self, "codebook_")
@@ -164,7 +178,8 @@ class StochasticVQ(AbstractCodebookEstimator):
             return map_rows(function, self.model_, dataset, len(self.codebook_), self.model_.units)
 
     def _recipe(self) -> Recipe:
-        check_choice(self.encoder, "encoder", soft.ENCODERS)
+        if not callable(self.encoder):
+            check_choice(self.encoder, "encoder", soft.ENCODERS)
         n_groups = check_count(self.n_groups, "n_groups")
         units = None if self.shape is None else math.prod(graphs.check_shape(self.shape))
         default = _DEFAULT_CODES if units is None else units * n_groups
@@ -186,6 +201,7 @@ class StochasticVQ(AbstractCodebookEstimator):
             n_groups,
             check_count(default if self.max_iter is None else self.max_iter, "max_iter"),
             check_non_negative(self.learning_rate, "learning_rate"),
+            None if self.batch_size is None else check_count(self.batch_size, "batch_size"),
         )
 
 
@@ -195,3 +211,7 @@ def _probabilities(model: soft.Quantizer, chunk: Chunk) -> Float[Array, "rows co
 
 def _most_probable(model: soft.Quantizer, chunk: Chunk) -> Int[Array, " rows"]:
     return map_stages(lambda stage: stage.firing.likeliest(), model, chunk.x).astype(int)
+
+
+def _chosen(beam: int, model: soft.Quantizer, chunk: Chunk) -> Int[Array, "rows n"]:
+    return soft.choose_events(chunk.x, model.codes, int(model.n_events), beam=beam).astype(int)

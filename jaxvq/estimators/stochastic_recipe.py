@@ -1,14 +1,10 @@
 """How `StochasticVQ` trains: a k-means start, then Adam or alternation, scaled to the data."""
 
 import dataclasses
-import functools
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
-import optax
 from jaxtyping import Float, PRNGKeyArray
 
 from .. import soft
@@ -16,8 +12,10 @@ from .._core.data import Dataset, cells_are_fine
 from .._core.fit import nearest_codes
 from .._core.ops import host_generator
 from ..graphs import Graph
+from ..soft.exact import is_exact
 from .base import Progress
 from .kmeans import KMeans
+from .stochastic_training import Training
 
 
 class Attempt(NamedTuple):
@@ -32,68 +30,52 @@ class Recipe(NamedTuple):
 
     n_codes: int
     n_events: int
-    encoder: str
+    encoder: str | soft.Encoder
     lattice: Graph | None
     leak_width: float
     n_groups: int
     max_iter: int
     learning_rate: float
+    batch_size: int | None
 
     def fit(self, dataset: Dataset, key: PRNGKeyArray, progress: Progress | None) -> Attempt:
-        codebook, kmeans_loss = _kmeans(dataset, self.n_codes, key)
-        scale = float(dataset.frame.scale.value)
-        needs_float64 = cells_are_fine(nearest_codes(dataset, codebook)[1] / scale**2)
-        with dataset.computing(bool(needs_float64)):
-            models, history = self._train(
-                dataset, codebook, math.sqrt(kmeans_loss / 2) / scale, key, progress
-            )
-            attempts = (Attempt(m, history, soft.evaluate(m, dataset), kmeans_loss) for m in models)
-            return min(attempts, key=lambda attempt: attempt.evaluation.loss)
-
-    def _train(
-        self,
-        dataset: Dataset,
-        codebook: Float[np.ndarray, "codes d"],
-        cell: float,
-        key: PRNGKeyArray,
-        progress: Progress | None,
-    ) -> tuple[list[soft.Quantizer], soft.History]:
-        """The models to choose from, and the course of training."""
-
         def report(done: int, history: soft.History) -> None:
             if progress is not None:
                 progress(done, self.max_iter, float(history.loss.mean()))
 
-        lattice = self.lattice
-        start = functools.partial(
-            soft.Quantizer.init,
-            dataset,
-            self.n_codes,
-            self.n_events,
-            self.encoder,
-            key=key,
-            leak=None if lattice is None else soft.lattice_leak(lattice, self.leak_width),
-            n_groups=self.n_groups,
-            codebook=self._arrange(dataset, codebook, key),
-        )
-        if self.encoder == "exact":
-            model, history = soft.alternate(
-                start(), dataset, max_iter=self.max_iter, tol=3e-5, progress=report
+        codebook, kmeans_loss = _kmeans(dataset, self.n_codes, key)
+        scale, lattice = float(dataset.frame.scale.value), self.lattice
+        needs_float64 = cells_are_fine(nearest_codes(dataset, codebook)[1] / scale**2)
+        with dataset.computing(bool(needs_float64)):
+            model = soft.Quantizer.init(
+                dataset,
+                self.n_codes,
+                self.n_events,
+                self.encoder,
+                key=key,
+                leak=None if lattice is None else soft.lattice_leak(lattice, self.leak_width),
+                n_groups=self.n_groups,
+                codebook=self._arrange(dataset, codebook, key),
             )
-            return [model], history
-        # A step that moves a boundary by more than a small share of a cell scrambles the encoder.
-        step = self.learning_rate * min(0.005, 2.0 ** math.floor(math.log2(cell / 30 + 1e-12)))
-        model, history = soft.train(
-            start(),
-            dataset,
-            _optimizer(step, self.max_iter),
-            steps=self.max_iter,
-            batch_size=max(256, 4 * self.n_codes),
-            key=key,
-            progress=report,
-        )
-        # With one event, or with clusters far apart, nothing beats the hard rule at the start.
-        return [model, start(sharpness=1e3)], history
+            if is_exact(model.encoder):
+                model, history = soft.alternate(
+                    model.with_events(self.n_events),
+                    dataset,
+                    max_iter=self.max_iter,
+                    tol=3e-5,
+                    progress=report,
+                )
+            else:
+                batch_size = self.batch_size or min(max(256, 4 * self.n_codes), 2048)
+                settings = batch_size, self.max_iter, self.learning_rate
+                training = Training(model, dataset, self.n_groups, *settings, key)
+                if isinstance(self.encoder, str):
+                    model, history = training.of_linear_logits(
+                        kmeans_loss, lattice is not None, report
+                    )
+                else:
+                    model, history = training.of_any_encoder(report)
+            return Attempt(model, history, soft.evaluate(model, dataset), kmeans_loss)
 
     def _arrange(
         self, dataset: Dataset, codebook: Float[np.ndarray, "codes d"], key: PRNGKeyArray
@@ -126,19 +108,3 @@ def _order(
         model = dataclasses.replace(model, encoder=encoder)
         model, _ = soft.alternate(model, dataset, max_iter=10)
     return np.asarray(model.codebook)
-
-
-@functools.lru_cache  # an optimiser made afresh would compile the steps again
-def _optimizer(step: float, steps: int) -> optax.GradientTransformation:
-    """Adam with steps relative to each array's size, four times longer for the codes."""
-
-    def hasten_codes(change: Any, _: Any) -> Any:
-        return eqx.tree_at(lambda model: model.codes, change, replace_fn=lambda codes: 4 * codes)
-
-    return optax.chain(
-        # Sharp encoders have tiny gradients, which the usual epsilon would swamp.
-        optax.scale_by_adam(b2=0.99, eps=1e-16),
-        optax.scale_by_param_block_rms(),
-        optax.stateless(hasten_codes),
-        optax.scale_by_learning_rate(optax.cosine_decay_schedule(step, steps)),
-    )

@@ -7,6 +7,7 @@ from .._core.ops import Firing
 from .alternation import alternate
 from .chain import Chain
 from .chosen import choose_events
+from .descent import DivergenceError
 from .encoders import (
     AbstractLogitEncoder,
     Encoder,
@@ -28,7 +29,7 @@ from .quantizer import Quantizer
 from .simplex import project_to_simplex
 from .stage import run_stages
 from .start import ENCODERS
-from .training import DivergenceError, train
+from .training import train
 
 __all__ = [
     "AbstractLogitEncoder",

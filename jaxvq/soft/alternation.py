@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 from .._core.data import Dataset, check_count, check_non_negative
 from .._core.fit import Farthest, Report, check_no_progress, repeat, sum_tables
 from .._core.ops import Chunk, DenseFiring, cast_floats, compiled, matmul, to_jax
+from .descent import Watcher
 from .evaluation import History
 from .exact import ExactEncoder, is_exact, through
 from .leak import Leaky
@@ -18,7 +19,6 @@ from .loss import Terms
 from .objectives import Moments, weigh
 from .quantizer import Quantizer
 from .stage import Stage
-from .training import Watcher
 
 
 def alternate(

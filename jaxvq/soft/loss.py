@@ -53,7 +53,7 @@ def loss(
 def _loss(
     model: AbstractModel, x: Array, n_events: Array | None, rate: Array | None, key: Any
 ) -> Array:
-    value, _ = Objective(Chunk(x, None), None, len(x), n_events, rate, key).value(model)
+    value, _ = Objective(Chunk(x, None), len(x), n_events=n_events, rate=rate, key=key).value(model)
     return value * model.frame.scale.astype(x.dtype) ** 2
 
 
@@ -63,12 +63,14 @@ class Objective(NamedTuple):
     Attributes:
         rows: A chunk or, with `index`, a pool that holds the batch.
         n_rows: How many rows the batch counts for.
+        weight: Of each row in `index`.
         n_events: In place of the model's own.
     """
 
     rows: Any
-    index: Int[Array, " batch"] | None
     n_rows: int
+    index: Int[Array, " batch"] | None = None
+    weight: Float[Array, " batch"] | None = None
     n_events: Array | None = None
     rate: Array | None = None
     key: PRNGKeyArray | None = None
@@ -101,10 +103,11 @@ class Objective(NamedTuple):
             key = batch.key
             if key is not None and shards.axes:
                 key = jax.random.fold_in(key, shards.own)
-            chunk = rows if batch.index is None else share_of_batch(shards, rows, batch.index)
+            if batch.index is not None:
+                rows = share_of_batch(shards, rows, batch.index, batch.weight)
             if batch.n_events is not None and is_exact(model):
                 model = model.with_events(batch.n_events)
-            return None, shards.sum(sum_stages(summarise, model, chunk, key, gradient_of))
+            return None, shards.sum(sum_stages(summarise, model, rows, key, gradient_of))
 
         return by_shard(on_device, self.rows, model, self._replace(rows=None))[1]
 

@@ -1,3 +1,5 @@
+import equinox as eqx
+import jax
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -52,6 +54,48 @@ def test_groups_far_apart_keep_their_detail(rng, encoder):
     assert -vq.score(x) <= 1.001 * vq.kmeans_loss_ < 2.2 and direct < 3
 
 
+@pytest.mark.parametrize("sigma", [1.5, 2])
+@pytest.mark.parametrize(("n_events", "share"), [(4, 0.8), (64, 0.22)])
+def test_heavy_tails_train_well_below_kmeans(sigma, n_events, share):
+    """The exact encoder gets about 0.63 and 0.08 of the loss of k-means."""
+    x = np.random.default_rng(0).lognormal(0, sigma, (3000, 4))
+    vq = StochasticVQ(32, n_events, random_state=0).fit(x)
+    assert -vq.score(x) < share * vq.kmeans_loss_ and vq.evaluation_.in_use.all()
+    assert vq.history_.loss[-250:].mean() == pytest.approx(-vq.score(x), rel=0.02)
+
+
+@pytest.mark.parametrize(("n_events", "share"), [(4, 0.5), (64, 0.06)])
+def test_a_line_gets_near_its_solved_optimum(rng, n_events, share):
+    """That is (2n - 1) / n^2 of the loss of k-means: 0.44 and 0.031."""
+    vq = StochasticVQ(32, n_events, random_state=0).fit(rng.uniform(size=(3000, 1)) * np.ones(4))
+    assert vq.evaluation_.loss < share * vq.kmeans_loss_
+
+
+@pytest.mark.parametrize("encoder", ["piecewise-linear", "softmax", "sigmoid"])
+def test_one_event_keeps_the_loss_of_kmeans_and_settles(rng, encoder):
+    vq = StochasticVQ(32, 1, encoder, random_state=0).fit(rng.lognormal(0, 2, (3000, 4)))
+    assert vq.evaluation_.loss < 1.001 * vq.kmeans_loss_ and vq.n_iter_ < 2000
+
+
+def test_a_code_for_each_far_cluster_keeps_the_loss_of_kmeans(rng):
+    x = rng.normal(size=(3000, 4)) + 1e3 * rng.normal(size=(32, 4))[rng.integers(32, size=3000)]
+    vq = StochasticVQ(32, 4, random_state=0).fit(x)
+    assert vq.evaluation_.loss < 1.001 * vq.kmeans_loss_
+
+
+def test_weighted_batches_stand_for_the_weighted_rows(rng):
+    x, weight = rng.lognormal(0, 1.5, (3000, 4)), rng.integers(4, size=3000)
+    vq = StochasticVQ(32, 4, batch_size=100, random_state=0).fit(x, sample_weight=weight)
+    assert vq.history_.loss[-250:].mean() == pytest.approx(-vq.score(x, None, weight), rel=0.02)
+    assert vq.evaluation_.loss < 0.8 * vq.kmeans_loss_
+
+
+def test_an_encoder_of_ones_own(rng):
+    network = eqx.nn.MLP(4, 32, 64, 1, key=jax.random.key(0))
+    vq = StochasticVQ(32, 16, soft.SoftmaxEncoder.of(network, 32), random_state=0)
+    assert vq.fit(rng.lognormal(0, 1.5, (3000, 4))).evaluation_.loss < 0.6 * vq.kmeans_loss_
+
+
 def test_fewer_distinct_rows_than_codes():
     x = np.repeat([[1.0, 1], [5, 5]], 3, axis=0)
     with pytest.warns(ConvergenceWarning, match="Only 2 distinct"):
@@ -67,6 +111,7 @@ def test_fewer_distinct_rows_than_codes():
         ({}, np.empty((0, 2)), "0 sample"),
         ({"n_codes": 4}, np.eye(3), r"more codes \(4\) than rows"),
         ({"n_events": 0}, np.eye(3), "n_events"),
+        ({"batch_size": 0}, np.eye(3), "batch_size"),
         ({"shape": (3, 3)}, np.eye(3), "Leave n_codes out"),
     ],
 )

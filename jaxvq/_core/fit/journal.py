@@ -4,10 +4,11 @@ A fit is a fixed sequence of loops. Run again under the same journal, each loop 
 by its place in that sequence, and skips what the entry says is done.
 """
 
+import contextlib
 import contextvars
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,6 +78,16 @@ class Journal:
 
 
 ACTIVE: contextvars.ContextVar[Journal | None] = contextvars.ContextVar("journal", default=None)
+
+
+@contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+    """For short loops whose states are thrown away. A resumed fit runs them again."""
+    token = ACTIVE.set(None)
+    try:
+        yield
+    finally:
+        ACTIVE.reset(token)
 
 
 class Loop:

@@ -48,6 +48,7 @@ def repeat(
     run_length: int = 1,
     may_converge: bool = False,
     watch: Callable[[int, np.ndarray], None] | None = None,
+    until: Callable[[list[np.ndarray]], bool] | None = None,
 ) -> Outcome:
     """Take `steps` steps, `run_length` at a time.
 
@@ -60,6 +61,7 @@ def repeat(
         run_length: The steps in one call of `step`.
         may_converge: Whether a report can end the loop, which then takes one step a call.
         watch: Called on the host after each run, with the steps done and the run's figures.
+        until: Asked on the host, with the figures of each run so far, whether to stop.
     """
     if dataset.is_traced:
         traced = _until_converged if may_converge else _scan
@@ -74,7 +76,7 @@ def repeat(
     check_hosts_agree(lambda: (whole_identity(), loop.done))
     state, pending = dataset.placement.replicate(loop.state), collections.deque()
     runs = blocks(steps - (first := loop.done), run_length)
-    while loop.done < steps and not loop.converged:
+    while loop.done < steps and not loop.converged and not (until and until(loop.history)):
         # The device is given its next run before the host waits to hear about the last.
         while len(pending) < 2 and (run := next(runs, None)):
             state, report = step(state, first + run.start, run.stop - run.start)

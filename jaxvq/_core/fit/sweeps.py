@@ -66,13 +66,19 @@ def sum_batch(summarise: Summarise, given: Any, pool: Any, index: Int[Array, " b
     return ops.by_shard(on_device, pool, given, index)[1]
 
 
-def share_of_batch(shards: Shards, pool: Any, index: Int[Array, " batch"]) -> Chunk:
+def share_of_batch(
+    shards: Shards,
+    pool: Any,
+    index: Int[Array, " batch"],
+    weight: Float[Array, " batch"] | None = None,
+) -> Chunk:
     """Inside `by_shard`: this device's part of some rows of a pool."""
     rows = shards.take(pool, index)
     if not shards.axes:
-        return Chunk(rows, None)
+        return Chunk(rows, weight)
     share = -(-len(index) // shards.size)
-    weight = jnp.ones(len(index), rows.dtype) if len(index) % shards.size else None
+    if weight is None and len(index) % shards.size:
+        weight = jnp.ones(len(index), rows.dtype)
     return Chunk(rows, weight).window(shards.own * share, share)
 
 
