@@ -58,11 +58,12 @@ class Recipe(NamedTuple):
                 codebook=self._arrange(dataset, codebook, key),
             )
             if is_exact(model.encoder):
+                # The fit flatters itself by about codes / rows, so far smaller gains are noise.
                 model, history = soft.alternate(
                     model.with_events(self.n_events),
                     dataset,
                     max_iter=self.max_iter,
-                    tol=3e-5,
+                    tol=max(3e-5, 1.5e-3 * self.n_codes / len(dataset)),
                     progress=report,
                 )
             else:

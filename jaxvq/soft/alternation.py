@@ -52,7 +52,8 @@ def alternate(
 
     def iterate(state: _State, *_: Any) -> tuple[_State, Report]:
         given = placed, state.trial
-        statistics = sum_tables(_summarise, given, dataset, len(start), units)
+        # Each window makes tables of codes by codes.
+        statistics = sum_tables(_summarise, given, dataset, len(start), units, 4 * len(start))
         return _update(placed, state, statistics, np.asarray(tol))
 
     with dataset.computing():

@@ -24,10 +24,20 @@ _NOTES_BYTES = 5 * 2**27
 
 
 def sum_tables(
-    summarise: Summarise, given: Any, dataset: Dataset, width: int, units: Units | None = None
+    summarise: Summarise,
+    given: Any,
+    dataset: Dataset,
+    width: int,
+    units: Units | None = None,
+    least_rows: int = 0,
 ) -> Any:
-    """The statistics of all the rows, for a function that builds a table this wide for each."""
+    """The statistics of all the rows, for a function that builds a table this wide for each.
+
+    `least_rows` is how many it must take at once to outweigh what it does for every window.
+    """
     rows = ops.table_rows(len(dataset), max(width, dataset.n_features))
+    if least_rows > 2 * rows:
+        rows = -(-len(dataset) // max(1, len(dataset) // least_rows))
     return _sweep(dataset, lambda _, chunk: _sum_windows(summarise, given, chunk, units, rows))
 
 
