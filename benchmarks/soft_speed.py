@@ -95,12 +95,13 @@ def step_rows(
 def _in_new_process(program: str) -> tuple[float, float, str]:
     """The seconds that a program takes after its imports, its peak in GB, and its `result`."""
     script = (
-        "import resource, time, jax, optax\n"
+        "import re, time, jax, optax\n"
         "from jaxvq import StochasticVQ, soft\n"
         "from benchmarks import datasets\n"
         "key, start = jax.random.key(0), time.perf_counter()\n"
         f"{program}\n"
-        "peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss\n"
+        # The peak that `getrusage` gives would include this parent's.
+        "peak = int(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1])\n"
         "print(time.perf_counter() - start, peak * 1024 / 1e9, result)"
     )
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
@@ -116,8 +117,8 @@ def large_rows() -> Iterator[Row]:
         case = f"StochasticVQ(1000, 64), {encoder}, on 4,500 x 16"
         yield Row(case, duration(seconds), target="< 10 s", met=seconds < 10, quality=loss)
     step = (
-        "x = datasets.patches(65_536)\n"
-        "model = soft.Quantizer.init(x, 16_384, 4, key=key, codebook=x[:16_384])\n"
+        "x = datasets.noise(65_536, 64)\n"
+        "model = soft.Quantizer.init(x, 16_384, 4, key=key, codebook=x[::4] / 2)\n"
         "result = soft.train(model, x, optax.adam(1e-4), steps=4, key=key)[1].loss[-1]"
     )
     for case, program, limit in [

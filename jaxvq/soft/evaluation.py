@@ -85,7 +85,7 @@ def evaluate(
     bits = float(layers[-1].n_events) * entr(usage[-len(layers[-1].codes) :]).sum() / math.log(2)
     for layer, variance, total in zip(layers, variances, per_layer, strict=True):
         bits += residual_bits(variance * total / len(dataset), layer.codes.shape[1])
-    d1, d2 = (max(0.0, float(variances[0] * d)) for d in (d1, d2))
+    d1, d2 = (float(np.maximum(variances[0] * d, 0)) for d in (d1, d2))
     return Evaluation(d1, d2, float(bits), usage, fired > 0)
 
 

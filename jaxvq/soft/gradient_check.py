@@ -82,7 +82,7 @@ def check_gradients(
 
 @compiled
 def _value(model: AbstractModel, x: Float[Array, "rows d"]) -> Array:
-    return Objective(Chunk(x, None), None, len(x)).value(model)[0]
+    return Objective(Chunk(x, None), len(x)).value(model)[0]
 
 
 @compiled

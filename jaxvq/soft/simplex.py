@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core.ops import along_simplex, control, matmul
+from .._core.ops import along_simplex, control, row_sums
 
 
 @jax.custom_jvp
@@ -19,7 +19,7 @@ def project_to_simplex(logits: Float[Array, "*batch codes"]) -> Float[Array, "*b
     def rise(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         threshold, size, _ = carry
         above = logits > threshold
-        count, total = _row_sums(above.astype(logits.dtype)), _row_sums(jnp.where(above, logits, 0))
+        count, total = row_sums(above.astype(logits.dtype)), row_sums(jnp.where(above, logits, 0))
         return jnp.maximum(threshold, (total - 1) / count), count, jnp.any(count < size)
 
     ones = jnp.ones_like(logits[..., :1])
@@ -45,8 +45,3 @@ def softmax(logits: Float[Array, "*batch codes"]) -> Float[Array, "*batch codes"
 def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     p = softmax(*primals)
     return p, p * (tangents[0] - jnp.sum(p * tangents[0], axis=-1, keepdims=True))
-
-
-def _row_sums(table: Float[Array, "*batch codes"]) -> Float[Array, "*batch 1"]:
-    """As a product, which XLA runs faster on CPU than a reduction over short rows."""
-    return matmul(table, jnp.ones(table.shape[-1], table.dtype))[..., None]

@@ -1,3 +1,6 @@
+import itertools
+import tracemalloc
+
 import equinox as eqx
 import jax
 import numpy as np
@@ -94,6 +97,23 @@ def test_an_encoder_of_ones_own(rng):
     network = eqx.nn.MLP(4, 32, 64, 1, key=jax.random.key(0))
     vq = StochasticVQ(32, 16, soft.SoftmaxEncoder.of(network, 32), random_state=0)
     assert vq.fit(rng.lognormal(0, 1.5, (3000, 4))).evaluation_.loss < 0.6 * vq.kmeans_loss_
+
+
+def test_chosen_events_are_near_the_best_of_all_multisets(blobs):
+    vq = StochasticVQ(6, 3, random_state=0).fit(blobs)
+    every = vq.codebook_[list(itertools.combinations_with_replacement(range(6), 3))].mean(axis=1)
+    best = cdist(blobs, every, "sqeuclidean").min(axis=1).mean()
+    error = np.sum((blobs - vq.inverse_transform(vq.choose_events(blobs))) ** 2, axis=1).mean()
+    assert best * (1 - 1e-6) <= error < 1.01 * best and error < -vq.score(blobs) / 2
+
+
+def test_nearly_a_code_for_each_row_needs_no_table_on_the_host(rng):
+    x = rng.normal(size=(6100, 4)).astype(np.float32)
+    tracemalloc.start()
+    vq = StochasticVQ(6000, max_iter=16, random_state=0).fit(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * 6000**2 and vq.evaluation_.loss < 1e-3 * x.var(axis=0).sum()
 
 
 def test_fewer_distinct_rows_than_codes():

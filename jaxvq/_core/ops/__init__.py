@@ -1,7 +1,7 @@
 """The arithmetic, as pure functions of arrays. Only `backends` knows what runs it."""
 
 from . import control
-from .arithmetic import along_simplex, blur, matmul, squared_distances
+from .arithmetic import along_simplex, blur, matmul, row_sums, squared_distances
 from .backends import (
     CHUNK_ELEMENTS,
     SMALLEST_CHUNK,
@@ -91,6 +91,7 @@ __all__ = [
     "mix",
     "on_host",
     "revisit",
+    "row_sums",
     "running_total",
     "scramble",
     "search",

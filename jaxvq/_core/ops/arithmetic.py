@@ -62,9 +62,14 @@ def along_simplex(
     support: Bool[Array, "*batch codes"], step: Float[Array, "*batch codes"]
 ) -> Float[Array, "*batch codes"]:
     """The part of a step that keeps p's sum, and keeps p at zero off its support."""
-    size = jnp.maximum(support.sum(axis=-1, keepdims=True, dtype="int32"), 1).astype(step.dtype)
-    mean = jnp.where(support, step, 0).sum(axis=-1, keepdims=True) / size
+    size = jnp.maximum(row_sums(support.astype(step.dtype)), 1)
+    mean = row_sums(jnp.where(support, step, 0)) / size
     return jnp.where(support, step - mean, 0)
+
+
+def row_sums(table: Float[Array, "*batch codes"]) -> Float[Array, "*batch 1"]:
+    """As a product, which XLA runs faster on CPU than a reduction over short rows."""
+    return matmul(table, jnp.ones(table.shape[-1], table.dtype))[..., None]
 
 
 def lowest(

@@ -13,10 +13,13 @@ BUILDS = {4: "baseline", 8: "avx2", 16: "avx512"}
 @functools.cache
 def build() -> str | None:
     """The build's name, once it is registered with JAX; None if there is none to use."""
-    if os.environ.get("JAXVQ_KERNEL") == "0":
+    asked = os.environ.get("JAXVQ_KERNEL")
+    if asked == "0":
         return None
     try:
-        name = BUILDS[library("baseline").jaxvq_widest()]
+        widest = library("baseline").jaxvq_widest()
+        runnable = [name for lanes, name in BUILDS.items() if lanes <= widest]
+        name = asked if asked in runnable else runnable[-1]
         register(library(name), name)
     except (OSError, RuntimeError):
         return None
