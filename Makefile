@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 PYTEST = -m pytest -n auto --dist worksteal $(TESTS)
 BUILT_FROM = pyproject.toml CMakeLists.txt $(wildcard jaxvq/_core/ops/cpu/*.h jaxvq/_core/ops/cpu/*.cc)
 
-.PHONY: demo test test-docs test-mesh test-xla test-lowest test-newest lint
+.PHONY: demo test test-docs test-mesh test-xla test-lowest test-newest h100 lint
 
 demo: $(VENV)/.runtime
 	mkdir -p demo
@@ -40,6 +40,12 @@ test-lowest test-newest:
 	JAXVQ_EXPECT_KERNEL=1 .venv-$@/bin/python $(PYTEST)
 	JAX_NUM_CPU_DEVICES=4 .venv-$@/bin/python $(PYTEST) tests/_core/on_four_devices.py
 
+# Compiles for an H100 and runs its kernel in Pallas's interpreter, with no card. The first run needs
+# Python 3.12 or later: make h100 PYTHON=python3.13
+h100: .venv-h100/.ready .venv-interpreter/.ready
+	JAX_PLATFORMS=cpu .venv-h100/bin/python -m benchmarks.h100_card
+	JAX_PLATFORMS=cpu JAXVQ_EXPECT_INTERPRETER=1 .venv-interpreter/bin/python -m pytest tests/gpu
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -55,4 +61,14 @@ $(VENV)/.runtime: $(BUILT_FROM) | $(BIN)/pip
 
 $(VENV)/.dev: $(BUILT_FROM) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+# These two import jaxvq from the checkout, without its CPU kernel.
+RECENT_PYTHON = $(PYTHON) -c 'import sys; sys.version_info >= (3, 12) or sys.exit("Set PYTHON to 3.12 or later.")'
+.venv-h100/.ready: PACKAGES = jax==0.11.2 jax-cuda13-plugin==0.11.2 nvidia-cuda-nvcc
+.venv-interpreter/.ready: PACKAGES = jax==0.12.2 pytest chex
+.venv-h100/.ready .venv-interpreter/.ready: pyproject.toml
+	test -x $(@D)/bin/uv || { $(RECENT_PYTHON) && $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet uv; }
+	$(@D)/bin/uv pip install --quiet --python $(@D) --requirements pyproject.toml $(PACKAGES)
+	pwd > "$$($(@D)/bin/python -c 'import site; print(site.getsitepackages()[0])')/jaxvq.pth"
 	touch $@
