@@ -28,7 +28,7 @@ def save(model: Any, path: str | os.PathLike) -> None:
     if description.foreign and isinstance(model, BaseEstimator):
         raise ValueError(
             f"jaxvq.save cannot store {', '.join(description.foreign)} inside an estimator. "
-            "Use pickle for that."
+            "Use pickle for that; or save a StochasticVQ's model_, and load it with like=."
         )
     write_archive(path, content, description.arrays)
 

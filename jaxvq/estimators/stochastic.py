@@ -15,6 +15,7 @@ from .. import graphs, soft
 from .._core.data import Dataset, blocks, check_choice, check_count, check_non_negative, map_blocks
 from .._core.fit import check_enough_rows, map_rows
 from .._core.ops import CHUNK_ELEMENTS, Chunk, to_host
+from ..soft.exact import is_exact
 from ..soft.routes import map_stages
 from .base import AbstractCodebookEstimator, Progress, all_or_nothing
 from .seeds import key_of
@@ -32,7 +33,7 @@ class StochasticVQ(AbstractCodebookEstimator):
         n_events: The number of events. With 1 the optimum is k-means.
         encoder: "piecewise-linear", "softmax" or "sigmoid", trained with Adam; or "exact",
             which is slower to apply and reaches the lowest distortion; or a `soft.Encoder` of
-            your own, which is also trained with Adam.
+            your own, which is trained with Adam unless it is an exact one.
         shape: Lay the codes on a grid, such as (6, 8), and let events leak to its neighbours.
         leak_width: The width of that Gaussian leak, in grid steps.
         n_groups: Split the codes into groups that fire independently: a factorial code.
@@ -191,7 +192,7 @@ class StochasticVQ(AbstractCodebookEstimator):
             )
         if n_codes % n_groups:
             raise ValueError(f"{n_codes} codes do not split into {n_groups} equal groups.")
-        default = 300 if self.encoder == "exact" else 2000
+        default = 300 if self.encoder == "exact" or is_exact(self.encoder) else 2000
         return Recipe(
             n_codes,
             check_count(self.n_events, "n_events"),

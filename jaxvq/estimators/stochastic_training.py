@@ -82,6 +82,8 @@ class Training:
         self, start: soft.Quantizer, adam: LocalAdam, report: Watcher, reseed: bool = False
     ) -> Trained:
         """Hold the step until the loss has settled, then lower it over as many steps again."""
+        # Format 1 holds Adam's state in other coordinates, from a start that could lose to k-means.
+        journal.pass_over_migrated(lambda entry: len(entry.state) > len(jax.tree.leaves(start)))
         most, follow = self.max_iter, self.descent.follow
         half = self._whole_runs(most // 2)
         hold = Plan(adam.ending_at(most), half, self.key, reseed, has_settled=_has_settled)

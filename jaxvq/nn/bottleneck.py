@@ -14,7 +14,7 @@ from .._core.data import Constant, Scalar, check_count, check_factor, held, valu
 from .._core.ops import Shards, compiled, control, matmul
 from .batch import Batch
 from .codebook_layer import COMMITTING_STEPS, AbstractCodebookLayer, perplexity
-from .events import Fired
+from .events import Fired, expected_distortion
 from .interface import NO_CODE, Quantized
 from .memory import Memory
 from .revival import Revival
@@ -79,6 +79,10 @@ class SoftQuantizer(AbstractCodebookLayer):
         level = memory.level + self.dim * self.n_events
         self.memory = eqx.nn.StateIndex(memory._replace(spread=memory.spread + 1, level=level))
 
+    @property
+    def has_true_gradients(self) -> bool:
+        return True
+
     def codebook(self, state: eqx.nn.State) -> Float[Array, "codes dim"]:
         """The codes that inference uses, in the units of z."""
         return _codebook(state.get(self.memory), self.shift)
@@ -87,6 +91,11 @@ class SoftQuantizer(AbstractCodebookLayer):
         self, shards: Shards, memory: Memory, z: Array, mask: Array, key: PRNGKeyArray | None
     ) -> tuple[Quantized, Memory]:
         batch, n = Batch.of(z, mask, memory.codebook.dtype, shards), self.n_events
+        if len(batch.x) == 1 and not (self.inference or shards.axes):
+            raise ValueError(
+                "In training, a SoftQuantizer takes its units from the batch, and got one vector. "
+                "Call it on the whole batch, or under vmap give it the axis_name."
+            )
         origin, spread = (memory.origin, memory.spread) if self.inference else _units(batch, memory)
         u = jnp.where(batch.valid[:, None], batch.x - origin, 0) / spread
         codes = memory.codebook + _GAIN * self.shift
@@ -151,8 +160,7 @@ def _relaxed(
     if n > 1:
         wanted = control.fori_loop(0, n - 1, lambda i, left: fire(left, i)[0] + centre, wanted)
     missed, p = fire(wanted, n - 1)
-    last = Fired(jnp.zeros((len(u), 1), int), p)  # its distortion is the expectation over p
-    return u - missed / n, last.distortion(wanted, codes) / n**2
+    return u - missed / n, expected_distortion(wanted, p, codes, 1) / n**2
 
 
 @compiled

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from .bottleneck import SoftQuantizer
 from .interface import AbstractQuantizer, Quantized, checked_codes, checked_input, straight_through
 
 
@@ -27,6 +26,10 @@ class AbstractComposite(AbstractQuantizer):
             )
         if len(shapes := {part.code_shape for part in self.parts}) > 1:
             raise ValueError(f"The parts' codes must have one shape, got {sorted(shapes)}.")
+
+    @property
+    def has_true_gradients(self) -> bool:
+        return all(part.has_true_gradients for part in self.parts)
 
     @property
     def code_shape(self) -> tuple[int, ...]:
@@ -82,7 +85,7 @@ class Residual(AbstractComposite):
         z, mask = checked_input(self, z, mask)
         # In bfloat16 the rounding of a first part's values would swamp what the last one adds.
         missed, outs = z.astype(jnp.promote_types(z.dtype, jnp.float32)), []
-        is_soft = _is_soft(self)
+        is_soft = self.has_true_gradients
         for part, part_key in zip(self.parts, self._keys(key), strict=True):
             out, state = part(missed, state, mask=mask, key=part_key)
             missed = missed - (out.values if is_soft else jax.lax.stop_gradient(out.values))
@@ -136,13 +139,6 @@ class Grouped(AbstractComposite):
     ) -> Float[Array, "*batch dim"]:
         """The parts' values, side by side."""
         return jnp.concatenate(self._decoded(codes, state), axis=-1)
-
-
-def _is_soft(layer: AbstractQuantizer) -> bool:
-    """Whether every part has true gradients, so that the whole can have them too."""
-    if isinstance(layer, AbstractComposite):
-        return all(map(_is_soft, layer.parts))
-    return isinstance(layer, SoftQuantizer)
 
 
 def _total(terms: Iterable[Array]) -> Array:

@@ -25,10 +25,15 @@ class Fired(NamedTuple):
         """D1 + D2 of each row: twice the squared error, or for drawn events its expectation."""
         if self.p is None:
             return 2 * jnp.sum((x - soft.mean_code(self.events, codebook)) ** 2, axis=1)
-        origin = jax.lax.stop_gradient(codebook.mean(axis=0))
-        return Stage(
-            x - origin, DenseFiring(self.p), codebook - origin, self.events.shape[1]
-        ).errors()
+        return expected_distortion(x, self.p, codebook, self.events.shape[1])
+
+
+def expected_distortion(
+    x: Float[Array, "rows d"], p: Float[Array, "rows codes"], codebook: Array, n_events: int
+) -> Float[Array, " rows"]:
+    """D1 + D2 of each row, for events drawn from p."""
+    origin = jax.lax.stop_gradient(codebook.mean(axis=0))
+    return Stage(x - origin, DenseFiring(p), codebook - origin, n_events).errors()
 
 
 class AbstractEvents(eqx.Module):

@@ -41,6 +41,11 @@ class AbstractQuantizer(eqx.Module):
     dim: eqx.AbstractVar[int]
     code_shape: eqx.AbstractVar[tuple[int, ...]]
 
+    @property
+    def has_true_gradients(self) -> bool:
+        """Whether its values' gradient is their own, and no straight-through estimate."""
+        return False
+
     @abc.abstractmethod
     def __call__(
         self,

@@ -126,9 +126,10 @@ def _update(
     # Nesterov's momentum. With many events the codes creep outwards for hundreds of plain rounds.
     momentum = jnp.where(model.n_events > 1, state.streak / (state.streak + 3), 0)
     onward = jnp.where(dead[:, None], 0, momentum.astype(codes.dtype) * (codes - state.codes))
-    overshot = (gain < 0) & (state.trial != state.codes).any()
-    kept = _State(codes, codes + onward, figures, state.streak + 1)
+    was_carried, is_slow = (state.trial != state.codes).any(), gain <= tol * jnp.abs(loss)
+    # Momentum also gains little where it turns, so only a plain round can end the run.
+    kept = _State(codes, jnp.where(is_slow, codes, codes + onward), figures, state.streak + 1)
     undone = state._replace(trial=state.codes, streak=0 * state.streak)
-    state = jax.tree.map(lambda a, b: jnp.where(overshot, a, b), undone, kept)
-    converged = (gain <= tol * jnp.abs(loss)) & ~moved.any() & ~overshot
+    state = jax.tree.map(lambda a, b: jnp.where(was_carried & (gain < 0), a, b), undone, kept)
+    converged = is_slow & ~was_carried & ~moved.any()
     return state, Report(state.figures[None], converged)

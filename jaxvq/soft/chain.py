@@ -81,8 +81,8 @@ class Chain(AbstractModel):
     def metric(self) -> str:
         return self.layers[0].metric
 
-    def constrained(self) -> Self:
-        layers = tuple(layer.constrained() for layer in self.layers)
+    def constrained(self, n_events: Scalar | None = None) -> Self:
+        layers = tuple(layer.constrained(n_events) for layer in self.layers)
         return eqx.tree_at(lambda chain: chain.layers, self, layers)
 
     def with_events(self, n_events: Scalar) -> Self:

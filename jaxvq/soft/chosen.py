@@ -33,7 +33,8 @@ def choose_events(
         codebook: The codes. One may fire several times for a row.
         n_events: The number of events, n.
         beam: How many partial choices are kept. 1 is greedy.
-        sweeps: How many times each event is chosen again. A sweep never raises the error.
+        sweeps: How many times each event is chosen again. A sweep never raises the error, and
+            with any the result is no worse than the nearest code alone.
         origin: What stands in for an event that is not yet chosen; by default the mean code.
 
     Returns:
@@ -63,7 +64,10 @@ def _choose(totals: Array, codes: Array, n_events: int, beam: int, sweeps: int) 
 
     def choose(totals: Array, codes: Array) -> Array:
         def tile(totals: Array) -> Array:
-            return _local_search(*_beam_search(totals, codes, n_events, beam), codes, sweeps)
+            start = _beam_search(totals, codes, n_events, beam)
+            if sweeps:
+                start = _or_nearest(*start, totals, codes)
+            return _local_search(*start, codes, sweeps)
 
         return map_tiles(tile, max(1, _TILE_ELEMENTS // (beam * codes.shape[1])), totals)
 
@@ -117,6 +121,17 @@ def _best_distinct(
 def _hashed(events: Int[Array, "*shape"]) -> UInt[Array, "*shape"]:
     """A hash. A rare collision of two sums of these only narrows a beam."""
     return scramble(events.astype(jnp.uint32) + 1)
+
+
+def _or_nearest(
+    events: Int[Array, "rows n"], rest: Float[Array, "rows d"], totals: Array, codes: Array
+) -> tuple[Int[Array, "rows n"], Float[Array, "rows d"]]:
+    """Or the nearest code n times, if that is better, as when far codes drag the origin away."""
+    n_events = events.shape[1]
+    nearest = search(totals / n_events, codes)[0]
+    left = totals - n_events * codes[nearest[:, 0]]
+    is_better = jnp.sum(left**2, axis=1, keepdims=True) < jnp.sum(rest**2, axis=1, keepdims=True)
+    return jnp.where(is_better, nearest, events), jnp.where(is_better, left, rest)
 
 
 def _local_search(

@@ -93,6 +93,11 @@ class AbstractLogitEncoder(eqx.Module):
         return Firing(*lists, n_codes, may_overflow=width < n_codes)
 
 
+def is_noisy(encoder: Encoder) -> bool:
+    """Whether a key can change what it gives."""
+    return takes_key(encoder.network if isinstance(encoder, AbstractLogitEncoder) else encoder)
+
+
 @final
 class SoftmaxEncoder(AbstractLogitEncoder):
     r"""$p_y \propto \exp a_y$: smooth, and every code always fires a little."""

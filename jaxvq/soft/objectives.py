@@ -120,11 +120,11 @@ def _sum_moments(shards: Shards, rows: tuple[Array, Array]) -> tuple[None, Momen
 
 
 def spread_of(
-    row_terms: Float[Array, "*rows d"],
-    p: Float[Array, "*rows codes"],
+    row_terms: Float[Array, "rows d"],
+    p: Float[Array, "rows codes"],
     codebook: Float[Array, "codes d"],
-) -> Float[Array, "*rows"]:
-    """The expected squared distance from the code that fires, for each row or summed over them.
+) -> Float[Array, " rows"]:
+    """The expected squared distance from the code that fires, for each row.
 
     `row_terms` is x (x - 2 p C). This is D1's matrix form, which cancels far from the origin.
     """

@@ -33,10 +33,10 @@ from .._core.ops import (
     to_host,
     to_jax,
 )
-from .encoders import Encoder
+from .encoders import AbstractLogitEncoder, Encoder, is_noisy
 from .events import mean_code, sample_events
 from .exact import ExactEncoder
-from .keys import with_key
+from .keys import takes_key, with_key
 from .stage import AbstractModel, Stage
 from .start import start
 
@@ -62,6 +62,10 @@ class Quantizer(AbstractModel):
     n_events: Setting = Setting()
     fine: bool = eqx.field(static=True, default=False)
     metric: str = eqx.field(static=True, default="euclidean")
+
+    def __check_init__(self) -> None:
+        if not jnp.ndim(self.n_events):  # models that `vmap` has stacked hold one each
+            check_events(self.n_events)
 
     @classmethod
     def init(
@@ -142,17 +146,17 @@ class Quantizer(AbstractModel):
     def with_events(self, n_events: Scalar) -> Self:
         n_events = check_events(n_events)
 
-        def is_exact(node: Any) -> bool:
+        def holds_events(node: Any) -> bool:
             return isinstance(node, ExactEncoder)
 
         def renewed(node: Any) -> Any:
-            return dataclasses.replace(node, n_events=n_events) if is_exact(node) else node
+            return dataclasses.replace(node, n_events=n_events) if holds_events(node) else node
 
-        encoder = jax.tree.map(renewed, self.encoder, is_leaf=is_exact)
+        encoder = jax.tree.map(renewed, self.encoder, is_leaf=holds_events)
         return dataclasses.replace(self, encoder=encoder, n_events=n_events)
 
-    def constrained(self) -> Self:
-        is_single = self.n_events == 1
+    def constrained(self, n_events: Scalar | None = None) -> Self:
+        is_single = (self.n_events if n_events is None else n_events) == 1
         if self.units.metric.is_flat or not (is_traced(is_single) or is_single):
             return self
         codes = jnp.where(is_single, self.units.project(self.codes), self.codes)
@@ -162,9 +166,13 @@ class Quantizer(AbstractModel):
         self, x: Float[Array, "rows d"], key: PRNGKeyArray | None = None, listed: bool = False
     ) -> list[Stage]:
         fire = getattr(self.encoder, "fire", None) if listed else None
+        if fire is not None and key is not None and is_noisy(self.encoder) and not takes_key(fire):
+            fire = None  # its lists would leave out the noise
         firing = None if fire is None else with_key(fire, key)(x, self.codes)
         if firing is None:
             firing = DenseFiring(with_key(self.encoder, key)(x, self.codes))
+        elif not isinstance(self.encoder, AbstractLogitEncoder | ExactEncoder):
+            firing = firing.closed_up()
         return [Stage(x, firing, self.codes, self.n_events, fine=self.fine)]
 
     def sample(

@@ -102,8 +102,8 @@ class AbstractModel(eqx.Module):
         """The same weights with another number of events, in every layer and exact encoder."""
 
     @abc.abstractmethod
-    def constrained(self) -> Self:
-        """With the codes back on the metric's surface, where one code stands for a row."""
+    def constrained(self, n_events: Scalar | None = None) -> Self:
+        """With the codes back on the metric's surface, if n is 1: by default the model's own n."""
 
     @property
     def units(self) -> Units:

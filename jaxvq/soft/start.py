@@ -12,6 +12,7 @@ from .._core.ops import (
     CHUNK_ELEMENTS,
     AnyArray,
     Draws,
+    Firing,
     array_module,
     compiled,
     is_traced,
@@ -56,6 +57,13 @@ def start(
     groups = list(partition((n_codes, dataset.n_features), n_groups, blocks))
     if isinstance(encoder, str):
         check_choice(encoder, "encoder", ENCODERS)
+    elif not callable(encoder):
+        raise ValueError(f"encoder must be one of {ENCODERS} or a module, got {encoder!r}.")
+    elif isinstance(encoder, ExactEncoder) and _differ(encoder.n_events, n_events):
+        raise ValueError(
+            f"The exact encoder is for {encoder.n_events} events, but n_events={n_events}. "
+            "Give both the same number."
+        )
     elif n_groups > 1 or blocks is not None:
         raise ValueError("To group encoders of your own, pass encoder=soft.Factorial([...]).")
     size = n_codes // n_groups
@@ -88,27 +96,42 @@ def start(
     return (whole if leak is None or leaks_within else Leaky(whole, leak)), codes, is_fine
 
 
+def _differ(a: Scalar, b: Scalar) -> bool:
+    return not is_traced(a, b) and bool(a != b)
+
+
 def _checked(
     encoder: Encoder, x: Float[Array, "rows d"], codes: Float[Array, "codes d"]
 ) -> Encoder:
-    p = to_host(with_key(encoder, None)(x, codes))
+    try:
+        p = to_host(with_key(encoder, None)(x, codes))
+    except (TypeError, ValueError) as error:
+        error.add_note(
+            f"This was encoder(x, codebook), on a trial batch of shape {x.shape} and {len(codes)} "
+            "codes. For a network from one vector to one logit for each code, pass "
+            "encoder=soft.SoftmaxEncoder.of(network, n_codes)."
+        )
+        raise
     if p.shape != (expected := (len(x), len(codes))):
         raise ValueError(
-            f"The encoder must return shape (rows, codes) = {expected}, not {p.shape}."
+            f"The encoder must return shape (rows, codes) = {expected}, not {p.shape}. "
+            "Check that n_codes is the encoder's own number of codes."
         )
     if not (is_traced(p) or (p.min() >= 0 and np.allclose(p.sum(axis=1), 1, atol=1e-2))):
         raise ValueError(
             "The encoder must return probabilities: not negative, in rows that sum to 1."
         )
     firing = with_key(encoder.fire, None)(x, codes) if hasattr(encoder, "fire") else None  # pyright: ignore
+    if not isinstance(firing, Firing | None):
+        raise ValueError(f"`fire` must return a soft.Firing, not a {type(firing).__name__}.")
     if firing is not None and not is_traced(p):
+        firing = firing.closed_up()
         listed = np.asarray(firing.times(jnp.asarray(codes)) - p @ codes)[
             np.asarray(firing.is_listed)
         ]
         if not np.allclose(listed, 0, atol=1e-2):
             raise ValueError(
-                "The encoder's `fire` must list the probabilities that its call returns, with any "
-                "empty slots last."
+                "The encoder's `fire` must list the probabilities that its call returns."
             )
     return encoder
 

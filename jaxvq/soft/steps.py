@@ -88,7 +88,8 @@ def run_steps(
             value_fn=lambda weights: objective.value(eqx.combine(weights, fixed))[0],
         )
         moved: Any = eqx.combine(optax.apply_updates(weights, change), fixed)
-        return (eqx.filter(moved.constrained(), eqx.is_inexact_array), state), terms
+        moved = moved.constrained(objective.n_events)
+        return (eqx.filter(moved, eqx.is_inexact_array), state), terms
 
     order = rows.order if isinstance(rows, Batches) else None
     with jax.default_matmul_precision("highest"):  # for users' modules and optax's own products

@@ -5,12 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from .._core.data import Dataset, Scalar, check_count, check_events
 from .._core.fit import check_no_progress
 from .._core.ops import AnyArray, array_module, is_traced, is_transforming, to_host
+from .chain import layers_of
 from .descent import Descent, Plan, Watcher
 from .evaluation import History
 from .loss import checked_rate
@@ -62,6 +64,9 @@ def train(
     steps = check_count(steps, "steps")
     events_at = _by_step(n_events, steps, lambda n: None if n is None else check_events(n))
     rate_at = _by_step(rate, steps, lambda rate: checked_rate(model, rate))
+    n = layers_of(model)[-1].n_events if events_at is None else events_at
+    if rate_at is not None and not is_traced(n, rate_at) and np.any(np.isinf(n) & (rate_at > 0)):
+        raise ValueError("Infinitely many events take infinitely many bits, so rate must be 0.")
     if not hasattr(optimizer, "update"):
         raise ValueError(f"Expected an optimiser, such as optax.adam(1e-3); got {optimizer!r}.")
     state = initial_state(optimizer, model)
@@ -82,5 +87,5 @@ def _by_step(setting: Any, steps: int, check: Callable) -> Float[AnyArray, " ste
     values = to_host(jax.vmap(setting)(jnp.arange(steps))).astype(float)
     if is_traced(values):
         return jax.vmap(check)(values)
-    check(values.min()), check(values.max())  # pyright: ignore[reportUnusedExpression]
+    check(float(values.min())), check(float(values.max()))  # pyright: ignore[reportUnusedExpression]
     return values

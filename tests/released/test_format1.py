@@ -85,8 +85,8 @@ def resume(name, fit, folder):
         result = fit(progress=lambda done, *_: calls.append(done))
     whole, made = ANSWERS[f"{name}.calls"]
     assert not Path(path).exists()
-    # These two stop when they converge.
-    assert len(calls) == whole - made or name in ("KMeans", "StochasticVQ-exact")
+    # These stop when they have settled.
+    assert len(calls) == whole - made or name in ("KMeans", "StochasticVQ", "StochasticVQ-exact")
     return result
 
 

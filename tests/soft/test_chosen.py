@@ -72,3 +72,10 @@ def test_bad_input_is_named(problem):
     x[7, 1] = np.nan
     with pytest.raises(ValueError, match="row 7, column 1"):
         soft.choose_events(x, codebook, 2)
+
+
+def test_far_codes_never_make_a_choice_worse_than_the_nearest_code(rng):
+    x, codes = rng.normal(size=(300, 3)), rng.normal(size=(8, 3)) * np.c_[[1] * 6 + [300] * 2]
+    error = np.sum((x - codes[np.asarray(soft.choose_events(x, codes, 4))].mean(axis=1)) ** 2, 1)
+    nearest = np.sum((x[:, None] - codes) ** 2, axis=2).min(axis=1)
+    assert (error <= nearest + 1e-3).all() and error.mean() < 0.95 * nearest.mean()

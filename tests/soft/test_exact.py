@@ -89,3 +89,15 @@ def test_a_round_of_alternation_is_the_two_closed_steps(blobs, key, leak):
     np.testing.assert_allclose(model.codebook, soft.optimal_codebook(blobs, p, 4), atol=1e-4)
     expected = soft.distortion(blobs, p, start.codebook, 4)
     np.testing.assert_allclose([history.d1[0], history.d2[0]], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("n_features", "n_codes"), [(30, 40), (80, 90), (40, 300)])
+def test_rows_that_fire_dozens_of_codes_are_solved(rng, n_features, n_codes):
+    x, codes = 0.1 * rng.normal(size=(64, n_features)), rng.normal(size=(n_codes, n_features))
+    p = soft.optimal_probabilities(x, codes, 30)
+    assert np.median((p > 0).sum(axis=1)) > 16 and soft.duality_gap(x, p, codes, 30).max() < 1e-9
+
+
+def test_an_exact_encoder_for_another_n_is_refused(blobs, key):
+    with pytest.raises(ValueError, match="the same number"):
+        soft.Quantizer.init(blobs, 8, encoder=soft.ExactEncoder(4), key=key)

@@ -123,3 +123,40 @@ def test_users_encoders_may_hand_over_lists(blobs, key):
     assert max(soft.check_gradients(model, blobs[:20])) < 1e-6
     with pytest.raises(ValueError, match="`fire` must list"):
         soft.Quantizer.init(blobs, 6, 4, NearestTwo(jnp.array(2.0), mistake=5), key=key)
+
+
+def test_lists_refuse_arrays_of_the_wrong_shape(key):
+    firing = soft.Firing(jnp.array([[0, 40], [2, 63]]), jnp.full((2, 2), 0.5), 64)
+    for wrong in firing.times, firing.sum_by_code, firing.with_p(jnp.ones((2, 1))).times:
+        with pytest.raises(ValueError, match="do not suit"):
+            wrong(jnp.ones((8, 3)))
+
+
+class Gappy(eqx.Module):
+    """Fires the nearest code, and lists it after an empty slot."""
+
+    def __call__(self, x, codebook):
+        return jax.nn.one_hot(self.fire(x, codebook).code[:, 1], len(codebook))
+
+    def fire(self, x, codebook):
+        winner = jnp.sum((x[:, None] - codebook) ** 2, axis=2).argmin(axis=1)
+        code = jnp.column_stack([jnp.full(len(x), -1), winner])
+        return soft.Firing(code, 1.0 * (code >= 0), len(codebook), may_overflow=False)
+
+
+def test_an_encoder_may_leave_gaps_in_its_lists(blobs, key):
+    model = soft.Quantizer.init(blobs, 6, 1, Gappy(), key=key)
+    nearest = np.sum((blobs[:, None] - model.codebook) ** 2, axis=2).min(axis=1)
+    assert soft.loss(model, blobs) == pytest.approx(2 * nearest.mean(), rel=1e-4)
+
+
+class NoisyCall(Gappy):
+    def __call__(self, x, codebook, *, key=None):
+        p = super().__call__(x, codebook)
+        return p if key is None else jax.random.permutation(key, p, axis=1)
+
+
+def test_lists_that_take_no_key_do_not_replace_a_noisy_call(blobs, key):
+    model = soft.Quantizer.init(blobs, 6, 1, NoisyCall(), key=key)
+    expected = sum(soft.distortion(blobs, model.probabilities(blobs, key=key), model.codebook, 1))
+    assert soft.loss(model, blobs, key=key) == pytest.approx(expected, rel=1e-4)

@@ -128,3 +128,24 @@ def test_the_loss_does_not_cancel_for_groups_far_apart(rng, key, encoder):
     p = np.asarray(model.probabilities(x), float)
     expected = sum(soft.distortion(x, p / p.sum(axis=1, keepdims=True), model.codebook, 3))
     assert float(soft.loss(model, x)) == pytest.approx(expected, rel=1e-3)
+
+
+def test_cosine_codes_follow_the_n_that_is_trained_with(blobs, key):
+    model = soft.Quantizer.init(blobs, 6, 1, metric="cosine", key=key)
+    given, held = (
+        soft.train(start, blobs, optax.adam(1e-2), steps=100, key=key, n_events=n)[0].codebook
+        for start, n in [(model, 16), (model.with_events(16), None)]
+    )
+    np.testing.assert_allclose(given, held, atol=1e-3)
+
+
+def test_alternation_stops_only_where_a_plain_round_gains_little(rng, key):
+    x = rng.normal(size=(600, 4))
+    model, _ = soft.alternate(soft.Quantizer.init(x, 16, 64, "exact", key=key), x, tol=1e-4)
+    before, after = soft.alternate(model, x, max_iter=2)[1].loss
+    assert before - after < 1e-4 * before
+
+
+def test_a_traced_n_below_one_voids_the_exact_encoder(blobs):
+    p = jax.jit(lambda n: soft.optimal_probabilities(blobs, blobs[:4], n))(0.5)
+    assert np.isnan(p).all()

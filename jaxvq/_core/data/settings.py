@@ -77,7 +77,8 @@ def _without_gradient(value: Array) -> Array:
 def _refuse_gradient(*_: Any) -> NoReturn:
     raise TypeError(
         "A setting that a model holds has no gradient. To differentiate by the number of events, "
-        "use soft.loss(model, x, n_events=n) or, for the exact encoder, soft.optimal_probabilities."
+        "use soft.loss(model, x, n_events=n) with a parametric encoder, and soft.distortion of "
+        "soft.optimal_probabilities in place of the exact one."
     )
 
 

@@ -7,6 +7,7 @@ by its place in that sequence, and skips what the entry says is done.
 import contextlib
 import contextvars
 import dataclasses
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -88,6 +89,15 @@ def unrecorded() -> Iterator[None]:
         yield
     finally:
         ACTIVE.reset(token)
+
+
+def pass_over_migrated(is_it: Callable[[Entry], bool]) -> None:
+    """Forget the next such loop from an earlier format, which today's fit cannot go on from."""
+    if (journal := ACTIVE.get()) is None:
+        return
+    waiting = itertools.takewhile(lambda e: not e.verifiable, journal.entries[journal.opened :])
+    count = next((place + 1 for place, entry in enumerate(waiting) if is_it(entry)), 0)
+    del journal.entries[journal.opened : journal.opened + count]
 
 
 class Loop:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Bool, Float, Int
 
-from . import backends
+from . import backends, control
 from .arithmetic import along_simplex, distances_to, matmul, squared_distances
 from .listed_product import listed_product
 from .lists import Wanted, spread_out
@@ -45,6 +45,17 @@ class Firing(eqx.Module):
     def with_p(self, p: Float[Array, "rows width"]) -> Self:
         return type(self)(self.code, p, self.n_codes, self.may_overflow)
 
+    def closed_up(self) -> Self:
+        """With any empty slots moved to the end, where the other methods expect them."""
+
+        def sort() -> Self:
+            order = jnp.argsort(self.code < 0, axis=1, stable=True)
+            code, p = (jnp.take_along_axis(a, order, axis=1) for a in (self.code, self.p))
+            return type(self)(code, p, self.n_codes, self.may_overflow)
+
+        has_gap = (self.code[:, :-1] < 0) & (self.code[:, 1:] >= 0)
+        return control.cond(has_gap.any(), sort, lambda: self)
+
     def table(self) -> Float[Array, "rows codes"]:
         """p for every code. A row with NaN is NaN throughout."""
         return spread_out(self.code, self.p, self.n_codes) + 0 * self.p[:, :1]
@@ -69,7 +80,7 @@ class Firing(eqx.Module):
         )[:, 0]
 
     def pairs(self, weight: Float[Array, " rows"]) -> Float[Array, "codes codes"]:
-        """The weighted sum of p p^T."""
+        """The weighted sum of p p^T. It has no reverse derivative."""
         weighted = self.p * weight[:, None]
         return listed_product(Wanted.PAIRS, self.code, weighted, self.p, self.n_codes)
 
@@ -140,6 +151,8 @@ def leading_logits(
     add up to `reach`. In the first case derivatives hold the level still, so use the heights only
     as a softmax does. The rows must be those of one device.
     """
+    if weight.shape != (expected := (len(bias), x.shape[1])):
+        raise ValueError(f"Expected weights of shape (codes, d) = {expected}, got {weight.shape}.")
     dtype = jnp.result_type(x, weight, bias)
     return _leading(*(jnp.asarray(a, dtype) for a in (x, weight, bias)), width, reach, pooled)
 

@@ -23,6 +23,11 @@ def listed_product(
     wanted: Wanted, code: Int[Array, "rows width"], a: Array, b: Array, n_codes: int
 ) -> Array:
     """See `Wanted`. The rows must be those of one device. `PAIRS` has no reverse derivative."""
+    if not wanted.takes(code.shape, a.shape, b.shape, n_codes):  # a kernel would read past the end
+        raise ValueError(
+            f"Lists of shape {code.shape} among {n_codes} codes do not suit arrays of shapes "
+            f"{a.shape} and {b.shape}."
+        )
     dtype = jnp.result_type(a, b)
     operands = jnp.asarray(code, jnp.int32), jnp.asarray(a, dtype), jnp.asarray(b, dtype)
     return _product.bind(*control.varying_alike(*operands), wanted=wanted, n_codes=n_codes)
@@ -39,6 +44,8 @@ def _result_type(code: Any, a: Any, b: Any, *, wanted: Wanted, n_codes: int) -> 
 
 def _transpose(cotangent: Any, code: Array, *given: Any, wanted: Wanted, n_codes: int) -> list:
     """The cotangent takes the result's place, and the linear operand is wanted instead."""
+    if wanted == Wanted.PAIRS:
+        raise NotImplementedError("Firing.pairs has no reverse derivative. Use its table().")
     operands = [*given[:wanted], ad.instantiate_zeros(cotangent), *given[wanted:]]
     linear = next(place for place, a in enumerate(operands) if ad.is_undefined_primal(a))
     del operands[linear]

@@ -21,6 +21,13 @@ class Wanted(enum.IntEnum):
     TABLE = 2  # for each code, the sum of share[r, s] x[r] over the slots that list it
     PAIRS = 3  # one such table, transposed, times another of the same codes
 
+    def takes(self, code: tuple, first: tuple, last: tuple, n_codes: int) -> bool:
+        """Whether lists and two operands of these shapes go together."""
+        if not len(code) == len(first) == len(last) == 2:
+            return False
+        x, table = (code[0], last[1]), (n_codes, last[1])
+        return (first, last) == [(x, table), (code, table), (code, x), (code, code)][self]
+
     def shape(self, code: tuple[int, ...], last: tuple[int, ...], n_codes: int) -> tuple[int, ...]:
         """Of the result, from the shapes of the lists and of the last operand."""
         return [code, (code[0], last[1]), (n_codes, last[1]), (n_codes, n_codes)][self]

@@ -36,7 +36,10 @@ def mix(
     )
     if width > 1:
         p = _as_optimum(code, p, (x, codebook, surcharge, jnp.asarray(1 / n, p.dtype)))
-    return Firing(code, voided(p, unless=is_sound(x, codebook)), len(codebook), may_overflow=False)
+    is_valid = is_sound(x, codebook) & (n >= 1)
+    if surcharge is not None:
+        is_valid &= jnp.isfinite(surcharge).all()
+    return Firing(code, voided(p, unless=is_valid), len(codebook), may_overflow=False)
 
 
 @jax.custom_jvp

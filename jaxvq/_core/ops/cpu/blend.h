@@ -156,6 +156,7 @@ class Blend {
     firing_.clear();
     survey();
     admit(steepest().second, 1);
+    bool surveyed = false;
     for (double last = INFINITY;;) {
       double level = 0, plain = 0, spread = 0;
       for (const Firing& f : firing_) {
@@ -164,11 +165,13 @@ class Blend {
       }
       const double value = (level + spread + (q.n - 1) * plain) / 2;
       const double enough = level - (q.tolerance * value + 4 * kEpsilon * q.n * spread);
-      // Every round lowers the value, until rounding is all that is left.
-      if (!(value < last)) return;
-      last = value;
+      // Every round lowers the value, until rounding is all that the shortlist has left.
+      const bool stalled = !(value < last);
+      if (stalled && surveyed) return;
+      if (!stalled) last = value;
       auto best = steepest();
-      if (!(best.first < enough) && q.n_codes > kShortlist) survey(), best = steepest();
+      surveyed = stalled || !(best.first < enough);
+      if (surveyed && q.n_codes > kShortlist) survey(), best = steepest();
       if (!(best.first < enough)) return;
       const auto is_rival = [&](const Firing& f) { return f.code == best.second; };
       if (std::none_of(firing_.begin(), firing_.end(), is_rival) &&
