@@ -44,7 +44,7 @@ test-lowest test-newest:
 # Python 3.12 or later: make h100 PYTHON=python3.13
 h100: .venv-h100/.ready .venv-interpreter/.ready
 	JAX_PLATFORMS=cpu .venv-h100/bin/python -m benchmarks.h100_card
-	JAX_PLATFORMS=cpu JAXVQ_EXPECT_INTERPRETER=1 .venv-interpreter/bin/python -m pytest tests/gpu
+	JAX_PLATFORMS=cpu PJRT_NPROC=8 JAXVQ_EXPECT_INTERPRETER=1 .venv-interpreter/bin/python -m pytest tests/gpu
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

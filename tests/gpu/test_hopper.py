@@ -14,9 +14,11 @@ from jaxvq._core.ops.gpu.hopper import SCORE_ROUNDING, two_lowest
 
 @pytest.fixture
 def search():
-    if not (hasattr(plgpu, "InterpretGPUParams") and jax.__version_info__ >= (0, 12)):
+    # The launch and each of three warpgroups can block one of XLA's threads. With fewer, it hangs.
+    threads = int(os.environ.get("PJRT_NPROC", 0))
+    if threads < 4 or jax.__version_info__ < (0, 12) or not hasattr(plgpu, "InterpretGPUParams"):
         assert not os.environ.get("JAXVQ_EXPECT_INTERPRETER")
-        pytest.skip("This JAX cannot interpret the kernel: run `make h100`.")
+        pytest.skip("The interpreter needs JAX 0.12 and PJRT_NPROC=4 or more: run `make h100`.")
     checks = plgpu.InterpretGPUParams(
         detect_races=True, on_race="raise", out_of_bounds_reads="raise", uninitialized_memory="nan"
     )
