@@ -29,7 +29,8 @@ class Cells(NamedTuple):
 
     @classmethod
     def of(cls, dataset: Dataset, codebook: Float[np.ndarray, "codes d"]) -> Self:
-        labels, squared = (found[:, 0] for found in nearest_codes(dataset, codebook))
+        codes = codebook.astype(dataset.dtype)  # or the rows would be widened to match
+        labels, squared = (found[:, 0] for found in nearest_codes(dataset, codes))
         labels, weight = np.maximum(labels, 0), np.asarray(dataset.weights(), float)
         squared = np.where(weight > 0, squared, 0) / dataset.frame.scale.value**2
         share = np.bincount(labels, weight, len(codebook)) / len(labels)
