@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 PYTEST = -m pytest -n auto --dist worksteal $(TESTS)
 BUILT_FROM = pyproject.toml CMakeLists.txt $(wildcard jaxvq/_core/ops/cpu/*.h jaxvq/_core/ops/cpu/*.cc)
 
-.PHONY: demo test test-docs test-mesh test-xla test-lowest test-newest h100 lint
+.PHONY: demo test test-accelerator test-docs test-mesh test-xla test-lowest test-newest h100 lint
 
 demo: $(VENV)/.runtime
 	mkdir -p demo
@@ -13,7 +13,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/python docs/draw_digits.py demo/digits.npz demo/digits.png
 
 test: $(VENV)/.dev
-	$(BIN)/python $(PYTEST) -m 'not devices and not docs'
+	$(BIN)/python $(PYTEST) -m 'not devices and not docs' --ignore tests/accelerator
 
 test-docs: $(VENV)/.dev
 	$(BIN)/python $(PYTEST) -m docs
@@ -22,7 +22,12 @@ test-mesh: $(VENV)/.dev
 	$(BIN)/python $(PYTEST) -m devices
 	JAX_NUM_CPU_DEVICES=4 $(BIN)/python $(PYTEST) tests/_core/on_four_devices.py
 
-# The core without the CPU kernel, which is how every accelerator runs it.
+# The programs of a GPU and of a TPU, run on the CPU and exported.
+test-accelerator: TESTS = tests/accelerator
+test-accelerator: $(VENV)/.dev
+	$(BIN)/python $(PYTEST)
+
+# The core without the CPU kernel, as an install without a compiler runs it.
 test-xla: TESTS = tests/_core/test_nearest.py tests/_core/test_fit.py tests/_core/test_tracing.py \
 	tests/hard/test_rules.py tests/soft/test_exact.py \
 	tests/estimators/test_gaps.py tests/estimators/test_cosine_and_sparse.py
@@ -44,6 +49,7 @@ test-lowest test-newest:
 # Python 3.12 or later: make h100 PYTHON=python3.13
 h100: .venv-h100/.ready .venv-interpreter/.ready
 	JAX_PLATFORMS=cpu .venv-h100/bin/python -m benchmarks.h100_card
+	JAX_PLATFORMS=cpu .venv-h100/bin/python -m benchmarks.h100_programs
 	JAX_PLATFORMS=cpu PJRT_NPROC=8 JAXVQ_EXPECT_INTERPRETER=1 .venv-interpreter/bin/python -m pytest tests/gpu
 
 lint: $(VENV)/.dev

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import codec, graphs, hard, io, metrics, nn, plot, soft, theory
-    from ._core import nearest, search_backend
+    from ._core import compiling_for, nearest, search_backend
     from .estimators import (
         SOM,
         Codec,
@@ -39,6 +39,7 @@ __all__ = [
     "StochasticVQ",
     "checkpoint",
     "codec",
+    "compiling_for",
     "graphs",
     "hard",
     "io",
@@ -59,7 +60,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'jaxvq' has no attribute {name!r}")
     if importlib.util.find_spec(f".{name}", __name__):
         return importlib.import_module(f".{name}", __name__)
-    home = "._core" if name in ("nearest", "search_backend") else ".estimators"
+    home = "._core" if name in ("compiling_for", "nearest", "search_backend") else ".estimators"
     return globals().setdefault(name, getattr(importlib.import_module(home, __name__), name))
 
 

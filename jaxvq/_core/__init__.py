@@ -1,6 +1,6 @@
 """What every learner stands on: `ops` computes, `data` serves rows, and `fit` repeats steps."""
 
 from .nearest import nearest
-from .ops import search_backend
+from .ops import compiling_for, search_backend
 
-__all__ = ["nearest", "search_backend"]
+__all__ = ["compiling_for", "nearest", "search_backend"]

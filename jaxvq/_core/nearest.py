@@ -31,7 +31,7 @@ def nearest(
     """Find the nearest code to each row, exactly. Ties go to the lowest index.
 
     Called directly, the winners are those of brute force in float64, and a bad value is an error.
-    Under `jit`, `vmap` or `grad` they are exact for the dtype that JAX passes in, the distances
+    Under `jit`, `vmap` or `grad` they are exact for the values that JAX passes in, the distances
     are differentiable, and a bad value gives the index -1 and the distance NaN.
 
     Args:
@@ -99,6 +99,7 @@ def _on_host(x: Any, codebook: AnyArray, k: int, metric: str) -> tuple[Any, Any]
     codes = dataset.checked_codes(codebook, "codebook")
     if metric == "dot":
         dataset = dataset.wide_enough_for(codes)
+        dataset = dataset.for_precision(dataset.dtype)  # a product changes with the origin
         given = codes.astype(dataset.dtype), k
         index, distance = map_rows(
             _search_products, given, dataset, k, takes_sparse=True, keep_in_jax=True
@@ -111,7 +112,9 @@ def _on_host(x: Any, codebook: AnyArray, k: int, metric: str) -> tuple[Any, Any]
 
 def _on_sphere(x: Any) -> Dataset:
     """In float64, since unit vectors rounded to float32 would change close calls."""
-    with ops.on_host():
+    if not ops.has_native_float64():
+        return Dataset.of(x, metric="cosine")
+    with ops.in_float64():
         x = x if isinstance(x, np.ndarray) else x.astype(np.float64)
     return Dataset.of(x, metric="cosine").widened()
 

@@ -72,11 +72,13 @@ class Cascade(eqx.Module):
         beam = default_beam(self.n_features) if beam is None else check_count(beam, "beam")
 
         def pack(block: np.ndarray) -> np.ndarray:
-            rest, parts = self.enter(block).astype(np.float32), []
+            rest, chosen = self.enter(block).astype(np.float32), []
             for stage, codebook in zip(self.stages, codebooks, strict=True):
                 events, rest = quantise(rest, codebook, stage.n_events, beam)
-                parts.append(stage.pack(np.asarray(events)))
-            return np.hstack(parts)
+                chosen.append(events)
+            # Every stage is queued before the host waits for the first.
+            pairs = zip(self.stages, chosen, strict=True)
+            return np.hstack([stage.pack(np.asarray(events)) for stage, events in pairs])
 
         return Codes(map_blocks(pack, rows), self.fingerprint)
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._core.data import Dataset, blocks, check_count, check_features, padded
-from .._core.ops import compiled, matmul, on_host
+from .._core.ops import compiled, in_float64, matmul
 from .cascade import Cascade, host_rows
 
 _QUERIES, _ROWS = 64, 4096  # a tile of distances stays in the cache
@@ -29,7 +29,7 @@ def search(
     if (k := check_count(k, "k")) > len(packed):
         raise ValueError(f"Cannot find k={k} neighbours among {len(packed)} codes.")
     index, distance = np.empty((len(rows), k), np.int64), np.empty((len(rows), k))
-    with on_host():
+    with in_float64():
         terms = jnp.asarray(cascade.terms())
         products = _products(terms)
         for where in blocks(len(rows), _QUERIES_PER_PASS):

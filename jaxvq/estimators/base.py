@@ -114,8 +114,9 @@ class AbstractHardQuantizer(AbstractCodebookEstimator):
     def transform(self, X: ArrayLike) -> Float[np.ndarray, "rows codes"]:
         """The distance from each row to every code."""
         dataset = self._dataset(X).wide_enough_for(self.codebook_)
-        codes = self.codebook_.astype(dataset.dtype)
-        return map_rows(_distances, codes, dataset, len(codes), takes_sparse=True)
+        codes = dataset.site.enter(self.codebook_)
+        distances = map_rows(_distances, codes, dataset, len(codes), takes_sparse=True)
+        return distances.astype(dataset.dtype, copy=False)
 
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the sum of squared distances to the nearest codes, as scikit-learn has it."""

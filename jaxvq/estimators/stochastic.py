@@ -175,6 +175,7 @@ class StochasticVQ(AbstractCodebookEstimator):
         return tags
 
     def _map(self, function: Callable[[soft.Quantizer, Chunk], Array], dataset: Dataset) -> Any:
+        dataset = self.model_.source(dataset)
         with dataset.computing():
             return map_rows(function, self.model_, dataset, len(self.codebook_), self.model_.units)
 

@@ -46,6 +46,7 @@ class Recipe(NamedTuple):
         codebook, kmeans_loss = _kmeans(dataset, self.n_codes, key)
         scale, lattice = float(dataset.frame.scale.value), self.lattice
         needs_float64 = cells_are_fine(nearest_codes(dataset, codebook)[1] / scale**2)
+        dataset = dataset.for_precision(np.float64 if needs_float64 else np.float32)
         with dataset.computing(bool(needs_float64)):
             model = soft.Quantizer.init(
                 dataset,

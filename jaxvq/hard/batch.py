@@ -9,8 +9,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import AbstractMetric, Dataset, check_count
 from .._core.fit import Farthest, Report, check_no_progress, keep_notes, repeat
-from .._core.ops import AnyArray, Cells, array_module, compiled, to_host
-from .pull import Pull, rank_depth, sum_rule, total_pull
+from .._core.ops import AnyArray, Cells, array_module, compiled
+from .pull import Pull, dataset_for, rank_depth, sum_rule, total_pull
 from .rule import Rule, check_rule, setting
 from .schedules import Rebuild, Schedule, check_rebuild, sample, with_graph, with_settings
 from .winner_takes_all import AbstractNearestRule, KMeansRule
@@ -61,7 +61,8 @@ def train_batch(
     steps = np.arange(max_iter if schedules else 0)
     settings = {name: sample(schedule, steps, name) for name, schedule in (schedules or {}).items()}
     dataset = Dataset.of(x, sample_weight, metric, beside=(rule, prototypes, enough, settings))
-    start = dataset.checked_codes(prototypes, "prototypes").astype(dataset.dtype)
+    dataset = dataset_for(rule, dataset)
+    start = dataset.site.enter(dataset.checked_codes(prototypes, "prototypes"))
     check_rule(rule, start)
     check_rebuild(rebuild, dataset)
     check_no_progress(progress, dataset)
@@ -71,7 +72,7 @@ def train_batch(
         values = {name: array_module(done).asarray(a)[done] for name, a in settings.items()}
         now = with_settings(placed, values)
         if rebuild is not None:
-            now = with_graph(now, rebuild(np.asarray(codes)))
+            now = with_graph(now, rebuild(np.asarray(dataset.site.leave(codes))))
         ranks = depth if is_fixed else rank_depth(now, len(codes))
         sums, farthest = sum_rule(now, codes, dataset, ranks, repairs)
         may_stop = array_module(done).asarray(done >= max_iter - 1) if settings else True
@@ -92,7 +93,7 @@ def train_batch(
             watch=progress
             and (lambda done, total: progress(done, float(total[0, 0]) / len(dataset))),
         )
-        result = BatchResult(to_host(codes), energies[:, 0] / len(dataset), converged)
+        result = BatchResult(dataset.site.leave(codes), energies[:, 0] / len(dataset), converged)
     if not (dataset.is_traced or np.isfinite(result.prototypes).all()):
         raise FloatingPointError("The prototypes are no longer finite. Check that psi always is.")
     return dataset.vouched(result, start)

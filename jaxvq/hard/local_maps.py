@@ -16,7 +16,7 @@ from .neural_gas import RecruitingNeuralGasRule
 from .online import step
 from .rule import distances_from, setting
 from .schedules import Schedule, sample, with_settings
-from .stream import Run, follow, standard_units
+from .stream import Run, follow, standard_units, where_quickest
 
 RecruitingRule = RecruitingNeuralGasRule | RecruitingKohonenRule
 
@@ -124,6 +124,7 @@ def train_local_maps(
     pairs = Dataset.trusted(
         np.hstack([inputs.enter(rows), outputs.enter(y, dtype)]), dataset.weight
     )
+    pairs = where_quickest(pairs, len(prototypes)).for_precision(dtype)
     schedules = {"learning_rate": learning_rate, "map_rate": map_rate, "width": width}
 
     def advance(state: _State, run: Run) -> _State:

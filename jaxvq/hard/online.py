@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._core.data import Dataset, Frame, Units, check_count
-from .._core.ops import AnyArray, cast_floats, compiled, control
+from .._core.ops import AnyArray, cast_floats, compiled, control, to_host
 from .rule import AbstractUnitFreeRule, Rule, check_rule
 from .schedules import Rebuild, Schedule, check_rebuild, sample, with_graph, with_settings
-from .stream import Run, follow, standard_units
+from .stream import Run, follow, standard_units, where_quickest
 
 
 def step(
@@ -65,11 +65,13 @@ def train_online(
     check_rule(rule, prototypes)
     check_rebuild(rebuild, dataset)
     length = None if rebuild is None else check_count(rebuild_every, "rebuild_every")
+    dataset = where_quickest(dataset, len(prototypes))
     if isinstance(rule, AbstractUnitFreeRule):
         units = standard_units(dataset)
     else:
-        with dataset.computing():
-            units = dataset.units(jnp.result_type(float), Frame(0.0, 1.0))
+        dtype = jnp.result_type(float) if dataset.is_traced else np.float64
+        units = dataset.units(dtype, Frame(0.0, 1.0))
+    dataset = dataset.for_precision(units.dtype)
 
     def advance(state: tuple, run: Run) -> tuple:
         now = rule
@@ -84,7 +86,7 @@ def train_online(
         )
 
     with dataset.computing(units.is_wide):
-        rule = dataset.placement.replicate(cast_floats(rule, units.dtype))
+        rule = dataset.placement.replicate(cast_floats(to_host(rule), units.dtype))
         mass = np.zeros(len(prototypes), units.dtype) if learning_rate is None else None
         start, settings = (units.enter(prototypes), mass), (rule, learning_rate, schedules, rebuild)
         codes, _ = follow(advance, start, dataset, units, steps, key, settings, progress, length)

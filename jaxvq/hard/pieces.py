@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._core.data import AbstractMetric, Dataset, check_hosts_agree
-from .._core.ops import Cells, compiled, to_host
+from .._core.ops import Cells, compiled, in_float64, to_host
 from .pull import sum_rule, total_pull
 from .rule import AbstractWinnerRule
 
@@ -36,10 +36,12 @@ def absorb(
     """Take one more piece in. `counts` is that of the earlier pieces."""
     check_hosts_agree(lambda: (rule, prototypes))
     with dataset.computing():
-        sums = to_host(sum_rule(rule, prototypes.astype(dataset.dtype), dataset)[0])
-        cells = jax.tree.map(lambda total: dataset.mean_weight * total, sums)
-        counts = counts + (cells.mass[:, None] if cells.present is None else cells.present)
-        prototypes, counts = to_host(_absorb(rule, prototypes, counts, cells, dataset.metric))
+        sums = to_host(sum_rule(rule, dataset.site.enter(prototypes), dataset)[0])
+    cells = jax.tree.map(lambda total: dataset.mean_weight * total.astype(float), sums)
+    counts = counts + (cells.mass[:, None] if cells.present is None else cells.present)
+    with in_float64():
+        given = to_host(rule), prototypes, counts, cells, dataset.metric
+        prototypes, counts = to_host(_absorb(*given))
     return Absorbed(prototypes, counts, cells)
 
 

@@ -21,7 +21,7 @@ from .._core.ops import (
     sum_tiles,
     tile_rows,
 )
-from .rule import AbstractRankRule, AbstractWinnerRule, Rule
+from .rule import AbstractRankRule, AbstractUnitFreeRule, AbstractWinnerRule, Rule
 from .winner_takes_all import AbstractNearestRule, KMeansRule
 
 _NEGLIGIBLE = 1e-9  # of the winner's weight
@@ -51,19 +51,26 @@ def energy(
     """
     dataset = Dataset.of(x, sample_weight, beside=(rule, prototypes))
     codes = dataset.checked_codes(prototypes, "prototypes")
-    dataset = dataset.wide_enough_for(codes)
+    dataset = dataset_for(rule, dataset.wide_enough_for(codes))
     with dataset.computing():
         if dataset.is_traced:  # `sum_cells` has no gradient
             codes = jnp.asarray(codes, float)
             sums = sum_tables(summarise, (rule, codes, None), dataset, 1)
         else:
             check_hosts_agree(lambda: (rule, codes))
-            sums, _ = sum_rule(rule, codes := codes.astype(dataset.dtype), dataset)
+            sums, _ = sum_rule(rule, codes := dataset.site.enter(codes), dataset)
         total = _total_pull(rule, codes, sums).energy
     return (
         dataset.vouched(total / len(dataset))
         if dataset.is_traced
         else np.float64(total) / len(dataset)
+    )
+
+
+def dataset_for(rule: Rule, dataset: Dataset) -> Dataset:
+    """A rule of the user's own must see the rows as they are, and not centred for a TPU."""
+    return (
+        dataset if isinstance(rule, AbstractUnitFreeRule) else dataset.for_precision(dataset.dtype)
     )
 
 

@@ -17,6 +17,7 @@ State = TypeVar("State")
 
 RUN_LENGTH = 4000
 _PROBE_ROWS, _PROBE_CODES = 512, 32
+_MOST_FOR_CPU = 2**17
 _ORDER = 7  # keeps the order of the rows apart from a start made with the same key
 
 
@@ -71,15 +72,21 @@ def follow(
     return repeat(run, state, dataset, -(-steps // length), identity=identity, watch=watch).state
 
 
+def where_quickest(dataset: Dataset, n_codes: int) -> Dataset:
+    """With few codes, a CPU has finished a step before an accelerator could have started it."""
+    return dataset.on_cpu() if n_codes * dataset.n_features <= _MOST_FOR_CPU else dataset
+
+
 def standard_units(dataset: Dataset) -> Units:
     """The rows' own frame: in float32, unless their detail is too fine for its small steps.
 
-    A trace has the precision that JAX is set to. Work inside `dataset.computing(units.is_wide)`.
+    A trace has the precision that JAX is set to. Work on `dataset.for_precision(units.dtype)`,
+    inside its `computing(units.is_wide)`.
     """
     if dataset.is_traced:
         return dataset.units(jax.numpy.result_type(float))
     size = min(_PROBE_ROWS, max(2 * _PROBE_CODES, 2**20 // dataset.n_features))
     index = choose_rows(dataset, Draws(*np.zeros((2, 1), np.uint32)), size)
     probe = dataset.frame.enter(ops.to_host(dataset.take(index)), np.float64)
-    squared = nearest_codes(Dataset.trusted(np.asarray(probe)), probe[:_PROBE_CODES])[1]
+    squared = nearest_codes(Dataset.trusted(np.asarray(probe)).on_cpu(), probe[:_PROBE_CODES])[1]
     return dataset.units(np.float64 if squared.any() and cells_are_fine(squared) else np.float32)

@@ -43,6 +43,6 @@ def unmerged(
 
 def _scatter_in_cells(codes: AnyArray, dataset: Dataset) -> float:
     """The rows' squared distances from the means of their cells, which no smoothing has moved."""
-    mass, offset, error, _ = to_host(sum_cells(codes.astype(dataset.dtype), dataset)[0])  # pyright: ignore
+    mass, offset, error, _ = to_host(sum_cells(dataset.site.enter(codes), dataset)[0])
     shift = np.sum(offset**2, axis=1) / np.where(mass > 0, mass, 1)
     return float(dataset.mean_weight * np.sum(error - shift))

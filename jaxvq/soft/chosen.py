@@ -8,7 +8,16 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, UInt
 
 from .._core.data import as_matrix, check_count, check_features, check_finite
-from .._core.ops import compiled, control, is_traced, map_shards, map_tiles, scramble, search
+from .._core.ops import (
+    compiled,
+    control,
+    is_traced,
+    map_shards,
+    map_tiles,
+    scramble,
+    search,
+    tile_rows,
+)
 
 _TILE_ELEMENTS = 2**22
 
@@ -69,7 +78,8 @@ def _choose(totals: Array, codes: Array, n_events: int, beam: int, sweeps: int) 
                 start = _or_nearest(*start, totals, codes)
             return _local_search(*start, codes, sweeps)
 
-        return map_tiles(tile, max(1, _TILE_ELEMENTS // (beam * codes.shape[1])), totals)
+        width = beam * codes.shape[1]
+        return map_tiles(tile, max(_TILE_ELEMENTS // width, tile_rows(width)), totals)
 
     return map_shards(choose, totals, codes)
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._core.ops import Firing, leading_logits, listing_pays, matmul
+from .._core.ops import Firing, leading_logits, list_width, matmul
 from .keys import takes_key, with_key
 from .simplex import project_to_simplex, softmax
 
@@ -83,11 +83,11 @@ class AbstractLogitEncoder(eqx.Module):
     ) -> Float[Array, "rows codes"]:
         return self.normalise(self.logits(x, key=key))
 
-    def _leading(self, x: Array, width: int, reach: float, pooled: bool) -> Firing | None:
+    def _leading(self, x: Array, wanted: int, reach: float, pooled: bool) -> Firing | None:
         """The leading logits' heights in place of p, if the network is one that they need."""
         n_codes = len(self.bias)
-        width = min(width, n_codes)
-        if not (isinstance(self.network, Linear) and listing_pays(n_codes, width)):
+        width = list_width(n_codes, min(wanted, n_codes))
+        if width is None or not isinstance(self.network, Linear):
             return None
         lists = leading_logits(x, self.network.weight, self.bias, width, reach, pooled)
         return Firing(*lists, n_codes, may_overflow=width < n_codes)

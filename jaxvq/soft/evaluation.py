@@ -74,12 +74,12 @@ def evaluate(
     x: Float[ArrayLike, "rows d"] | Dataset,
     sample_weight: Float[ArrayLike, " rows"] | None = None,
 ) -> Evaluation:
-    """Score the model on any number of rows, in bounded memory, summing in float64."""
+    """Score the model on any number of rows, in bounded memory. A CPU sums in float64."""
     check_untraced("soft.evaluate", "soft.loss", model, x, sample_weight)
     dataset = model.source(x, sample_weight)
     check_hosts_agree(lambda: model)
     terms, per_layer, fired = to_host(_sum_over(dataset, _summarise, model))
-    d1, d2, usage = (total / len(dataset) for total in terms)
+    d1, d2, usage = (total.astype(float) / len(dataset) for total in terms)
     layers = layers_of(model)
     variances = [float(layer.frame.scale.value) ** 2 for layer in layers]
     bits = float(layers[-1].n_events) * entr(usage[-len(layers[-1].codes) :]).sum() / math.log(2)
@@ -123,8 +123,8 @@ def _firings(stages: list[Stage], weight: Float[Array, " rows"] | None) -> Float
 
 
 def _widen(stage: Stage) -> Stage:
-    """In float64, where the matrix form of D1 does not cancel, provided that p sums to 1."""
-    stage = cast_floats(stage, jnp.float64)
+    """In any float64, where the matrix form of D1 does not cancel, provided that p sums to 1."""
+    stage = cast_floats(stage, float)
     mass = stage.firing.p.sum(axis=1, keepdims=True)
     return stage._replace(
         firing=stage.firing.with_p(stage.firing.p / jnp.where(mass == 0, 1, mass))

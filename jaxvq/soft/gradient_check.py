@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import Frame, as_matrix, check_untraced
-from .._core.ops import Chunk, cast_floats, compiled, matmul, on_host
+from .._core.ops import Chunk, cast_floats, compiled, in_float64, matmul
 from .encoders import Encoder
 from .loss import Objective
 from .quantizer import Quantizer
@@ -48,7 +48,7 @@ def check_gradients(
     """
     check_untraced("check_gradients", "jax.grad of soft.loss", model, x)
     x = np.asarray(as_matrix(x))
-    with on_host():
+    with in_float64():
         if not isinstance(model, AbstractModel):
             if codebook is None:
                 raise ValueError("Checking a bare encoder needs a codebook.")

@@ -107,6 +107,7 @@ class Quantizer(AbstractModel):
         beside = key, n_events, encoder, leak, codebook, sharpness
         dataset = Dataset.of(x, sample_weight, metric, beside=beside)
         units, groups = dataset.units(jnp.result_type(float)), check_count(n_groups, "n_groups")
+        dataset = dataset.for_precision(units.dtype)
         with dataset.computing(has_float64()):
             codes = None
             if codebook is not None:

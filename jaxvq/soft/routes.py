@@ -12,7 +12,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from .._core.ops import CHUNK_ELEMENTS, Chunk, Firing, control, revisit, tile_rows, zeros_of
+from .._core.ops import (
+    CHUNK_ELEMENTS,
+    Chunk,
+    Firing,
+    control,
+    flagged_rows,
+    revisit,
+    tile_rows,
+    zeros_of,
+)
 from .stage import AbstractModel, Stage
 
 Summarise = Callable[[list[Stage], Float[Array, " rows"] | None], Any]
@@ -70,11 +79,10 @@ def sum_stages(
             return sums
 
         def with_the_rest() -> Any:
-            order = jnp.flatnonzero(overflows, size=len(x))
             size = min(
                 max(_LEAST_GROUP, -(-len(x) // _GROUPS)), tile_rows(len(model.codes) // 16 + 1)
             )
-            rest = _sum_groups(by_table, chunk, key, order, overflows.sum(), size)
+            rest = _sum_groups(by_table, chunk, key, *flagged_rows(overflows), size)
             return jax.tree.map(jnp.add, sums, rest)
 
         return control.cond(overflows.any(), with_the_rest, lambda: sums)
@@ -129,7 +137,8 @@ def _sum_groups(
         def more() -> Any:
             return jax.tree.map(jnp.add, total, group(first))
 
-        return control.either(first < count, more, lambda: total), None
+        is_whole = isinstance(count, int)  # then no group is empty
+        return more() if is_whole else control.either(first < count, more, lambda: total), None
 
     firsts = size * jnp.arange(n_groups)
     return control.scan(add, zeros_of(jax.eval_shape(group, firsts[0])), firsts)[0]

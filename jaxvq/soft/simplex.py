@@ -4,28 +4,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core.ops import along_simplex, control, row_sums
+from .._core.ops import along_simplex, simplex_level
 
 
 @jax.custom_jvp
 def project_to_simplex(logits: Float[Array, "*batch codes"]) -> Float[Array, "*batch codes"]:
     r"""$p_y = \max(a_y - \tau, 0)$, with $\tau$ such that p sums to 1.
 
-    This is the sparsemax of Martins and Astudillo, "From Softmax to Sparsemax". The threshold
-    rises by Newton's method, which is exact once the support stops shrinking.
+    This is the sparsemax of Martins and Astudillo, "From Softmax to Sparsemax".
     """
     logits = logits - logits.max(axis=-1, keepdims=True)
-
-    def rise(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        threshold, size, _ = carry
-        above = logits > threshold
-        count, total = row_sums(above.astype(logits.dtype)), row_sums(jnp.where(above, logits, 0))
-        return jnp.maximum(threshold, (total - 1) / count), count, jnp.any(count < size)
-
-    ones = jnp.ones_like(logits[..., :1])
-    start = -ones, jnp.inf * ones, jnp.any(ones > 0)
-    threshold, _, _ = control.while_loop(lambda carry: carry[2], rise, start)
-    return jnp.maximum(logits - threshold, 0)
+    return jnp.maximum(logits - simplex_level(logits), 0)
 
 
 @project_to_simplex.defjvp

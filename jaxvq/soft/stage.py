@@ -129,7 +129,7 @@ class AbstractModel(eqx.Module):
         """The user's rows, checked once for any number of calls that take them in place of x."""
         dataset = Dataset.of(x, sample_weight, self.metric, beside=(self, beside))
         check_features(dataset.reader.rows, self.codes.shape[1])
-        return dataset
+        return dataset.for_precision(self.codes.dtype)
 
     def probabilities(
         self, x: Float[ArrayLike, "*batch d"], *, key: PRNGKeyArray | None = None

@@ -8,7 +8,7 @@ from jaxtyping import ArrayLike, Float
 
 from .. import hard, soft
 from .._core.data import check_features, check_non_negative
-from .._core.ops import on_host
+from .._core.ops import in_float64
 from .energies import energy
 from .tabulation import as_points, psi_table
 
@@ -37,7 +37,7 @@ def bridge(
     """Compute k-means or Heskes' rule twice: as a rule, and by `soft`'s exact encoder."""
     w, x = as_points(prototypes, "prototypes"), as_points(x, "x")
     if isinstance(rule, hard.HeskesRule):
-        with on_host():
+        with in_float64():
             leak = np.array(rule.leak(len(w)))
         p = np.asarray(soft.optimal_probabilities(x, w, 1, leak=leak)) @ leak
     elif isinstance(rule, hard.KMeansRule):

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from jaxtyping import ArrayLike
 
+from ..ops import block_rows
+
 _CACHED_ELEMENTS = 2**16
 
 
@@ -21,8 +23,8 @@ def small_blocks(shape: tuple[int, ...]) -> Iterator[slice]:
 def map_blocks(
     function: Callable[[np.ndarray], ArrayLike], rows: np.ndarray, size: int | None = None
 ) -> np.ndarray:
-    """A row-wise function of all the rows, in blocks padded to `size`, or to one of three sizes."""
-    size = size or (2048 if len(rows) > 2048 else 512 if len(rows) > 8 else 8)
+    """A row-wise function of all the rows, in blocks padded to `size`, or to one of a few sizes."""
+    size = size or block_rows(*rows.shape)
     results = [np.asarray(function(padded(rows[where], size))) for where in blocks(len(rows), size)]
     return np.concatenate(results)[: len(rows)]
 

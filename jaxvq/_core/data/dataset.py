@@ -16,16 +16,18 @@ from ..ops import AnyArray
 from .blocks import blocks, small_blocks
 from .frame import Frame
 from .gaps import Gaps
-from .jax_reader import JaxReader, is_searchable
+from .jax_reader import JaxReader, is_searchable, platform_of
 from .metric import AbstractMetric, Euclidean, metric_named
 from .numpy_reader import NumpyReader
 from .placement import AbstractPlacement
 from .reader import AbstractReader
+from .site import Site
 from .sparse_reader import SparseReader
 from .units import Units, check_survives_float32, dtype_that_parts, probe_step, squares_fit
 from .validation import as_matrix, check_features, check_finite, check_weights
 
 _LARGEST_VALUE = 1e30  # a frame is stored in float32 terms
+_MANY_VALUES = 2**22
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,7 +42,8 @@ class Dataset:
         metric: How the rows have entered.
         gaps: Set if some values are missing.
         is_traced: Whether the call is being traced. Values then cannot be refused: see `vouched`.
-        devices: Where rows from the host go.
+        devices, platform: Where rows from the host are meant to go: see `site`.
+        needs_float64: Whether the learner does, whatever the rows' own precision.
     """
 
     reader: AbstractReader
@@ -49,6 +52,8 @@ class Dataset:
     gaps: Gaps | None = None
     is_traced: bool = False
     devices: tuple[Any, ...] = dataclasses.field(default_factory=ops.local_devices)
+    platform: str = dataclasses.field(default_factory=ops.likely_platform)
+    needs_float64: bool = False
 
     @classmethod
     def of(
@@ -99,7 +104,7 @@ class Dataset:
 
     @property
     def dtype(self) -> np.dtype:
-        """The precision of the search."""
+        """The precision of the rows, and of the codes that are fitted to them."""
         return self.reader.dtype
 
     @property
@@ -110,12 +115,31 @@ class Dataset:
     def is_sparse(self) -> bool:
         return isinstance(self.reader, SparseReader)
 
-    def computing(self, wide: bool = True) -> contextlib.AbstractContextManager:
-        """The setting for work on these rows: on the host, with float64 if `wide`."""
+    @functools.cached_property
+    def site(self) -> Site:
         if self.is_traced:
-            return contextlib.nullcontext()
-        devices = self.reader.rows.devices() if self.in_jax else self.devices
-        return ops.on_host(wide, next(iter(devices)).platform)
+            return Site(self.platform, self.devices, self.dtype, ops.has_float64())
+        platform = platform_of(self.reader.rows) if self.in_jax else self.platform
+        return Site.of(self.reader, platform, self.devices, self.needs_float64 or self.is_sparse)
+
+    def computing(self, wide: bool = True) -> contextlib.AbstractContextManager:
+        """The setting for work on these rows: with float64 if `wide` and their site has it."""
+        return contextlib.nullcontext() if self.is_traced else self.site.computing(wide)
+
+    def for_precision(self, dtype: Any) -> "Dataset":
+        """The same rows, at a site where a learner can work in `dtype`."""
+        if self.is_traced or dtype != np.float64 or self.site.has_float64:
+            return self
+        rows = self if ops.has_native_float64(self.site.platform) else self._in_numpy()
+        return dataclasses.replace(rows, needs_float64=True)
+
+    def on_cpu(self) -> "Dataset":
+        """The same rows, for work that no accelerator would speed up."""
+        if self.is_traced or (cpu := ops.cpu_device()) is None:
+            return self
+        if (platform_of(self.reader.rows) if self.in_jax else self.platform) == "cpu":
+            return self
+        return dataclasses.replace(self._in_numpy(), devices=(cpu,), platform="cpu")
 
     def vouched(self, results: Any, start: Any = 0.0) -> Any:
         """The results; but under a trace NaN and -1, if the host would have refused the input."""
@@ -146,7 +170,10 @@ class Dataset:
             narrowed = np.asarray(codebook, self.dtype)
         fits = np.array_equal(narrowed, codebook) and squares_fit(np.abs(narrowed).max())
         dtype = self.dtype if fits else np.dtype(np.float64)
-        if (needed := dtype_that_parts(np.asarray(codebook), dtype)) == self.dtype:
+        needed = dtype_that_parts(np.asarray(codebook), dtype)
+        if not ops.has_native_float64(self.site.platform):
+            return self._narrowed_for(np.asarray(codebook), needed)
+        if needed == self.dtype:
             return self
         if needed != dtype and self.in_jax:  # XLA would read the smallest values as zeros
             return dataclasses.replace(
@@ -235,19 +262,50 @@ class Dataset:
     @functools.cached_property
     def placement(self) -> AbstractPlacement:
         with self.computing():
-            return self.reader.place(self.relative_weight, self.devices)
+            return self.reader.place(self.relative_weight, self.site)
 
     @functools.cached_property
     def moments(self) -> tuple[Float[AnyArray, " d"], Float[AnyArray, " rows"]]:
         """The mean, and each row's weight times its squared distance from it."""
         with self.computing(), np.errstate(over="ignore", invalid="ignore"):
-            mean = self.reader.mean(self.relative_weight)
-            scatter = self.reader.scatter(mean)
+            mean, scatter = self._placed_moments() or _moments(self.reader, self.relative_weight)
             return mean, scatter if self.weight is None else self.relative_weight * scatter
 
     @functools.cached_property
     def running_weight(self) -> Any:
         return ops.running_total(self.relative_weight)
+
+    def _placed_moments(self) -> tuple[AnyArray, AnyArray] | None:
+        """From an accelerator that holds all the rows, since it could fit them in NumPy's time."""
+        is_plain = isinstance(self.reader, NumpyReader) and self.gaps is None
+        if not is_plain or self.site.platform == "cpu" or self.reader.rows.size < _MANY_VALUES:
+            return None
+        placement, n_rows = self.placement, len(self)
+        if placement.is_shared_out or not placement.is_resident or placement.chunk_rows < n_rows:
+            return None
+        (chunk,) = placement.every_chunk()
+        weight = chunk.weight * (len(chunk.x) / n_rows)
+        mean, scatter = _moments(JaxReader(chunk.x, self.site.dtype), weight)
+        return self.site.leave(mean), scatter[:n_rows]
+
+    def _in_numpy(self) -> "Dataset":
+        if not self.in_jax:
+            return self
+        rows = self.reader.rows
+        reader = NumpyReader(ops.to_host(rows), self.dtype)
+        return dataclasses.replace(self, reader=reader, platform=platform_of(rows))
+
+    def _narrowed_for(self, codebook: np.ndarray, needed: np.dtype) -> "Dataset":
+        """For a TPU, where the codes are rounded as the rows are, unless that would merge some."""
+        rows = self if self.in_jax or needed == self.dtype else self.widened()
+        with np.errstate(over="ignore"):
+            codes = np.asarray(rows.site.enter(codebook))
+        fits = (
+            squares_fit(np.abs(codes).max()) and dtype_that_parts(codes, codes.dtype) == codes.dtype
+        )
+        if fits and len(np.unique(codes, axis=0)) == len(np.unique(codebook, axis=0)):
+            return rows
+        return self.widened().for_precision(np.float64)
 
     def _under_trace(self) -> Self:
         reader = self.reader
@@ -277,3 +335,8 @@ class Dataset:
             weight = ~gaps.empty * (1.0 if weight is None else weight)
         reader = dataclasses.replace(reader, gap_filling=gaps.means)
         return dataclasses.replace(self, reader=reader, weight=weight, gaps=gaps)
+
+
+def _moments(reader: AbstractReader, weight: Any) -> tuple[AnyArray, AnyArray]:
+    mean = reader.mean(weight)
+    return mean, reader.scatter(mean)

@@ -14,16 +14,14 @@ from .fingerprint import fingerprint
 
 def from_every_host(tree: Any) -> Any:
     """Each host's arrays, stacked along a new first axis."""
-    with on_host():
-        return multihost_utils.process_allgather(to_host(tree))
+    return _sent(multihost_utils.process_allgather, tree)
 
 
 def from_first_host(tree: Any) -> Any:
-    """The first host's arrays, in NumPy. On a GPU, hosts that each computed them would differ."""
+    """The first host's arrays, in NumPy. Hosts that each computed them might differ."""
     if jax.process_count() == 1:
         return to_host(tree)
-    with on_host():
-        return to_host(multihost_utils.broadcast_one_to_all(to_host(tree)))
+    return _sent(multihost_utils.broadcast_one_to_all, tree)
 
 
 def agreed_start(
@@ -45,3 +43,15 @@ def check_hosts_agree(identity: Callable[[], Any]) -> None:
             "The hosts were given different rows, settings or seeds. Every host must make the same "
             "call on the same rows, with any checkpoint where all can read it."
         )
+
+
+def _sent(send: Callable[[Any], Any], tree: Any) -> Any:
+    """Arrays travel as bytes, since the devices that carry them may lack float64."""
+
+    def restored(got: Any, like: np.ndarray) -> np.ndarray:
+        return np.array(got, np.uint8).view(like.dtype).reshape(got.shape[:-1] + like.shape)
+
+    arrays = jax.tree.map(np.asarray, to_host(tree))
+    with on_host(wide=False):
+        received = send(jax.tree.map(lambda a: np.ravel(a).view(np.uint8), arrays))
+    return jax.tree.map(restored, received, arrays)

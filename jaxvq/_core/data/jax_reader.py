@@ -14,6 +14,8 @@ from ..ops import (
     by_shard,
     compiled,
     float_dtype,
+    has_native_float64,
+    known_platform,
     map_shards,
     on_host,
     scramble,
@@ -24,6 +26,7 @@ from .metric import AbstractMetric, Euclidean
 from .numpy_reader import NumpyReader
 from .placement import Whole
 from .reader import AbstractReader
+from .site import Site
 from .units import is_blurred, probe_step, squares_fit
 from .validation import check_size, largest
 
@@ -37,13 +40,17 @@ class JaxReader(AbstractReader):
 
     @classmethod
     def checked(cls, x: Array, metric: AbstractMetric, allow_nan: bool) -> AbstractReader:
-        with on_host():
+        has_float64 = has_native_float64(platform := platform_of(x))
+        with on_host(has_float64 and (platform == "cpu" or x.dtype.itemsize > 4), platform):
             size, has_twins = to_host(_inspect(x))
-            # Only the host keeps track of gaps, names a bad value, and reads the smallest floats.
-            if np.isnan(size) or has_twins:
-                return NumpyReader.checked(to_host(x), metric, allow_nan)
-            fits = squares_fit(check_size(float(size), "x"))
-            dtype = float_dtype(x) if fits else np.dtype(np.float64)
+        # Only the host keeps track of gaps, names a bad value, and reads the smallest floats.
+        if np.isnan(size) or has_twins:
+            return NumpyReader.checked(to_host(x), metric, allow_nan)
+        fits = squares_fit(check_size(float(size), "x"))
+        dtype = float_dtype(x) if fits else np.dtype(np.float64)
+        if dtype == np.float64 and not has_float64:
+            return NumpyReader.checked(to_host(x), metric, allow_nan)
+        with on_host(platform == "cpu" or dtype == np.float64, platform):
             metric.check(lambda: to_host(_is_zero(x)), "x")
             is_whole = not any(jax.typeof(x).sharding.spec[1:])
             is_ready = x.dtype == dtype and metric.is_flat and is_whole
@@ -63,21 +70,31 @@ class JaxReader(AbstractReader):
         return dataclasses.replace(self, rows=self.take(index))
 
     def mean(self, weight: Any) -> Any:
-        return to_host(_mean(self.rows, weight))
+        return _widest(_mean(self.rows, weight))
 
     def scatter(self, centre: Any) -> Any:
-        return to_host(_scatter(self.rows, centre))
+        return _widest(_scatter(self.rows, centre))
 
     def digest(self) -> Any:
         return to_host(_checksum(self.rows))
 
-    def place(self, weight: Any, devices: tuple[Any, ...]) -> Whole:
+    def place(self, weight: Any, site: Site) -> Whole:
         return Whole(Chunk(self.rows, _beside(self.rows, weight)), len(self.rows))
 
     def widened(self) -> AbstractReader:
-        with on_host():
-            wide = np.dtype(np.float64)
+        wide, platform = np.dtype(np.float64), platform_of(self.rows)
+        if not has_native_float64(platform):
+            return NumpyReader(to_host(self.rows), wide)
+        with on_host(True, platform):
             return type(self)(_entered(self.rows, Euclidean(), wide), wide)
+
+
+def _widest(result: Array) -> Any:
+    return to_host(result).astype(float)
+
+
+def platform_of(x: Array) -> str:
+    return known_platform() or next(iter(x.devices())).platform
 
 
 _take = compiled(take_rows)

@@ -13,6 +13,7 @@ from .blocks import small_blocks
 from .metric import AbstractMetric, Euclidean
 from .placement import Chunked
 from .reader import AbstractReader
+from .site import Site
 from .units import check_not_blurred, dtype_that_parts, probe_step, squares_fit
 from .validation import check_finite
 
@@ -66,9 +67,10 @@ class NumpyReader(AbstractReader):
             digest.update(self.rows[where].tobytes())
         return digest.hexdigest()
 
-    def place(self, weight: Any, devices: tuple[Any, ...]) -> Chunked:
+    def place(self, weight: Any, site: Site) -> Chunked:
+        read = self.read if site.origin is None else lambda index: site.enter(self.read(index))
         gaps = self.gap_filling is not None
-        return Chunked(self.read, self.rows.shape, self.dtype, weight, gaps, devices)
+        return Chunked(read, self.rows.shape, site.dtype, weight, gaps, site.devices)
 
     def _offsets(self, centre: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         return ((where, self.take(where) - centre) for where in small_blocks(self.rows.shape))

@@ -54,7 +54,8 @@ def pooled(dataset: Dataset, units: Units | None, rows: int | None = None) -> Ch
     size = max(8 * SMALLEST_CHUNK, 1 << (len(dataset) - 1).bit_length())
     size = size if size * dataset.n_features <= CHUNK_ELEMENTS else len(dataset)
     with dataset.computing():
-        return _joined(dataset.placement.every_chunk(), units, rows or size, rows is not None)
+        chunks, units = dataset.placement.every_chunk(), dataset.site.adjusted(units)
+        return _joined(chunks, units, rows or size, rows is not None)
 
 
 def batcher(
@@ -68,7 +69,7 @@ def batcher(
 
     def read(index: Any) -> Batches:
         rows = reader.read(index.ravel())
-        rows = rows.astype(dataset.dtype) if units is None else units.enter(rows)
+        rows = dataset.site.enter(rows) if units is None else units.enter(rows)
         order = np.arange(index.size, dtype=np.int32).reshape(index.shape)
         return Batches(dataset.placement.replicate(rows), order)
 

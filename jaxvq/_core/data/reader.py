@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from ..ops import AnyArray
 from .placement import AbstractPlacement
+from .site import Site
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,9 +47,7 @@ class AbstractReader(abc.ABC):
         """A few values that change if any row does."""
 
     @abc.abstractmethod
-    def place(
-        self, weight: Float[AnyArray, " rows"] | None, devices: tuple[Any, ...]
-    ) -> AbstractPlacement:
+    def place(self, weight: Float[AnyArray, " rows"] | None, site: Site) -> AbstractPlacement:
         """How the rows reach the devices."""
 
     def widened(self) -> "AbstractReader":

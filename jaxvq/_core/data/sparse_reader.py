@@ -12,6 +12,7 @@ from ..ops import Chunk, SparseRows, float_dtype
 from .metric import AbstractMetric
 from .placement import Whole
 from .reader import AbstractReader
+from .site import Site
 from .units import check_not_blurred, dtype_that_parts, probe_step, squares_fit
 from .validation import MAX_ROWS, check_matrix, check_size, refuse_value
 
@@ -57,7 +58,7 @@ class SparseReader(AbstractReader):
     def digest(self) -> Any:
         return self.rows.data, self.rows.indices.astype(int), self.rows.indptr.astype(int)
 
-    def place(self, weight: Any, devices: tuple[Any, ...]) -> Whole:
+    def place(self, weight: Any, site: Site) -> Whole:
         """On one device, padded so that matrices of about the same size compile alike."""
         rows, counts = self.rows, np.diff(self.rows.indptr)
         n_rows, n_entries = _rounded(len(counts)), _rounded(rows.nnz)

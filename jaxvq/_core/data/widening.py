@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..ops import cast_floats, compiled, is_tracing, on_host, to_host
+from ..ops import cast_floats, compiled, has_native_float64, in_float64, is_tracing, to_host
 from .units import check_not_blurred, probe_step
 from .validation import check_finite, real_array
 
@@ -41,8 +41,9 @@ def widened(function: _Function) -> _Function:
                 if name == "x" and isinstance(value, np.ndarray):
                     check_not_blurred(value[:: probe_step(value.shape)], name)
         first, usual = next(iter(arguments.values())), jnp.result_type(float)
-        with on_host():
-            result = run(arguments)
+        stays = has_native_float64()
+        with in_float64():
+            result = run(arguments if stays else to_host(arguments))
             if isinstance(first, jax.Array):
                 return cast_floats(result, usual)
         return jax.tree.map(lambda a: a[()], to_host(result))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from .. import ops
 from ..data import Dataset, Units
 from ..ops import AnyArray, Chunk, Notes, Shards, compiled
-from .sweeps import count_windows, window_in
+from .sweeps import window_in, window_rows
 
 
 def nearest_codes(
@@ -29,10 +29,11 @@ def nearest_codes(
         return _search(chunk, codes, k, notes.pop(number, None) if k == 1 else None)[0]  # pyright: ignore
 
     with dataset.computing():
-        codes = codebook.astype(dataset.dtype)
+        codes = dataset.site.enter(codebook)
         if len(dataset) > dataset.placement.chunk_rows:
             codes = dataset.placement.replicate(codes)
-        return _collect(dataset, search, dataset.placement.visit(k=k), keep_in_jax)
+        index, squared = _collect(dataset, search, dataset.placement.visit(k=k), keep_in_jax)
+    return index, squared if dataset.site.origin is None else squared.astype(dataset.dtype)
 
 
 def map_rows(
@@ -50,7 +51,7 @@ def map_rows(
     The function treats each row by itself, and builds a table this wide. It is compiled, so define
     it once. Its chunks are dense, unless it `takes_sparse`.
     """
-    rows = ops.table_rows(len(dataset), max(width, dataset.n_features))
+    rows, units = window_rows(dataset, width), dataset.site.adjusted(units)
 
     def apply(_: int | None, chunk: Chunk) -> Any:
         if takes_sparse and isinstance(chunk.x, ops.SparseRows):
@@ -108,7 +109,7 @@ def _map_windows(
 
         shapes = jax.eval_shape(part, jnp.int32(0))
         results = jax.tree.map(lambda a: jnp.zeros((-(-total // rows), *a.shape), a.dtype), shapes)
-        results = ops.control.fori_loop(0, count_windows(chunk, rows), write, results)
+        results = ops.control.fori_loop(0, chunk.count_windows(rows), write, results)
         return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:total], results), None
 
     return ops.by_shard(on_device, chunk, given, units)[0]

@@ -25,14 +25,15 @@ def seeds(dataset: Dataset, n_codes: int, draws: Draws) -> Float[AnyArray, "code
     size = max(_POOL_ROWS, 16 * n_codes)
     rows = dataset if len(dataset) <= size else weighted_sample(dataset, size, draws.fork(0))
 
-    def compute() -> Array:
+    def compute() -> AnyArray:
         fractions = draws.fork(1).fractions(n_codes, count_trials(n_codes))
         pool = pooled(rows, None)
         order = rows.placement.slots(numbers := np.arange(len(pool.x), dtype=np.int32))
         order = None if np.array_equal(order, numbers) else order
-        return _seed_pool(pool, order, rows.gaps and rows.gaps.means, fractions)
+        filling = rows.gaps and rows.site.enter(rows.gaps.means)
+        return rows.site.leave(_seed_pool(pool, order, filling, fractions))
 
-    return agreed_start(dataset, compute, (n_codes, dataset.n_features), dataset.dtype)
+    return agreed_start(rows, compute, (n_codes, dataset.n_features), dataset.dtype)
 
 
 def sketch(dataset: Dataset, n_codes: int, draws: Draws) -> Dataset | None:
@@ -69,7 +70,7 @@ def _seed_pool(
     def on_device(shards: Shards, pool: Chunk, gap_filling: Any, fractions: Array) -> Any:
         x = pool.x
         if pool.gaps:
-            x = jnp.where(jnp.isnan(x), gap_filling.astype(x.dtype), x)
+            x = jnp.where(jnp.isnan(x), gap_filling, x)
         return None, greedy_seeds(x, pool.weight, fractions, shards)
 
     return ops.by_shard(on_device, pool, gap_filling, fractions)[1]

@@ -1,7 +1,8 @@
 """Sums over the rows, on every device and host that holds some.
 
 Statistics are pytrees of sums and of `Farthest` nodes. They add up in JAX's widest float, so on
-the host they must be used within `dataset.computing()`.
+the host they must be used within `dataset.computing()`. Codes that meet rows which are in no
+working units must have passed through `dataset.site.enter`.
 """
 
 import functools
@@ -35,7 +36,7 @@ def sum_tables(
 
     `least_rows` is how many it must take at once to outweigh what it does for every window.
     """
-    rows = ops.table_rows(len(dataset), max(width, dataset.n_features))
+    rows, units = window_rows(dataset, width), dataset.site.adjusted(units)
     if least_rows > 2 * rows:
         rows = -(-len(dataset) // max(1, len(dataset) // least_rows))
     return _sweep(dataset, lambda _, chunk: _sum_windows(summarise, given, chunk, units, rows))
@@ -127,7 +128,7 @@ def _sum_windows(
             return None, merge_shards(shards, part(0))
         total = ops.control.fori_loop(
             0,
-            count_windows(chunk, rows),
+            chunk.count_windows(rows),
             lambda number, total: merge(total, part(jnp.int32(number))),
             ops.zeros_of(jax.eval_shape(part, jnp.int32(0))),
         )
@@ -157,6 +158,6 @@ def window_in(units: Units | None, chunk: Chunk, number: Any, rows: int) -> Chun
     return Chunk(units.enter(window.x), ops.cast_floats(window.weight, units.dtype), chunk.gaps)
 
 
-def count_windows(chunk: Chunk, rows: int) -> Any:
-    """Those that hold a real row."""
-    return -(-(len(chunk.x) if chunk.size is None else chunk.size) // rows)
+def window_rows(dataset: Dataset, width: int) -> int:
+    with dataset.computing():
+        return ops.table_rows(len(dataset), max(width, dataset.n_features))

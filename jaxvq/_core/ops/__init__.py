@@ -1,21 +1,20 @@
 """The arithmetic, as pure functions of arrays. Only `backends` knows what runs it."""
 
 from . import control
-from .arithmetic import along_simplex, blur, matmul, row_sums, squared_distances
-from .backends import (
-    CHUNK_ELEMENTS,
-    SMALLEST_CHUNK,
-    Layout,
-    Notes,
-    blank_notes,
-    borrow,
-    layout,
-    listing_pays,
-    search_backend,
-    table_rows,
-)
+from .arithmetic import blur, matmul, squared_distances
+from .backends import Layout, Notes, blank_notes, borrow, layout, list_width, search_backend
 from .chunk import Cells, Chunk, cells_of
-from .devices import device_memory, local_devices, on_host
+from .devices import (
+    compiling_for,
+    cpu_device,
+    device_memory,
+    has_native_float64,
+    in_float64,
+    known_platform,
+    likely_platform,
+    local_devices,
+    on_host,
+)
 from .draws import Draws, host_generator, locate, locate_across, running_total, scramble
 from .firing import AnyFiring, DenseFiring, Firing, leading_logits
 from .mixing import mix
@@ -41,8 +40,11 @@ from .search import (
     sum_cells,
 )
 from .shards import Shards, by_shard, map_shards, take_rows
+from .simplex import along_simplex, simplex_level
+from .sizes import CHUNK_ELEMENTS, SMALLEST_CHUNK, block_rows, table_rows
 from .sparse_rows import SparseRows
-from .tiles import map_tiles, revisit, sum_tiles, tile_rows, zeros_of
+from .sums import sum_by_code
+from .tiles import flagged_rows, map_tiles, revisit, sum_tiles, tile_rows, zeros_of
 
 __all__ = [
     "AnyArray",
@@ -63,6 +65,7 @@ __all__ = [
     "along_simplex",
     "array_module",
     "blank_notes",
+    "block_rows",
     "blur",
     "borrow",
     "by_shard",
@@ -70,17 +73,24 @@ __all__ = [
     "cells_of",
     "check_n_codes",
     "compiled",
+    "compiling_for",
     "control",
+    "cpu_device",
     "device_memory",
+    "flagged_rows",
     "float_dtype",
     "has_float64",
+    "has_native_float64",
     "host_generator",
+    "in_float64",
     "is_traced",
     "is_tracing",
     "is_transforming",
+    "known_platform",
     "layout",
     "leading_logits",
-    "listing_pays",
+    "likely_platform",
+    "list_width",
     "local_devices",
     "locate",
     "locate_across",
@@ -91,15 +101,16 @@ __all__ = [
     "mix",
     "on_host",
     "revisit",
-    "row_sums",
     "running_total",
     "scramble",
     "search",
     "search_backend",
     "search_chunk",
     "search_products",
+    "simplex_level",
     "split",
     "squared_distances",
+    "sum_by_code",
     "sum_cells",
     "sum_tiles",
     "table_rows",

@@ -13,6 +13,11 @@ def matmul(a: AnyArray, b: AnyArray) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
+def near_one(values: Array, size: Array) -> Array:
+    """Divided by a power of two near `size`, which rounds nothing."""
+    return values * jnp.ldexp(jnp.ones((), values.dtype), -jnp.frexp(size)[1])
+
+
 def squared_distances(
     x: Float[Array, "rows d"], codebook: Float[Array, "codes d"], gaps: bool = False
 ) -> Float[Array, "rows codes"]:
@@ -58,20 +63,6 @@ def blur(
     return means, jnp.sum(leak * squared_distances(means, codebook), axis=1)
 
 
-def along_simplex(
-    support: Bool[Array, "*batch codes"], step: Float[Array, "*batch codes"]
-) -> Float[Array, "*batch codes"]:
-    """The part of a step that keeps p's sum, and keeps p at zero off its support."""
-    size = jnp.maximum(row_sums(support.astype(step.dtype)), 1)
-    mean = row_sums(jnp.where(support, step, 0)) / size
-    return jnp.where(support, step - mean, 0)
-
-
-def row_sums(table: Float[Array, "*batch codes"]) -> Float[Array, "*batch 1"]:
-    """As a product, which XLA runs faster on CPU than a reduction over short rows."""
-    return matmul(table, jnp.ones(table.shape[-1], table.dtype))[..., None]
-
-
 def lowest(
     scores: Float[Array, "rows codes"], k: int, margin: Float[Array, " rows"]
 ) -> tuple[Int[Array, "rows k"], Bool[Array, " rows"]]:
@@ -98,8 +89,10 @@ def argsmallest(table: Float[Array, "rows codes"], k: int) -> Int[Array, "rows k
     if k > 2:
         return jax.lax.top_k(-table, k)[1]
     first = jnp.argmin(table, axis=1, keepdims=True)
+    if k == 1:
+        return first.astype(jnp.int32)
     second = jnp.argmin(jnp.where(jnp.arange(table.shape[1]) == first, jnp.inf, table), axis=1)
-    return jnp.column_stack([first, second])[:, :k].astype(jnp.int32)
+    return jnp.column_stack([first, second]).astype(jnp.int32)
 
 
 def _squared_length(offset: Float[Array, "*batch d"], gaps: bool) -> Float[Array, "*batch"]:

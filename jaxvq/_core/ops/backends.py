@@ -1,6 +1,7 @@
 """The one place that chooses between XLA and a kernel, for each operation that has both."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,23 +11,24 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from . import cpu, xla
-from .chunk import Cells, Chunk
+from .arithmetic import distances_to
+from .chunk import Cells, Chunk, cells_of
 from .devices import known_platform, likely_platform
 from .lists import Wanted
+from .sizes import chunk_rows
 from .tiles import zeros_of
-
-CHUNK_ELEMENTS = 2**23
-SMALLEST_CHUNK = 512
 
 Notes: TypeAlias = Any
 """What a backend learns of a chunk in one search and uses in the next. Others only carry it."""
 
-rank_products = xla.rank_products
 plain_listed_product = xla.listed_product
 
 
 def search_backend() -> str:
-    """What searches now: the CPU kernel's build ("avx512", "avx2" or "baseline"), or "xla"."""
+    """What searches now: "xla", the GPU kernel "hopper", or the CPU kernel's build, which is
+    "avx512", "avx2" or "baseline"."""
+    if likely_platform() == "gpu" and os.environ.get("JAXVQ_KERNEL") == "hopper":
+        return "hopper"
     return (likely_platform() == "cpu" and cpu.build()) or "xla"
 
 
@@ -41,15 +43,7 @@ def layout(n_rows: int, n_features: int, n_devices: int) -> Layout:
     """The chunks in which so many rows are searched best."""
     if n_devices == 1 and _has_kernel():
         return Layout(cpu.chunk_rows(n_rows, n_features), reads_padding=False)
-    return Layout(n_devices * table_rows(n_rows // n_devices, n_features))
-
-
-def table_rows(n_rows: int, width: int) -> int:
-    """How many rows to take at once, of one of a few sizes, to build a table this wide."""
-    rows, limit = SMALLEST_CHUNK, min(n_rows // 2, CHUNK_ELEMENTS // width)
-    while rows * 8 <= limit:
-        rows *= 8
-    return rows
+    return Layout(n_devices * chunk_rows(-(-n_rows // n_devices), n_features))
 
 
 def borrow(rows: np.ndarray, capacity: int, k: int) -> Any:
@@ -73,8 +67,15 @@ def rank(
 ) -> Int[Array, "rows k"]:
     """The `k` nearest codes. Entries of `excluded` past the last code exclude nothing."""
     serves = k <= cpu.MOST_RANKS and jnp.result_type(x, codebook).itemsize >= 4
-    forms = (functools.partial(form, k=k, gaps=gaps) for form in (cpu.rank, xla.rank))
+    forms = (functools.partial(form, k=k, gaps=gaps) for form in (cpu.rank, _rank_in_xla))
     return _choose(serves, *forms, x, codebook, excluded)
+
+
+def rank_products(
+    x: Float[Array, "rows d"], codebook: Float[Array, "codes d"], k: int
+) -> Int[Array, "rows k"]:
+    """The `k` codes whose products with each row are largest."""
+    return _rank_in_xla(x, codebook, None, k, products=True)
 
 
 def nearest(
@@ -86,8 +87,10 @@ def nearest(
         return cpu.nearest(chunk, codebook, k, notes)
 
     def in_xla() -> Any:
-        real = chunk if chunk.size is None else chunk.window(0, len(chunk.x))
-        return *xla.nearest(real, codebook, k), notes
+        # Chunks that were laid out for the kernel have padding that is not real rows.
+        x = chunk.window(0, len(chunk.x)).x if _has_kernel() and chunk.size is not None else chunk.x
+        index = _rank_in_xla(x, codebook, None, k, chunk.gaps)
+        return index, distances_to(x, codebook, index, chunk.gaps), notes
 
     return _choose(k <= cpu.MOST_RANKS, in_kernel, in_xla)
 
@@ -101,8 +104,9 @@ def sum_cells(
         return cpu.sum_cells(chunk, codebook, notes)
 
     def in_xla() -> Any:
+        winner = _rank_in_xla(chunk.x, codebook, None, 1, chunk.gaps)[:, 0]
         # Notes exist only where the kernel was expected, and both forms must have one type.
-        return *xla.sum_cells(chunk, codebook), notes and zeros_of(jax.eval_shape(in_kernel)[2])
+        return *cells_of(chunk, codebook, winner), notes and zeros_of(jax.eval_shape(in_kernel)[2])
 
     return _choose(True, in_kernel, in_xla)
 
@@ -123,9 +127,9 @@ def mix(
     return _choose(serves, in_kernel, in_xla, x, codebook, surcharge)
 
 
-def listing_pays(n_codes: int, width: int) -> bool:
-    """Whether lists of this width are quicker to work with than the whole table."""
-    return _has_kernel() or n_codes >= 16 * width
+def list_width(n_codes: int, wanted: int) -> int | None:
+    """The slots to give a list, at most so many; or None if the whole table is quicker."""
+    return wanted if _has_kernel() else xla.list_width(n_codes, wanted)
 
 
 def leading_logits(
@@ -161,7 +165,18 @@ def sparse_product(
 
 
 def _has_kernel() -> bool:
-    return search_backend() != "xla"
+    return search_backend() not in ("xla", "hopper")
+
+
+def _fused_screen() -> xla.Fused | None:
+    if search_backend() != "hopper":
+        return None
+    from .gpu import hopper  # Pallas is slow to import
+
+    return xla.Fused(hopper.two_lowest, hopper.SCORE_ROUNDING)
+
+
+_rank_in_xla = functools.partial(xla.rank, fused=_fused_screen)
 
 
 def _choose(serves: bool, in_kernel: Callable, in_xla: Callable, *arrays: Any) -> Any:

@@ -2,14 +2,12 @@
 
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from .devices import is_accelerator
 from .shards import Shards
-from .tiles import sum_tiles
-
-_COUNTED_ROWS = 2**20  # a float32 count that grows by ones would stop at 2^24
+from .sums import sum_by_code
 
 
 class Chunk(NamedTuple):
@@ -32,6 +30,10 @@ class Chunk(NamedTuple):
         if self.size is None or not shards.axes:
             return self
         return self._replace(size=jnp.clip(self.size - shards.own * len(self.x), 0, len(self.x)))
+
+    def count_windows(self, rows: int) -> Any:
+        """Those that hold a real row; but an accelerator does better with a count that is fixed."""
+        return -(-(len(self.x) if self.size is None or is_accelerator() else self.size) // rows)
 
     def window(self, first: Any, rows: int) -> Self:
         """So many rows from `first` on, as a dense array whose padding repeats a real row."""
@@ -63,10 +65,4 @@ def cells_of(
         offset, present = jnp.nan_to_num(offset), weight[:, None] * ~jnp.isnan(offset)
     errors = jnp.sum(offset**2, axis=1)
     terms = Cells(weight, weight[:, None] * offset, weight * errors, present)
-    return jax.tree.map(lambda a: sum_by_code(a, winner, len(codebook)), terms), errors
-
-
-def sum_by_code(
-    terms: Float[Array, "rows ..."], code: Int[Array, " rows"], n_codes: int
-) -> Float[Array, "codes ..."]:
-    return sum_tiles(lambda a, b: jax.ops.segment_sum(a, b, n_codes), _COUNTED_ROWS, terms, code)
+    return sum_by_code(terms, winner, len(codebook)), errors

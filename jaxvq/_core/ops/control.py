@@ -12,9 +12,12 @@ import jax.numpy as jnp
 from equinox.internal import unvmap_any
 from jaxtyping import Array
 
+from .devices import is_accelerator
 from .programs import is_traced, split
 
 State = TypeVar("State")
+
+_STEPS_UNWATCHED = 6
 
 
 def while_loop(
@@ -32,8 +35,22 @@ def while_loop(
     return jax.lax.while_loop(lambda state: unvmap_any(goes_on(state)), unless_done, state)
 
 
+def until_settled(
+    goes_on: Callable[[State], Any], step: Callable[[State], State], state: State
+) -> State:
+    """`while_loop` for a step that leaves a settled state as it is.
+
+    An accelerator waits for the host at every check, so it takes several steps between them.
+    """
+    if not is_accelerator():
+        return while_loop(goes_on, step, state)
+    return while_loop(
+        goes_on, lambda state: fori_loop(0, _STEPS_UNWATCHED, lambda _, s: step(s), state), state
+    )
+
+
 def fori_loop(first: Any, stop: Any, step: Callable[[Any, State], State], state: State) -> State:
-    if _tracks_variation():
+    if is_traced(first, stop) and _tracks_variation():
         first, stop = _varying([first, stop], [_axes(first) | _axes(stop)] * 2)
     return jax.lax.fori_loop(first, stop, step, _as_later(lambda s: step(first, s), state))
 

@@ -10,6 +10,8 @@ import jax
 from jax._src import xla_bridge  # nothing public tells whether JAX has started
 
 _CPU_MEMORY = 2**31  # the part of the host's memory that stands in for a device's
+_ABSENT_MEMORY = 2**34  # of an accelerator that is compiled for, but is not here
+_PLATFORMS = {"cpu": "cpu", "gpu": "gpu", "cuda": "gpu", "rocm": "gpu", "tpu": "tpu"}
 
 _platform: contextvars.ContextVar[str | None] = contextvars.ContextVar("platform", default=None)
 _is_forked = False
@@ -24,7 +26,16 @@ def local_devices() -> tuple[Any, ...]:
 
 def device_memory() -> int:
     """In bytes, for one device."""
-    return (_default_devices()[0].memory_stats() or {}).get("bytes_limit", _CPU_MEMORY)
+    otherwise = _ABSENT_MEMORY if is_accelerator() else _CPU_MEMORY
+    return (_default_devices()[0].memory_stats() or {}).get("bytes_limit", otherwise)
+
+
+def cpu_device() -> Any:
+    """The host's own, or None if JAX was started without it."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None
 
 
 def known_platform() -> str | None:
@@ -36,7 +47,28 @@ def likely_platform() -> str:
     return known_platform() or _default_devices()[0].platform
 
 
-def on_host(wide: bool = True, platform: str | None = None) -> contextlib.AbstractContextManager:
+def is_accelerator() -> bool:
+    return likely_platform() != "cpu"
+
+
+def has_native_float64(platform: str | None = None) -> bool:
+    return (platform or likely_platform()) in ("cpu", "gpu")
+
+
+@contextlib.contextmanager
+def compiling_for(platform: str) -> Iterator[None]:
+    """Trace programs for "cpu", "gpu" or "tpu", whichever devices this machine has.
+
+    Use it round `jax.export.export` or `jax.jit(f).lower`, with a function that was not traced
+    before. Without it the results are the same, but sizes suit JAX's default device.
+    """
+    if platform not in _PLATFORMS:
+        raise ValueError(f"platform must be one of {', '.join(_PLATFORMS)}; got {platform!r}.")
+    with _known(_PLATFORMS[platform]):
+        yield
+
+
+def on_host(wide: bool, platform: str | None = None) -> contextlib.AbstractContextManager:
     """The setting in which jaxvq runs its own programs, outside any trace.
 
     JAX has float64 if `wide`, and the user's mesh is set aside, since arrays carry their own.
@@ -45,16 +77,31 @@ def on_host(wide: bool = True, platform: str | None = None) -> contextlib.Abstra
     is_entered = platform is not None and platform == _platform.get()
     if is_entered and wide == jax.config.jax_enable_x64:  # pyright: ignore
         return contextlib.nullcontext()
-    return _entered(wide, platform)
+    return _entered(wide, platform or _platform.get())
+
+
+def in_float64() -> contextlib.AbstractContextManager:
+    """That setting for work that needs float64, which a TPU leaves to the CPU."""
+    check_not_forked()
+    return on_host(True, None if has_native_float64() else "cpu")
 
 
 @contextlib.contextmanager
 def _entered(wide: bool, platform: str | None) -> Iterator[None]:
-    has_mesh = not jax.sharding.get_abstract_mesh().empty
+    with contextlib.ExitStack() as stack:
+        if not jax.sharding.get_abstract_mesh().empty:
+            stack.enter_context(jax.set_mesh(None))
+        if platform == "cpu" and _default_devices()[0].platform != "cpu":
+            stack.enter_context(jax.default_device("cpu"))
+        with jax.enable_x64(wide), _known(platform):
+            yield
+
+
+@contextlib.contextmanager
+def _known(platform: str | None) -> Iterator[None]:
     token = _platform.set(platform)
     try:
-        with jax.enable_x64(wide), jax.set_mesh(None) if has_mesh else contextlib.nullcontext():
-            yield
+        yield
     finally:
         _platform.reset(token)
 

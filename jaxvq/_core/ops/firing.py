@@ -10,9 +10,10 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Bool, Float, Int
 
 from . import backends, control
-from .arithmetic import along_simplex, distances_to, matmul, squared_distances
+from .arithmetic import distances_to, matmul, squared_distances
 from .listed_product import listed_product
 from .lists import Wanted, spread_out
+from .simplex import along_simplex
 from .tiles import map_tiles, tile_rows
 
 

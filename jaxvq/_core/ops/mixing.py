@@ -110,4 +110,4 @@ def _conjugate_gradients(matrix: Any, target: Float[Array, "rows width"]) -> Arr
         return (state[3] > solved).any() & (state[4] < 4 * target.shape[1])
 
     start = jnp.zeros_like(target), target, target, dot(target, target), 0
-    return unit * control.while_loop(goes_on, improve, start)[0]
+    return unit * control.until_settled(goes_on, improve, start)[0]

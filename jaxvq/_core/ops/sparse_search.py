@@ -12,8 +12,9 @@ from jaxtyping import Array, Float, Int
 
 from . import backends
 from .arithmetic import argsmallest, lowest
-from .chunk import Cells, Chunk, sum_by_code
+from .chunk import Cells, Chunk
 from .sparse_rows import SparseRows
+from .sums import sum_by_code
 from .tiles import map_tiles, revisit, tile_rows
 
 _PRECISION = 1e-8  # of a distance, below which its rounding error must stay
@@ -70,7 +71,7 @@ def sum_cells(
 ) -> tuple[Cells, Float[Array, " rows"]]:
     x, weight = chunk.x, chunk.weight.astype(float)
     winner, errors = (found[:, 0] for found in nearest(x, codebook, 1))
-    mass, error = (sum_by_code(a, winner, len(codebook)) for a in (weight, weight * errors))
+    mass, error = sum_by_code((weight, weight * errors), winner, len(codebook))
     offset = -mass[:, None] * codebook
     offset = offset.at[winner[x.owners], x.columns].add(weight[x.owners] * x.values)
     return Cells(mass, offset, error), errors

@@ -5,15 +5,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Int
 
 from .control import scan, while_loop
-from .devices import device_memory, likely_platform
+from .devices import is_accelerator
 
 
 def tile_rows(width: int) -> int:
-    """Rows per tile for a table `width` wide: cache-sized on CPU, device-filling elsewhere."""
-    elements = 2**18 if likely_platform() == "cpu" else device_memory() // 256
+    """Rows per tile of a table `width` wide: they fit a cache, or keep an accelerator busy."""
+    elements = 2**24 if is_accelerator() else 2**18
     return 1 << max(4, (elements // width).bit_length() - 1)
 
 
@@ -33,17 +33,34 @@ def revisit(
 
     The cost follows the number of flagged rows, where a `cond` would redo them all for one.
     """
-    group = min(group, len(flagged))
+    order, count = flagged_rows(flagged)
 
     def step(carry: tuple[Array, Any]) -> tuple[Array, Any]:
-        pending, results = carry
-        found, rows = jax.lax.top_k(pending, group)
-        rows = jnp.where(found > 0, rows, rows[0])
-        results = jax.tree.map(lambda old, new: old.at[rows].set(new), results, redo(rows))
-        return pending.at[rows].set(0), results
+        first, results = carry
+        return first + group, _redo(order, count, first, results, redo, group)
 
-    start = flagged.astype(jnp.float32), results
-    return while_loop(lambda carry: carry[0].max() > 0, step, start)[1]
+    return while_loop(lambda carry: carry[0] < count, step, (0 * count, results))[1]
+
+
+def revisit_some(
+    flagged: Bool[Array, " rows"], results: Any, redo: Callable[[Array], Any], group: int
+) -> Any:
+    """The same for only the first group, with no loop."""
+    return _redo(*flagged_rows(flagged), 0, results, redo, group)
+
+
+def flagged_rows(flagged: Bool[Array, " rows"]) -> tuple[Int[Array, " rows"], Int[Array, ""]]:
+    """Their numbers, followed by zeros, and their count."""
+    rows, running = jnp.arange(len(flagged), dtype=jnp.int32), jnp.cumsum(flagged, dtype=jnp.int32)
+    place = jnp.where(flagged, running - 1, len(rows))
+    return jnp.zeros_like(running).at[place].set(rows, mode="drop"), running[-1]
+
+
+def _redo(order: Array, count: Array, first: Any, results: Any, redo: Callable, group: int) -> Any:
+    places = first + jnp.arange(min(group, len(order)), dtype=jnp.int32)
+    rows = order[jnp.where(places < count, places, first)]
+    written = jnp.where(places < count, rows, len(order))
+    return jax.tree.map(lambda old, new: old.at[written].set(new, mode="drop"), results, redo(rows))
 
 
 def sum_tiles(function: Callable[..., Any], rows: int, *arrays: Array) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from ..._core.data import Dataset, check_count
-from ..._core.ops import AnyArray, control, matmul, search
+from ..._core.ops import AnyArray, control, matmul, search, sum_by_code
 from ...graphs import chain
 from ..rule import setting
 from ..starts import principal_plane
@@ -99,7 +99,7 @@ def _decompose(
         return _unit(prototypes[ahead] - prototypes[behind])
 
     def per_cell(values: Array) -> Array:
-        return jax.ops.segment_sum(values, winners, capacity)
+        return sum_by_code(values, winners, capacity)
 
     def along(vectors: Float[Array, "capacity d"]) -> Float[Array, " rows"]:
         return jnp.sum(remainders * vectors[winners], axis=1)

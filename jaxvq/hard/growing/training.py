@@ -12,7 +12,7 @@ from ..._core.data import Dataset, check_count
 from ..._core.ops import AnyArray, cast_floats, compiled, control
 from ..rule import setting
 from ..schedules import Schedule, sample
-from ..stream import Run, follow, standard_units
+from ..stream import Run, follow, standard_units, where_quickest
 from .growth import AbstractGrowth, Network, PaddedNetwork, State, count
 
 MOST_CODES = 4096  # the edges take a table of codes x codes
@@ -53,11 +53,12 @@ def grow(
     capacity, steps = check_capacity(growth, max_codes), int(count(steps, "steps"))
     pace = None if steps_per_code is None else count(steps_per_code, "steps_per_code")
     beside = growth, key, start, sample(cooling, np.arange(1), "cooling")
-    dataset = Dataset.of(x, sample_weight, beside=beside)
+    dataset = where_quickest(Dataset.of(x, sample_weight, beside=beside), capacity)
     start = growth.start(dataset, key) if start is None else start
     if np.shape(start) != (expected := (growth.first_size, dataset.n_features)):
         raise ValueError(f"Expected start of shape {expected}, got {np.shape(start)}.")
     start, units = dataset.checked_codes(start, "start"), standard_units(dataset)
+    dataset = dataset.for_precision(units.dtype)
 
     def advance(growing: _Growing, run: Run) -> _Growing:
         factors = setting(sample(cooling, run.step, "cooling"), "cooling", most=1)

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .. import control
-from ..chunk import Cells, Chunk, sum_by_code
+from ..chunk import Cells, Chunk
+from ..sums import sum_by_code
 from .calls import add_shares, count_tasks, kernel, result
 
 MOST_RANKS = 64  # it keeps each row's best codes by insertion

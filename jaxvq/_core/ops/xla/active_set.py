@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from ..arithmetic import with_penalty
-from ..control import while_loop
+from ..control import until_settled
 from ..programs import is_traced
 from ..tiles import map_tiles, revisit, tile_rows
 
@@ -145,7 +145,7 @@ def _descend(
     slots = _Slots(index, p, offsets, gram, programme.cost(offsets, index))
     no = jnp.zeros_like(x[:, 0], bool)
     limit = 50 + 10 * capacity
-    slots, _, busy, cramped, _ = while_loop(
+    slots, _, busy, cramped, _ = until_settled(
         lambda carry: carry[2].any() & (carry[4] < limit), round_, (slots, no, ~no, no, 0)
     )
     return slots.code, slots.p, cramped | busy

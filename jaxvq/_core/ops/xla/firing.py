@@ -5,10 +5,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from ..arithmetic import matmul
+from ..devices import is_accelerator
 from ..lists import Wanted, spread_out
+from ..sums import sum_in_order
 from ..tiles import map_tiles, sum_tiles, tile_rows
 
 _GATHER_COST = 16  # of moving a value by its index, beside a term of a matrix product
+_WIDEST_ON_ACCELERATORS = 15  # XLA finds up to 16 largest values on a GPU without a full sort
+
+
+def list_width(n_codes: int, wanted: int) -> int | None:
+    width = min(wanted, _WIDEST_ON_ACCELERATORS) if is_accelerator() else wanted
+    return width if n_codes >= _GATHER_COST * width else None
 
 
 def leading_logits(
@@ -42,7 +50,11 @@ def listed_product(
 ) -> Array:
     """Short lists go by index, and long ones through a tile of the whole table."""
     is_short = code.shape[1] * _GATHER_COST <= n_codes
-    rows = tile_rows(code.shape[1] * b.shape[1] if is_short else n_codes)
+    if is_accelerator() and wanted == Wanted.PAIRS:  # by index, its sums would have no fixed order
+        is_short = False
+    # An accelerator adds up what it gathers on the way, and so can take more at once.
+    gathered = -(-code.shape[1] * b.shape[1] // (8 if is_accelerator() else 1))
+    rows = tile_rows(gathered if is_short else n_codes)
 
     def lines(code: Array) -> Float[Array, "rows width d"]:
         return b.at[code].get(mode="fill", fill_value=0, wrap_negative_indices=False)
@@ -58,6 +70,11 @@ def listed_product(
         return matmul(spread_out(code, share, n_codes), b)
 
     def sums(code: Array, share: Array, x: Array) -> Array:
+        if is_short and is_accelerator():
+            shares, width = share.ravel(), code.shape[1]
+            return sum_in_order(
+                lambda slots: shares[slots, None] * x[slots // width], code.ravel(), n_codes
+            )
         if is_short:
             terms = (share[..., None] * x[:, None]).reshape(code.size, -1)
             return jax.ops.segment_sum(terms, code.ravel(), n_codes)

@@ -1,0 +1,79 @@
+"""Where a dataset's rows are worked on, and in what precision."""
+
+import contextlib
+import warnings
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float
+from scipy.spatial.distance import cdist
+
+from .. import ops
+from ..ops import AnyArray
+from .frame import Frame
+from .units import FINE_CELL, Units, probe_step, squares_fit
+from .validation import check_finite
+
+
+class Site(NamedTuple):
+    """A CPU always has float64. A GPU has it only for rows or a fit that need it, and a TPU never.
+
+    Attributes:
+        platform: "cpu", "gpu" or "tpu".
+        devices: Where rows from the host go.
+        dtype: Of the rows there.
+        has_float64: Whether sums are taken in it.
+        origin: What the host takes from float64 rows, before it narrows them for a TPU.
+    """
+
+    platform: str
+    devices: tuple[Any, ...]
+    dtype: np.dtype
+    has_float64: bool
+    origin: Float[np.ndarray, " d"] | None = None
+
+    @classmethod
+    def of(cls, reader: Any, platform: str, devices: tuple[Any, ...], needs_float64: bool) -> Self:
+        is_wide = needs_float64 or reader.dtype == np.float64
+        if ops.has_native_float64(platform) or not is_wide:
+            return cls(platform, devices, reader.dtype, is_wide or platform == "cpu")
+        if not needs_float64 and (origin := _origin_for_float32(reader)) is not None:
+            return cls(platform, devices, np.dtype(np.float32), False, origin)
+        if (cpu := ops.cpu_device()) is None:
+            raise RuntimeError(
+                "This needs float64, which a TPU lacks, and JAX was started without the CPU. "
+                "Add cpu to JAX_PLATFORMS."
+            )
+        warnings.warn("This needs float64, which a TPU lacks, so it runs on the CPU.", stacklevel=2)
+        return cls("cpu", (cpu,), reader.dtype, True)
+
+    def computing(self, wide: bool) -> contextlib.AbstractContextManager:
+        return ops.on_host(wide and self.has_float64, self.platform)
+
+    def enter(self, points: AnyArray) -> AnyArray:
+        """Rows or codes as the devices hold them."""
+        return (points if self.origin is None else points - self.origin).astype(self.dtype)
+
+    def leave(self, points: AnyArray) -> AnyArray:
+        """From the devices to the host, and back to the user's origin."""
+        points = ops.to_host(points)
+        return points if self.origin is None else points + self.origin
+
+    def adjusted(self, units: Units | None) -> Units | None:
+        """The same working units, for rows as the devices hold them."""
+        if units is None or self.origin is None:
+            return units
+        frame = Frame(units.frame.origin.value - self.origin, units.frame.scale.value)
+        return Units(frame, units.dtype, units.metric)
+
+
+def _origin_for_float32(reader: Any) -> Float[np.ndarray, " d"] | None:
+    """A point about which float32 keeps the rows' detail, if there is one."""
+    probe = np.asarray(reader.take(slice(None, None, probe_step(reader.rows.shape))), np.float64)
+    # Unit vectors must stay on their sphere.
+    origin = np.median(probe, axis=0) if reader.metric.is_flat else np.zeros(probe.shape[1])
+    reach, apart = np.linalg.norm(probe - origin, axis=1), cdist(probe, probe)
+    spacing = np.where(apart > 0, apart, np.inf).min(axis=1)
+    is_blurred = np.mean(spacing < FINE_CELL**2 * reach) > 0.25
+    size = check_finite(reader.rows, allow_nan=True) if reader.metric.is_flat else 1.0
+    return origin if squares_fit(size) and squares_fit(reach.max()) and not is_blurred else None

@@ -1,0 +1,142 @@
+"""Every learner, with an accelerator's sizes and precision. Each program runs here, and exports."""
+
+import functools
+import re
+
+import jax
+import numpy as np
+import pytest
+import scipy.sparse
+from scipy.spatial.distance import cdist
+from sklearn import clone
+
+import jaxvq
+from jaxvq import hard
+from jaxvq._core.ops import programs
+
+RNG = np.random.default_rng(0)
+X = 4 * RNG.normal(size=(5, 3))[RNG.integers(5, size=400)] + RNG.normal(size=(400, 3))
+
+LEARNERS = [
+    jaxvq.KMeans(5),
+    jaxvq.KMeans(5, metric="cosine", n_init=1),
+    jaxvq.SOM((3, 3)),
+    jaxvq.NeuralGas(5),
+    jaxvq.StochasticVQ(5, max_iter=200),
+    jaxvq.StochasticVQ(5, encoder="exact"),
+    jaxvq.Codec(8),
+]
+ONE_ROW_A_STEP = [
+    jaxvq.SOM((3, 3), method="online"),
+    jaxvq.GrowingNeuralGas(6),
+    jaxvq.GrowingSOM(6),
+    jaxvq.RecruitingRegressor(5),
+]
+
+
+@pytest.fixture
+def exported(monkeypatch):
+    """The text of each program that is run for an accelerator, as it exports for that one."""
+    texts, make = {}, programs._program
+
+    def watched(function, skeleton, shapes, platform):
+        program = make(function, skeleton, shapes, platform)
+
+        def run(*arrays):
+            name = function, shapes, platform, jax.config.jax_enable_x64
+            if platform in ("gpu", "tpu") and name not in texts and not programs.is_transforming():
+                where = "cuda" if platform == "gpu" else platform
+                texts[name] = jax.export.export(program, platforms=[where])(*arrays).mlir_module()
+            return program(*arrays)
+
+        return run
+
+    monkeypatch.setattr(programs, "_program", watched)
+    return texts
+
+
+def check(exported, platform):
+    assert exported
+    for (function, *_, is_wide), text in exported.items():
+        assert not re.search(r"@\w*(callback|jaxvq_)", text), function
+        assert platform == "gpu" or not (is_wide or re.search(r"[x<]f64>", text)), function
+
+
+def fitted_score(model, x):
+    y = x[:, 0] - x[:, 0].mean()
+    model = clone(model).set_params(random_state=0).fit(x, y)
+    return model.score(x, y)
+
+
+@functools.cache
+def score_on_cpu(model):
+    return fitted_score(model, X)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("model", LEARNERS, ids=str)
+@pytest.mark.parametrize(
+    ("platform", "dtype"), [("gpu", "f4"), ("gpu", "f8"), ("tpu", "f4"), ("tpu", "f8")]
+)
+def test_a_learner_exports_and_fits_as_well(exported, model, platform, dtype):
+    offset = 1e9 if dtype == "f8" and model.metric == "euclidean" else 0
+    with jaxvq.compiling_for(platform):
+        score = fitted_score(model, (X + offset).astype(dtype))
+    check(exported, platform)
+    assert score == pytest.approx(score_on_cpu(model), rel=0.2 if "Codec" in str(model) else 0.02)
+    in_float64 = {function.__name__ for function, *_, is_wide in exported if is_wide}
+    assert dtype == "f8" or in_float64 <= {"_absorb"}  # which sees the codes alone
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("model", ONE_ROW_A_STEP, ids=str)
+@pytest.mark.parametrize("is_small", [True, False])
+def test_one_row_a_step_goes_to_the_accelerator_only_with_many_codes(
+    exported, monkeypatch, model, is_small
+):
+    if not is_small:
+        monkeypatch.setattr(hard.stream, "_MOST_FOR_CPU", 0)
+    with jaxvq.compiling_for("tpu"):
+        score = fitted_score(model, X + 1e9)
+    check(exported, "tpu")
+    assert any(function.__name__ == "_run" for function, *_ in exported) != is_small
+    assert score == pytest.approx(score_on_cpu(model), rel=0.1)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "x", [X + 1e9, np.float32(X), jax.numpy.asarray(X)], ids=["f8", "f4", "jax"]
+)
+def test_a_tpu_applies_and_extends_a_model(exported, x):
+    with jaxvq.compiling_for("tpu"):
+        model = jaxvq.KMeans(5, random_state=0).fit(x[:200]).partial_fit(x[200:])
+        labels, table = model.predict(x), model.transform(x)
+    check(exported, "tpu")
+    expected = cdist(x, model.codebook_)
+    np.testing.assert_allclose(table, expected, rtol=1e-4)
+    np.testing.assert_array_equal(labels, expected.argmin(axis=1))
+    means = [np.mean(np.asarray(x, float)[labels == code], axis=0) for code in range(5)]
+    np.testing.assert_allclose(model.codebook_, means, atol=0.2, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [X + 1e9 * (np.arange(400) % 3 == 0)[:, None], 1e20 * X, scipy.sparse.csr_array(X)],
+    ids=["far groups", "huge", "sparse"],
+)
+def test_what_needs_float64_leaves_a_tpu_and_says_so(exported, x):
+    with jaxvq.compiling_for("tpu"), pytest.warns(UserWarning, match="runs on the CPU"):
+        inertia = jaxvq.KMeans(5, random_state=0).fit(x).inertia_
+    assert not exported and inertia == jaxvq.KMeans(5, random_state=0).fit(x).inertia_
+
+
+def test_a_large_fit_is_measured_on_the_device_and_takes_one_chunk(exported, rng):
+    x, weight = rng.normal(1e6, 2, (70_000, 64)), rng.uniform(size=70_000)
+    with jaxvq.compiling_for("tpu"):
+        dataset = jaxvq._core.data.Dataset.of(x, weight)
+        mean, scatter = dataset.moments
+    check(exported, "tpu")
+    assert len(dataset.placement.own_numbers) == 1
+    np.testing.assert_allclose(mean, np.average(x, 0, weight), atol=1e-4, rtol=0)
+    expected = np.sum((x - mean) ** 2, axis=1) * weight / weight.mean()
+    np.testing.assert_allclose(scatter, expected, rtol=1e-5)
