@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 
 from .._core.data import Dataset
 from .._core.fit import nearest_codes
-from .._core.ops import Draws, locate, running_total
+from .._core.ops import AnyArray, Draws, locate, running_total
 
 
 class Cells(NamedTuple):
@@ -25,10 +25,10 @@ class Cells(NamedTuple):
     share: Float[np.ndarray, " codes"]
     scatter: Float[np.ndarray, " codes"]
     rarity: Float[np.ndarray, " codes"]
-    running: Float[np.ndarray, " rows"]
+    running: Float[AnyArray, " rows"]
 
     @classmethod
-    def of(cls, dataset: Dataset, codebook: Float[np.ndarray, "codes d"]) -> Self:
+    def of(cls, dataset: Dataset, codebook: Float[AnyArray, "codes d"]) -> Self:
         codes = codebook.astype(dataset.dtype)  # or the rows would be widened to match
         labels, squared = (found[:, 0] for found in nearest_codes(dataset, codes))
         labels, weight = np.maximum(labels, 0), np.asarray(dataset.weights(), float)

@@ -58,7 +58,7 @@ class Plan(NamedTuple):
     reseed: bool = False
     n_events: Float[AnyArray, " steps"] | None = None
     rate: Float[AnyArray, " steps"] | None = None
-    has_settled: Callable[[list[np.ndarray]], bool] | None = None
+    has_settled: Callable[[list], bool] | None = None
 
 
 class Descent:

@@ -61,15 +61,15 @@ class Objective(NamedTuple):
     """The loss on one batch, in working units. The rows may be dealt out over devices.
 
     Attributes:
-        rows: A chunk or, with `index`, a pool that holds the batch.
+        rows: A chunk or, with `chosen`, a pool that holds the batch.
         n_rows: How many rows the batch counts for.
-        weight: Of each row in `index`.
+        weight: Of each row in `chosen`.
         n_events: In place of the model's own.
     """
 
     rows: Any
     n_rows: int
-    index: Int[Array, " batch"] | None = None
+    chosen: Int[Array, " batch"] | None = None
     weight: Float[Array, " batch"] | None = None
     n_events: Array | None = None
     rate: Array | None = None
@@ -103,8 +103,8 @@ class Objective(NamedTuple):
             key = batch.key
             if key is not None and shards.axes:
                 key = jax.random.fold_in(key, shards.own)
-            if batch.index is not None:
-                rows = share_of_batch(shards, rows, batch.index, batch.weight)
+            if batch.chosen is not None:
+                rows = share_of_batch(shards, rows, batch.chosen, batch.weight)
             if batch.n_events is not None and is_exact(model):
                 model = model.with_events(batch.n_events)
             return None, shards.sum(sum_stages(summarise, model, rows, key, gradient_of))

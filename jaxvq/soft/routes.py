@@ -49,9 +49,9 @@ def sum_stages(
         if gradient_of is None:
             return function(model)
 
-        def value(model: AbstractModel) -> tuple[Array, Any]:
+        def value(model: AbstractModel, of: Callable = gradient_of) -> tuple[Array, Any]:
             sums, overflows = function(model)
-            return gradient_of(sums), (sums, overflows)
+            return of(sums), (sums, overflows)
 
         gradient, (sums, overflows) = eqx.filter_grad(value, has_aux=True)(model)
         return (sums, gradient), overflows

@@ -77,7 +77,8 @@ def run_steps(
         (weights, state), (number, index, *given) = carry, inputs
         pool = rows.pool if isinstance(rows, Batches) else rows
         key = course.draws.fork(number).key()
-        objective = Objective(pool, n_rows, index, *cast_floats(given, model.units.dtype), key)
+        weight, n_events, rate = cast_floats(given, model.units.dtype)
+        objective = Objective(pool, n_rows, index, weight, n_events, rate, key)
         (loss, terms), grad = objective.value_and_gradient(eqx.combine(weights, fixed))
         change, state = update(
             grad,

@@ -50,7 +50,7 @@ class Site(NamedTuple):
     def computing(self, wide: bool) -> contextlib.AbstractContextManager:
         return ops.on_host(wide and self.has_float64, self.platform)
 
-    def enter(self, points: AnyArray) -> AnyArray:
+    def enter(self, points: Any) -> Any:
         """Rows or codes as the devices hold them."""
         return (points if self.origin is None else points - self.origin).astype(self.dtype)
 

@@ -7,7 +7,7 @@ that are still in doubt are measured against every code.
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -123,7 +123,7 @@ class _Search(NamedTuple):
         excluded = None if self.excluded is None else self.excluded[rows]
         return self._replace(x=self.x[rows], excluded=excluded)
 
-    def _map(self, function: Callable, screen: Screen | None, rows: int) -> Array:
+    def _map(self, function: Callable, screen: Screen | None, rows: int) -> Any:
         given = () if self.excluded is None else (self.excluded,)
         return map_tiles(functools.partial(function, screen), rows, self.x, *given)
 
@@ -174,7 +174,7 @@ def _arithmetic(n_features: int) -> tuple[Arithmetic, Arithmetic]:
     """Of the first two tiers. A TPU's float32 products have no stated bound."""
     on_gpu = Arithmetic.SPLIT if n_features <= _MOST_SPLIT_FEATURES else Arithmetic.FLOAT16
     choices = {"cpu": (Arithmetic.FLOAT32, Arithmetic.FLOAT64), "gpu": (on_gpu, Arithmetic.FLOAT32)}
-    return choices.get(likely_platform(), (Arithmetic.SPLIT,) * 2)
+    return choices.get(likely_platform(), (Arithmetic.SPLIT, Arithmetic.SPLIT))
 
 
 def _marked(table: Array, code: Int[Array, "rows slots"], mark: float | bool) -> Array:
