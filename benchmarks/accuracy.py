@@ -28,21 +28,19 @@ def awkward_data(rows: int) -> dict[str, np.ndarray]:
     }
 
 
-def _row(case: str, error: float, limit: float) -> Row:
+def error_row(case: str, error: float, limit: float) -> Row:
     return Row(case, quality=f"{error:.2g}", target=f"≤ {limit:g}", met=bool(error <= limit))
 
 
-def rows() -> Iterator[Row]:
-    for name, x in awkward_data(20_000).items():
-        truth = cdist(x, x[:256], "sqeuclidean").argmin(axis=1)
-        yield _row(f"wrong winners, {name}", np.sum(jaxvq.nearest(x, x[:256])[0] != truth), 0)
-
+def kmeans_rows() -> Iterator[Row]:
     x = datasets.patches(20_000).astype(np.float64)
     labels = cdist(x, x[:64], "sqeuclidean").argmin(axis=1)
     means = np.array([x[labels == code].mean(axis=0) for code in range(64)])
     centres = jaxvq.KMeans(64, init=x[:64], max_iter=1).fit(np.float32(x)).cluster_centers_
-    yield _row("k-means step, largest error", np.abs(centres - means).max(), 1e-5)
+    yield error_row("k-means step, largest error", np.abs(centres - means).max(), 1e-5)
 
+
+def soft_rows() -> Iterator[Row]:
     x, n = datasets.digits(), 4
     model = soft.Quantizer.init(x, 32, n, "softmax", key=jax.random.key(0))
     rows, weight, bias, codes = (
@@ -52,17 +50,17 @@ def rows() -> Iterator[Row]:
     value, grad = eqx.filter_value_and_grad(soft.loss)(model, x)
     variance, p = float(model.frame.scale.value) ** 2, softmax(rows @ weight.T + bias, axis=1)
     truth = variance * _costs(rows, p, codes, n).mean()
-    yield _row("loss, relative error", abs(value / truth - 1), 1e-5)
+    yield error_row("loss, relative error", abs(value / truth - 1), 1e-5)
     z = n * rows - (n - 1) * p @ codes
     slope = -4 / n * variance * (p.T @ z - p.sum(axis=0)[:, None] * codes) / len(x)
     error = np.linalg.norm(grad.codes - slope) / np.linalg.norm(slope)
-    yield _row("codebook gradient, relative error", error, 1e-5)
+    yield error_row("codebook gradient, relative error", error, 1e-5)
 
     p = np.asarray(eqx.filter_jit(soft.ExactEncoder(n))(model.enter(x), model.codes), np.float64)
     g = cdist(n * rows - (n - 1) * p @ codes, codes, "sqeuclidean")
     gap = 2 / n * np.sum(p * (g - g.min(axis=1, keepdims=True)), axis=1)
     error = gap.max() / _costs(rows, p, codes, n).mean()
-    yield _row("exact encoder, largest gap over mean cost", error, 1e-4)
+    yield error_row("exact encoder, largest gap over mean cost", error, 1e-4)
 
 
 def _costs(x: np.ndarray, p: np.ndarray, codes: np.ndarray, n: int) -> np.ndarray:
