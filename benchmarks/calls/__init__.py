@@ -1,0 +1,1 @@
+"""Every public call, first and warm, beside its best peer or a stated floor."""
