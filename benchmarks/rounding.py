@@ -54,7 +54,7 @@ def _screened(arithmetic: Arithmetic, fused: bool, x: jax.Array, codes: jax.Arra
     if fused:  # the kernel names only each row's best code
         from jaxvq._core.ops.gpu import hopper
 
-        screen = Screen.of(codes, arithmetic, False, hopper.SCORE_ROUNDING)
+        screen = Screen.of(codes, arithmetic, False)
         operand, lengths = screen.enter(x)
         code, rough, _ = (a[:, None] for a in hopper.two_lowest(operand, screen.codes, screen.bias))
     else:

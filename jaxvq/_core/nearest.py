@@ -49,6 +49,8 @@ def nearest(
     check_choice(metric, "metric", (*METRICS, "dot"))
     x = x if isinstance(x, Dataset) or scipy.sparse.issparse(x) else as_matrix(x)
     codebook = as_matrix(_dense(codebook), "codebook")
+    if ops.is_traced(k):
+        raise TypeError("k fixes the shape of the result, so it must be static under jit.")
     if (k := check_count(k, "k")) > len(codebook):
         raise ValueError(f"Cannot find k={k} nearest codes among {len(codebook)}.")
     if ops.is_tracing(x, codebook):
@@ -66,17 +68,36 @@ def _dense(codebook: Any) -> Any:
 @ops.compiled
 def _traced(x: Array, codebook: Array, k: int, metric: str) -> Found:
     dtype = jax.dtypes.canonicalize_dtype(ops.float_dtype(x, codebook))
-    x, codebook = x.astype(dtype), codebook.astype(dtype)
-    if metric == "dot":
-        return ops.search_products(x, codebook, k)
+    # Large whole numbers, and unit vectors, lose digits in float32.
+    is_rounded = metric == "cosine" or ops.float_dtype(x, codebook) != dtype
 
-    def find(x: Array, codebook: Array) -> Found:
+    def search(x: Array, codebook: Array, dtype: Any) -> Found:
+        x, codebook = x.astype(dtype), codebook.astype(dtype)
+        if metric == "dot":
+            return ops.search_products(x, codebook, k)
         x, codes = (jnp.asarray(METRICS[metric].enter(a)) for a in (x, codebook))
         rows, fixed = jax.lax.stop_gradient((x, codes))
         is_lost = ops.control.cond(
             is_blurred(fixed), lambda: is_tiny(rows).any(axis=1), lambda: jnp.zeros(len(x), bool)
         )
         return ops.voided(ops.search(x, codes, k), unless=~is_lost)
+
+    def find(x: Array, codebook: Array) -> Found:
+        if not is_rounded or ops.has_float64():
+            return search(x, codebook, dtype)
+        (index,) = ops.deferred(
+            lambda x, codes: [search(x, codes, float)[0]],
+            lambda x, codes: [search(x, codes, dtype)[0]],
+            *(x, codebook),
+            wide=True,
+        )
+        x, codes = x.astype(dtype), codebook.astype(dtype)
+        if metric == "dot":
+            distance = ops.products_with(x, codes, index)
+        else:
+            x, codes = (jnp.asarray(METRICS[metric].enter(a)) for a in (x, codes))
+            distance = ops.distances_to(x, codes, index)
+        return index, ops.voided(distance, unless=index[:, 0] >= 0)
 
     return ops.map_shards(find, x, codebook)
 
@@ -106,7 +127,8 @@ def _on_host(x: Any, codebook: AnyArray, k: int, metric: str) -> tuple[Any, Any]
         )
     else:
         index, distance = nearest_codes(dataset, codes, k, keep_in_jax=True)
-    with dataset.computing():
+    with ops.on_host(ops.has_native_float64(dataset.site.platform)):
+        usual = jax.dtypes.canonicalize_dtype(usual)
         return index, distance.astype(usual) if dataset.in_jax else distance
 
 

@@ -103,8 +103,10 @@ def assign(
     with dataset.computing():
         found = nearest_codes(dataset, codebook, keep_in_jax=keep_in_jax)
         in_jax = array_module(found) is jnp
-        labels, inertia = (_add_up_in_jax if in_jax else _add_up)(*found, dataset.weight)
-        return labels, inertia if dataset.is_traced else float(inertia)
+        labels, inertia = (_add_up_in_jax if in_jax else _add_up)(*found, dataset.relative_weight)
+        if dataset.is_traced:
+            return labels, inertia * dataset.mean_weight
+        return labels, float(inertia) * float(dataset.mean_weight)
 
 
 def _add_up(index: AnyArray, squared: AnyArray, weight: AnyArray | None) -> tuple[Any, Any]:

@@ -139,7 +139,7 @@ def train_local_maps(
         slopes = np.zeros((len(prototypes), y.shape[1], dataset.n_features), dtype)
         maps = LocalMaps(inputs.enter(prototypes), slopes[..., 0], slopes)
         state = jax.device_put((maps, np.ones(len(prototypes), dtype)))
-        rule = jax.device_put(cast_floats(rule, dtype))
+        rule = jax.device_put(cast_floats(to_host(rule), dtype))
         state = follow(
             advance, state, pairs, None, steps, key, (rule, schedules, recruit), progress
         )

@@ -12,8 +12,10 @@ from .._core.fit import Farthest, sum_cells, sum_tables
 from .._core.ops import (
     Cells,
     Chunk,
+    cast_floats,
     cells_of,
     compiled,
+    has_float64,
     is_traced,
     matmul,
     revisit,
@@ -92,19 +94,12 @@ def summarise(given: tuple[Rule, Array, int | None], chunk: Chunk) -> Cells | Pu
     rule, prototypes, depth = given
     if isinstance(rule, AbstractWinnerRule):
         return cells_of(chunk, prototypes, rule.winners(prototypes, chunk.x))[0]
-    # The matrix form cancels, so it is centred and, where the caller allows, in float64.
-    origin = jax.lax.stop_gradient(prototypes[0].astype(float))
-    codes = prototypes - origin
 
     def tile(x: Array, weight: Array) -> Pull:
-        psi = jax.lax.stop_gradient(_psi_table(rule, prototypes, x, depth)) * weight[:, None]
-        psi, x = psi.astype(float), x - origin
-        mass, moment = psi.sum(axis=0)[:, None], matmul(psi.T, x)
-        squares = jnp.sum(psi.sum(axis=1, keepdims=True) * x**2)
-        squares += jnp.sum(codes * (mass * codes - 2 * moment))
-        return Pull(mass, moment - mass * codes, squares / 2)
+        psi = jax.lax.stop_gradient(_psi_table(rule, prototypes, x, depth))
+        return _pull(psi, x, Cells(weight, jnp.zeros_like(x), jnp.zeros_like(weight)), prototypes)
 
-    width = len(codes) * (4 if depth else max(codes.shape))
+    width = len(prototypes) * (4 if depth else max(prototypes.shape))
     return sum_tiles(tile, tile_rows(width), chunk.x, chunk.weight)
 
 
@@ -112,23 +107,49 @@ def total_pull(rule: Rule, prototypes: Float[Array, "codes d"], sums: Cells | Pu
     """Finish the merged sums: a winner rule's are smoothed over its graph, once for all rows."""
     if isinstance(sums, Pull):
         return sums
-    mass = sums.mass[:, None] if sums.present is None else sums.present
     if isinstance(rule, KMeansRule):
-        return Pull(mass, sums.offset, sums.error.sum() / 2)
+        return Pull(_mass_of(sums), sums.offset, sums.error.sum() / 2)
     assert isinstance(rule, AbstractWinnerRule)
     codes = prototypes.astype(sums.mass.dtype)
-    codes = codes - jax.lax.stop_gradient(codes[0])
-    moment = sums.offset + mass * codes
-    squares = sums.error + jnp.sum(codes * (sums.offset + moment), axis=1)
 
-    def tile(winners: Array, table: Array) -> Array:
-        return matmul(jax.vmap(lambda winner: rule.reach(winner, len(codes)))(winners).T, table)
+    def tile(winners: Array, *parts: Array) -> Pull:
+        reach = jax.vmap(lambda winner: rule.reach(winner, len(codes)))(winners)
+        return _pull(reach, codes[winners], Cells(*parts), codes)
 
-    table = jnp.column_stack([squares, mass, moment])
-    table = sum_tiles(tile, tile_rows(len(codes)), jnp.arange(len(codes)), table)
-    squares, mass, moment = jnp.split(table, [1, 1 + mass.shape[1]], axis=1)
-    drift = moment - mass * codes
-    return Pull(mass, drift, (squares.sum() - jnp.sum(codes * (moment + drift))) / 2)
+    parts = (part for part in sums if part is not None)
+    return sum_tiles(tile, tile_rows(len(codes)), jnp.arange(len(codes)), *parts)
+
+
+def _pull(
+    psi: Float[Array, "places codes"], places: Float[Array, "places d"], cells: Cells, codes: Array
+) -> Pull:
+    """The pull of rows that are summed up about some places, each of which has one psi."""
+    psi, places, cells, codes = cast_floats((psi, places, cells, codes), float)
+    own, offset = _mass_of(cells), cells.offset
+    if has_float64():  # the matrix form is far quicker, but cancels in float32
+        origin = jax.lax.stop_gradient(codes[0])
+        places, codes = places - origin, codes - origin
+        moment = offset + own * places
+        squares = cells.error + jnp.sum(places * (offset + moment), axis=1)
+        table = matmul(psi.T, jnp.column_stack([squares, own, moment]))
+        squares, mass, moment = jnp.split(table, [1, 1 + own.shape[1]], axis=1)
+        drift = moment - mass * codes
+        return Pull(mass, drift, (squares.sum() - jnp.sum(codes * (moment + drift))) / 2)
+
+    def tile(psi: Array, places: Array, own: Array, offset: Array, error: Array) -> Pull:
+        apart = places[:, None] - codes
+        moved = offset[:, None] + own[:, None] * apart
+        squares = error[:, None] + jnp.sum(apart * (offset[:, None] + moved), axis=2)
+        drift = jnp.sum(psi[..., None] * moved, axis=0)
+        return Pull(matmul(psi.T, own), drift, jnp.sum(psi * squares) / 2)
+
+    return sum_tiles(
+        jax.checkpoint(tile), tile_rows(codes.size), psi, places, own, offset, cells.error
+    )
+
+
+def _mass_of(cells: Cells) -> Float[Array, "codes _"]:
+    return cells.mass[:, None] if cells.present is None else cells.present
 
 
 def rank_depth(rule: Rule, n_codes: int) -> int | None:

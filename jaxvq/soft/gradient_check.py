@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import Frame, as_matrix, check_untraced
-from .._core.ops import Chunk, cast_floats, compiled, in_float64, matmul
+from .._core.ops import Chunk, cast_floats, compiled, in_float64, matmul, to_host, to_jax
 from .encoders import Encoder
 from .loss import Objective
 from .quantizer import Quantizer
@@ -55,7 +55,7 @@ def check_gradients(
             codes = jnp.asarray(as_matrix(codebook, "codebook"), float)
             frame = Frame(np.zeros(x.shape[1]), 1.0)
             model = Quantizer(encoder=model, codes=codes, frame=frame, n_events=n_events)
-        model = cast_floats(model, jnp.float64)
+        model = to_jax(cast_floats(to_host(model), jnp.float64))
         assert isinstance(model, AbstractModel)
         rows = model.enter(x)
         grad, closed, probabilities = _gradients(model, rows)

@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import as_matrix, check_features, check_finite, map_blocks
-from .._core.ops import AnyArray, cast_floats, compiled, in_float64
+from .._core.ops import AnyArray, cast_floats, compiled, in_float64, to_host
 from ..hard import Rule
 
 
@@ -19,6 +19,7 @@ def psi_table(
     check_features(x, prototypes.shape[1])
     # Blocks of one size compile once, and bound the memory of rules that compare all pairs.
     size = int(np.clip(2**22 // (len(prototypes) * prototypes.size), 16, 4096))
+    rule = to_host(rule)
     with in_float64():
         table = np.asarray(map_blocks(lambda block: _psi(rule, prototypes, block), x, size), float)
     if table.shape[1:] != (len(prototypes),):

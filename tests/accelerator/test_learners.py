@@ -5,14 +5,15 @@ import re
 
 import jax
 import numpy as np
+import optax
 import pytest
 import scipy.sparse
 from scipy.spatial.distance import cdist
 from sklearn import clone
 
 import jaxvq
-from jaxvq import hard
-from jaxvq._core.ops import programs
+from jaxvq import graphs, hard, soft
+from jaxvq._core.ops import programs, tiles
 
 RNG = np.random.default_rng(0)
 X = 4 * RNG.normal(size=(5, 3))[RNG.integers(5, size=400)] + RNG.normal(size=(400, 3))
@@ -43,7 +44,7 @@ def exported(monkeypatch):
         program = make(function, skeleton, shapes, platform)
 
         def run(*arrays):
-            name = function, shapes, platform, jax.config.jax_enable_x64
+            name = function, skeleton, shapes, platform, jax.config.jax_enable_x64
             if platform in ("gpu", "tpu") and name not in texts and not programs.is_transforming():
                 where = "cuda" if platform == "gpu" else platform
                 texts[name] = jax.export.export(program, platforms=[where])(*arrays).mlir_module()
@@ -121,8 +122,12 @@ def test_a_tpu_applies_and_extends_a_model(exported, x):
 
 @pytest.mark.parametrize(
     "x",
-    [X + 1e9 * (np.arange(400) % 3 == 0)[:, None], 1e20 * X, scipy.sparse.csr_array(X)],
-    ids=["far groups", "huge", "sparse"],
+    [
+        *(X + 1e7 * (np.arange(400) % every == 1)[:, None] for every in (7, 400)),
+        1e20 * X,
+        scipy.sparse.csr_array(X),
+    ],
+    ids=["far group", "outlier", "huge", "sparse"],
 )
 def test_what_needs_float64_leaves_a_tpu_and_says_so(exported, x):
     with jaxvq.compiling_for("tpu"), pytest.warns(UserWarning, match="runs on the CPU"):
@@ -140,3 +145,35 @@ def test_a_large_fit_is_measured_on_the_device_and_takes_one_chunk(exported, rng
     np.testing.assert_allclose(mean, np.average(x, 0, weight), atol=1e-4, rtol=0)
     expected = np.sum((x - mean) ** 2, axis=1) * weight / weight.mean()
     np.testing.assert_allclose(scatter, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "rule", [hard.NeuralGasRule(0.02), hard.KohonenRule(graphs.chain(5), 0.02)]
+)
+def test_float32_sums_do_not_cancel_between_far_cells(rng, rule):
+    codes = np.float32(1000 * rng.normal(size=(5, 3)))
+    x = np.float32(codes[rng.integers(5, size=400)] + 0.1 * rng.normal(size=(400, 3)))
+    with jaxvq.compiling_for("gpu"):
+        result = hard.train_batch(rule, codes, x, max_iter=30)
+    expected = cdist(x, codes, "sqeuclidean").min(axis=1).mean() / 2
+    assert result.converged and result.energies[0] == pytest.approx(expected, rel=1e-4)
+
+
+def test_tiny_weights_survive_float32():
+    x, weight = jax.numpy.asarray(X), np.full(400, 1e-50)
+    with jaxvq.compiling_for("gpu"):
+        found = hard.kmeans(x, 5, key=jax.random.key(0), sample_weight=weight)
+    expected = cdist(x, found.codebook, "sqeuclidean").min(axis=1).sum()
+    assert 1e50 * found.inertia == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("encoder", ["piecewise-linear", "softmax"])
+def test_short_lists_and_many_tiles_train_as_the_cpu_does(exported, monkeypatch, rng, key, encoder):
+    monkeypatch.setattr(tiles, "_ACCELERATOR_TILE", 2**15)
+    x = rng.normal(size=(1500, 4))
+    model = soft.Quantizer.init(x, 256, 4, encoder, key=key)
+    train = functools.partial(soft.train, model, x, optax.sgd(0.5), steps=8, key=key, reseed=False)
+    with jaxvq.compiling_for("tpu"):
+        history = train()[1]
+    check(exported, "tpu")
+    np.testing.assert_allclose(history.loss, train()[1].loss, rtol=1e-4)

@@ -76,7 +76,14 @@ def test_whole_fits(key, platform):
         gas = hard.grow(hard.GasGrowth(), x, 16, steps=100, key=key)
         return hard.kmeans(x, 24, key=key), soft.alternate(start, x), gas
 
-    exported(fit, X, platform=platform)
+    with jaxvq.compiling_for(platform):
+        exported(fit, X, platform=platform)
+
+
+def test_one_module_for_several_platforms():
+    search = jax.jit(lambda x: jaxvq.nearest(x, x[:16]))
+    module = jax.export.export(search, platforms=["cuda", "tpu"])(X).mlir_module()
+    assert "bf16>" in module and "f64>" not in module
 
 
 def test_an_unknown_platform_is_named():

@@ -10,7 +10,7 @@ import jaxvq
 from benchmarks.accuracy import awkward_data
 from jaxvq._core import ops
 from jaxvq._core.ops import backends
-from jaxvq._core.ops.xla import Fused, search
+from jaxvq._core.ops.xla import search
 from jaxvq._core.ops.xla.screen import Arithmetic, Screen
 
 RNG = np.random.default_rng(0)
@@ -76,7 +76,7 @@ def test_a_fused_screen_hands_its_close_calls_to_the_same_settling(name):
     x = np.float32(DATA[name])
     x[-1] *= 1e4  # too far out for float16
     with jaxvq.compiling_for("gpu"):
-        found = search.rank(x, x[:100], None, 1, fused=lambda: Fused(search.two_lowest, 0.0))
+        found = search.rank(x, x[:100], None, 1, fused=lambda: search.two_lowest)
     np.testing.assert_array_equal(found[:, 0], best(cdist(x, x[:100], "sqeuclidean"), 1))
 
 
@@ -134,3 +134,23 @@ def test_the_counted_level_is_that_of_sorting(platform, rng, wide):
     with jax.enable_x64(wide):
         level = jax.jit(lambda a: ops.simplex_level(a))(rng.permuted(ordered, axis=1))
     np.testing.assert_allclose(level[:, 0], expected, atol=1e-14 if wide else 2e-7)
+
+
+@pytest.mark.parametrize("where", ["cpu", "gpu"])
+def test_cosine_and_whole_numbers_lose_no_digits_under_jit(rng, where):
+    x = np.float32(rng.normal(1e6, 1, (240, 8)))
+    unit = x / np.linalg.norm(x.astype(float), axis=1, keepdims=True)
+    with jaxvq.compiling_for(where):
+        found = traced(x[:200], x[200:], metric="cosine")
+        assert traced(np.int32([[2**24 + 1]]), np.int32([[2**24], [2**24 + 1]])) == 1
+    np.testing.assert_array_equal(found, best(cdist(unit[:200], unit[200:], "sqeuclidean"), 1))
+
+
+def test_eager_searches_compile_once_and_work_without_jit(platform, compilations):
+    x = jnp.asarray(DATA["wide"][:50])
+    first = ops.search(x, x[:9])[0]
+    compilations.clear()
+    np.testing.assert_array_equal(ops.search(x, x[:9])[0], first)
+    assert not compilations
+    with jax.disable_jit():
+        np.testing.assert_array_equal(ops.search(x, x[:9])[0], first)

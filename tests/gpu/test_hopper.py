@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from jaxvq._core.ops.gpu.hopper import SCORE_ROUNDING, two_lowest
+from jaxvq._core.ops.gpu.hopper import two_lowest
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_it_finds_the_two_lowest_scores(search, rng, n, d, k):
 
     scores, *expected = brute_force(*given)
     size = np.abs(bias).max() + (np.abs(rows).astype(np.float64) @ np.abs(codes).T).max()
-    tolerance = size * (2.0**-21 + SCORE_ROUNDING)
+    tolerance = size * 2.0**-21
     np.testing.assert_allclose([lowest, runner_up], expected, rtol=0, atol=tolerance)
     np.testing.assert_allclose(scores[np.arange(n), index], lowest, rtol=0, atol=tolerance)
 

@@ -16,7 +16,7 @@ from ..ops import AnyArray
 from .blocks import blocks, small_blocks
 from .frame import Frame
 from .gaps import Gaps
-from .jax_reader import JaxReader, is_searchable, platform_of
+from .jax_reader import JaxReader, is_searchable, platform_under
 from .metric import AbstractMetric, Euclidean, metric_named
 from .numpy_reader import NumpyReader
 from .placement import AbstractPlacement
@@ -52,7 +52,9 @@ class Dataset:
     gaps: Gaps | None = None
     is_traced: bool = False
     devices: tuple[Any, ...] = dataclasses.field(default_factory=ops.local_devices)
-    platform: str = dataclasses.field(default_factory=ops.likely_platform)
+    platform: str = dataclasses.field(
+        default_factory=lambda: ops.platform_of(ops.local_devices()[0])
+    )
     needs_float64: bool = False
 
     @classmethod
@@ -86,7 +88,7 @@ class Dataset:
         n_rows = reader.rows.shape[0]
         weight = None if sample_weight is None else check_weights(sample_weight, n_rows)
         if is_traced:
-            return cls(reader, weight, kind, devices=())._under_trace()
+            return cls(reader, weight, kind, devices=(), platform="")._under_trace()
         dataset = cls(reader, weight, kind)
         return dataset._with_gaps() if allow_nan else dataset
 
@@ -119,8 +121,10 @@ class Dataset:
     def site(self) -> Site:
         if self.is_traced:
             return Site(self.platform, self.devices, self.dtype, ops.has_float64())
-        platform = platform_of(self.reader.rows) if self.in_jax else self.platform
-        return Site.of(self.reader, platform, self.devices, self.needs_float64 or self.is_sparse)
+        platform = platform_under(self.reader.rows) if self.in_jax else self.platform
+        need = "the model, rule or metric needs it for these rows" if self.needs_float64 else None
+        need = "sparse rows need it" if self.is_sparse else need
+        return Site.of(self.reader, platform, self.devices, need)
 
     def computing(self, wide: bool = True) -> contextlib.AbstractContextManager:
         """The setting for work on these rows: with float64 if `wide` and their site has it."""
@@ -128,7 +132,7 @@ class Dataset:
 
     def for_precision(self, dtype: Any) -> "Dataset":
         """The same rows, at a site where a learner can work in `dtype`."""
-        if self.is_traced or dtype != np.float64 or self.site.has_float64:
+        if self.is_traced or dtype != np.float64 or self.site.is_wide:
             return self
         rows = self if ops.has_native_float64(self.site.platform) else self._in_numpy()
         return dataclasses.replace(rows, needs_float64=True)
@@ -137,7 +141,7 @@ class Dataset:
         """The same rows, for work that no accelerator would speed up."""
         if self.is_traced or (cpu := ops.cpu_device()) is None:
             return self
-        if (platform_of(self.reader.rows) if self.in_jax else self.platform) == "cpu":
+        if (platform_under(self.reader.rows) if self.in_jax else self.platform) == "cpu":
             return self
         return dataclasses.replace(self._in_numpy(), devices=(cpu,), platform="cpu")
 
@@ -293,7 +297,7 @@ class Dataset:
             return self
         rows = self.reader.rows
         reader = NumpyReader(ops.to_host(rows), self.dtype)
-        return dataclasses.replace(self, reader=reader, platform=platform_of(rows))
+        return dataclasses.replace(self, reader=reader, platform=platform_under(rows))
 
     def _narrowed_for(self, codebook: np.ndarray, needed: np.dtype) -> "Dataset":
         """For a TPU, where the codes are rounded as the rows are, unless that would merge some."""

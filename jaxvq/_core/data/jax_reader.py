@@ -15,9 +15,9 @@ from ..ops import (
     compiled,
     float_dtype,
     has_native_float64,
-    known_platform,
     map_shards,
     on_host,
+    platform_of,
     scramble,
     take_rows,
     to_host,
@@ -40,8 +40,8 @@ class JaxReader(AbstractReader):
 
     @classmethod
     def checked(cls, x: Array, metric: AbstractMetric, allow_nan: bool) -> AbstractReader:
-        has_float64 = has_native_float64(platform := platform_of(x))
-        with on_host(has_float64 and (platform == "cpu" or x.dtype.itemsize > 4), platform):
+        has_float64 = has_native_float64(platform := platform_under(x))
+        with on_host(has_float64 and (platform == "cpu" or float_dtype(x) == np.float64), platform):
             size, has_twins = to_host(_inspect(x))
         # Only the host keeps track of gaps, names a bad value, and reads the smallest floats.
         if np.isnan(size) or has_twins:
@@ -82,7 +82,7 @@ class JaxReader(AbstractReader):
         return Whole(Chunk(self.rows, _beside(self.rows, weight)), len(self.rows))
 
     def widened(self) -> AbstractReader:
-        wide, platform = np.dtype(np.float64), platform_of(self.rows)
+        wide, platform = np.dtype(np.float64), platform_under(self.rows)
         if not has_native_float64(platform):
             return NumpyReader(to_host(self.rows), wide)
         with on_host(True, platform):
@@ -93,8 +93,8 @@ def _widest(result: Array) -> Any:
     return to_host(result).astype(float)
 
 
-def platform_of(x: Array) -> str:
-    return known_platform() or next(iter(x.devices())).platform
+def platform_under(x: Array) -> str:
+    return platform_of(next(iter(x.devices())))
 
 
 _take = compiled(take_rows)
@@ -114,7 +114,7 @@ def is_searchable(x: Float[Array, "rows d"]) -> Bool[Array, ""]:
 @compiled
 def _inspect(x: Array) -> tuple[Array, Array]:
     probe = take_rows(x, jnp.arange(0, len(x), probe_step(x.shape)))
-    return largest(x), is_blurred(probe.astype(float_dtype(x)))
+    return largest(x), is_blurred(probe.astype(jax.dtypes.canonicalize_dtype(float_dtype(x))))
 
 
 @compiled

@@ -198,9 +198,17 @@ def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
+def _is_away(array: Any, here: set) -> bool:
+    is_placed = isinstance(array, jax.Array) and not ops.is_traced(array) and array.committed
+    return is_placed and {d.platform for d in array.devices()} != {d.platform for d in here}
+
+
 def _replicated(tree: Any, beside: Any) -> Any:
     if isinstance(beside, NamedSharding):
         beside = NamedSharding(beside.mesh, PartitionSpec())
     arrays, skeleton = ops.split(tree)
+    if beside is None:  # an array that is committed elsewhere would draw the work there
+        here = set(ops.local_devices()[:1])
+        arrays = [jax.device_put(a, *here) if _is_away(a, here) else a for a in arrays]
     arrays = [a.view() if isinstance(a, np.ndarray) else a for a in arrays]  # see `compiled`
     return skeleton.fill(jax.device_put(arrays, beside))

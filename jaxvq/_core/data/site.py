@@ -10,9 +10,9 @@ from scipy.spatial.distance import cdist
 
 from .. import ops
 from ..ops import AnyArray
+from .blocks import small_blocks
 from .frame import Frame
 from .units import FINE_CELL, Units, probe_step, squares_fit
-from .validation import check_finite
 
 
 class Site(NamedTuple):
@@ -22,33 +22,33 @@ class Site(NamedTuple):
         platform: "cpu", "gpu" or "tpu".
         devices: Where rows from the host go.
         dtype: Of the rows there.
-        has_float64: Whether sums are taken in it.
+        is_wide: Whether sums are taken in float64.
         origin: What the host takes from float64 rows, before it narrows them for a TPU.
     """
 
     platform: str
     devices: tuple[Any, ...]
     dtype: np.dtype
-    has_float64: bool
+    is_wide: bool
     origin: Float[np.ndarray, " d"] | None = None
 
     @classmethod
-    def of(cls, reader: Any, platform: str, devices: tuple[Any, ...], needs_float64: bool) -> Self:
-        is_wide = needs_float64 or reader.dtype == np.float64
+    def of(cls, reader: Any, platform: str, devices: tuple[Any, ...], need: str | None) -> Self:
+        """`need` is the reason, if there is one, why the work cannot do without float64."""
+        is_wide = need is not None or reader.dtype == np.float64
         if ops.has_native_float64(platform) or not is_wide:
             return cls(platform, devices, reader.dtype, is_wide or platform == "cpu")
-        if not needs_float64 and (origin := _origin_for_float32(reader)) is not None:
+        if need is None and (origin := _origin_for_float32(reader)) is not None:
             return cls(platform, devices, np.dtype(np.float32), False, origin)
-        if (cpu := ops.cpu_device()) is None:
-            raise RuntimeError(
-                "This needs float64, which a TPU lacks, and JAX was started without the CPU. "
-                "Add cpu to JAX_PLATFORMS."
-            )
-        warnings.warn("This needs float64, which a TPU lacks, so it runs on the CPU.", stacklevel=2)
+        cpu, need = (
+            ops.check_cpu_device(),
+            need or "float32 cannot hold both these rows' range and their detail",
+        )
+        warnings.warn(f"A TPU has no float64, and {need}, so this runs on the CPU.", stacklevel=2)
         return cls("cpu", (cpu,), reader.dtype, True)
 
     def computing(self, wide: bool) -> contextlib.AbstractContextManager:
-        return ops.on_host(wide and self.has_float64, self.platform)
+        return ops.on_host(wide and self.is_wide, self.platform)
 
     def enter(self, points: Any) -> Any:
         """Rows or codes as the devices hold them."""
@@ -72,8 +72,9 @@ def _origin_for_float32(reader: Any) -> Float[np.ndarray, " d"] | None:
     probe = np.asarray(reader.take(slice(None, None, probe_step(reader.rows.shape))), np.float64)
     # Unit vectors must stay on their sphere.
     origin = np.median(probe, axis=0) if reader.metric.is_flat else np.zeros(probe.shape[1])
-    reach, apart = np.linalg.norm(probe - origin, axis=1), cdist(probe, probe)
-    spacing = np.where(apart > 0, apart, np.inf).min(axis=1)
-    is_blurred = np.mean(spacing < FINE_CELL**2 * reach) > 0.25
-    size = check_finite(reader.rows, allow_nan=True) if reader.metric.is_flat else 1.0
-    return origin if squares_fit(size) and squares_fit(reach.max()) and not is_blurred else None
+    parts = (reader.take(where) for where in small_blocks(reader.rows.shape))
+    reach, apart = max(np.abs(part - origin).max() for part in parts), cdist(probe, probe)
+    spacing = np.median(np.where(apart > 0, apart, np.inf).min(axis=1))
+    # A value that is not finite is named later, by the usual checks.
+    is_lost = np.isfinite(reach) and (spacing < FINE_CELL**2 * reach or not squares_fit(reach))
+    return None if is_lost else origin

@@ -1,19 +1,20 @@
 """The arithmetic, as pure functions of arrays. Only `backends` knows what runs it."""
 
 from . import control
-from .arithmetic import blur, matmul, squared_distances
+from .arithmetic import blur, distances_to, matmul, squared_distances
 from .backends import Layout, Notes, blank_notes, borrow, layout, list_width, search_backend
 from .chunk import Cells, Chunk, cells_of
+from .deferred import deferred
 from .devices import (
+    check_cpu_device,
     compiling_for,
     cpu_device,
     device_memory,
     has_native_float64,
     in_float64,
-    known_platform,
-    likely_platform,
     local_devices,
     on_host,
+    platform_of,
 )
 from .draws import Draws, host_generator, locate, locate_across, running_total, scramble
 from .firing import AnyFiring, DenseFiring, Firing, leading_logits
@@ -34,6 +35,7 @@ from .search import (
     all_distances,
     check_n_codes,
     measurers,
+    products_with,
     search,
     search_chunk,
     search_products,
@@ -71,12 +73,15 @@ __all__ = [
     "by_shard",
     "cast_floats",
     "cells_of",
+    "check_cpu_device",
     "check_n_codes",
     "compiled",
     "compiling_for",
     "control",
     "cpu_device",
+    "deferred",
     "device_memory",
+    "distances_to",
     "flagged_rows",
     "float_dtype",
     "has_float64",
@@ -86,10 +91,8 @@ __all__ = [
     "is_traced",
     "is_tracing",
     "is_transforming",
-    "known_platform",
     "layout",
     "leading_logits",
-    "likely_platform",
     "list_width",
     "local_devices",
     "locate",
@@ -100,6 +103,8 @@ __all__ = [
     "measurers",
     "mix",
     "on_host",
+    "platform_of",
+    "products_with",
     "revisit",
     "running_total",
     "scramble",

@@ -15,6 +15,7 @@ from .arithmetic import distances_to
 from .chunk import Cells, Chunk, cells_of
 from .devices import known_platform, likely_platform
 from .lists import Wanted
+from .programs import compiled
 from .sizes import chunk_rows
 from .tiles import zeros_of
 
@@ -168,15 +169,18 @@ def _has_kernel() -> bool:
     return search_backend() not in ("xla", "hopper")
 
 
-def _fused_screen() -> xla.Fused | None:
+def _fused_screen() -> xla.TwoLowest | None:
     if search_backend() != "hopper":
         return None
     from .gpu import hopper  # Pallas is slow to import
 
-    return xla.Fused(hopper.two_lowest, hopper.SCORE_ROUNDING)
+    return hopper.two_lowest
 
 
-_rank_in_xla = functools.partial(xla.rank, fused=_fused_screen)
+def _rank_in_xla(
+    x: Array, codebook: Array, excluded: Any, k: int, gaps: bool = False, products: bool = False
+) -> Int[Array, "rows k"]:
+    return compiled(xla.rank)(x, codebook, excluded, k, gaps, products, _fused_screen)
 
 
 def _choose(serves: bool, in_kernel: Callable, in_xla: Callable, *arrays: Any) -> Any:

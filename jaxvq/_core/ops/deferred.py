@@ -40,6 +40,11 @@ def deferred(
     )
 
 
+def _run(*arrays: Array, **settings: Any) -> list[Array]:
+    with jax.disable_jit(False):
+        return jax.jit(functools.partial(_deferred.bind, **settings))(*arrays)
+
+
 def _result_types(*types: Any, like: Callable, **_: Any) -> list:
     return jax.make_jaxpr(like)(*types).out_avals
 
@@ -47,7 +52,9 @@ def _result_types(*types: Any, like: Callable, **_: Any) -> list:
 def _lower(
     lowering_for: str, context: Any, *operands: Any, function: Callable, wide: bool, **settings: Any
 ) -> Any:
-    with compiling_for(settings["platform"] or lowering_for):
+    # Only a CPU runs another platform's programs. One module for several cannot switch on float64.
+    platform = settings["platform"] or lowering_for if lowering_for == "cpu" else lowering_for
+    with compiling_for(platform if len(context.module_context.platforms) == 1 else "tpu"):
         is_wide = wide if has_native_float64() else jax.config.jax_enable_x64  # pyright: ignore
         with jax.enable_x64(is_wide):
             # A new function each time, or JAX would reuse its trace for another platform.
@@ -64,9 +71,7 @@ def _batch(
     return results, [0 if is_mapped else None] * len(results)
 
 
-_deferred.def_impl(
-    lambda *arrays, **given: jax.jit(lambda *a: _deferred.bind(*a, **given))(*arrays)
-)
+_deferred.def_impl(_run)
 _deferred.def_abstract_eval(_result_types)
 batching.fancy_primitive_batchers[_deferred] = _batch
 # A platform that is not named gets the TPU's program, which asks least of it.

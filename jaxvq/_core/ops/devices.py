@@ -14,6 +14,7 @@ _ABSENT_MEMORY = 2**34  # of an accelerator that is compiled for, but is not her
 _PLATFORMS = {"cpu": "cpu", "gpu": "gpu", "cuda": "gpu", "rocm": "gpu", "tpu": "tpu"}
 
 _platform: contextvars.ContextVar[str | None] = contextvars.ContextVar("platform", default=None)
+_assumed: contextvars.ContextVar[str | None] = contextvars.ContextVar("assumed", default=None)
 _is_forked = False
 
 
@@ -47,6 +48,11 @@ def likely_platform() -> str:
     return known_platform() or _default_devices()[0].platform
 
 
+def platform_of(device: Any) -> str:
+    """That for which the device's programs are made: its own, unless `compiling_for` says else."""
+    return _assumed.get() or device.platform
+
+
 def is_accelerator() -> bool:
     return likely_platform() != "cpu"
 
@@ -57,15 +63,24 @@ def has_native_float64(platform: str | None = None) -> bool:
 
 @contextlib.contextmanager
 def compiling_for(platform: str) -> Iterator[None]:
-    """Trace programs for "cpu", "gpu" or "tpu", whichever devices this machine has.
+    """Make programs for "cpu", "gpu" (or "cuda", "rocm") or "tpu", whichever devices are here.
 
     Use it round `jax.export.export` or `jax.jit(f).lower`, with a function that was not traced
-    before. Without it the results are the same, but sizes suit JAX's default device.
+    before. A direct call inside it runs that platform's programs here, at its precision.
     """
-    if platform not in _PLATFORMS:
+    if platform not in list(_PLATFORMS):
         raise ValueError(f"platform must be one of {', '.join(_PLATFORMS)}; got {platform!r}.")
-    with _known(_PLATFORMS[platform]):
+    with _holding(_platform, _PLATFORMS[platform]), _holding(_assumed, _PLATFORMS[platform]):
         yield
+
+
+def check_cpu_device() -> Any:
+    if (cpu := cpu_device()) is None:
+        raise RuntimeError(
+            "This needs float64, which a TPU lacks, and JAX was started without the CPU. "
+            "Add cpu to JAX_PLATFORMS."
+        )
+    return cpu
 
 
 def on_host(wide: bool, platform: str | None = None) -> contextlib.AbstractContextManager:
@@ -92,18 +107,20 @@ def _entered(wide: bool, platform: str | None) -> Iterator[None]:
         if not jax.sharding.get_abstract_mesh().empty:
             stack.enter_context(jax.set_mesh(None))
         if platform == "cpu" and _default_devices()[0].platform != "cpu":
-            stack.enter_context(jax.default_device("cpu"))
-        with jax.enable_x64(wide), _known(platform):
+            stack.enter_context(jax.default_device(check_cpu_device()))
+        if platform == "cpu" and _assumed.get():
+            stack.enter_context(_holding(_assumed, None))
+        with jax.enable_x64(wide), _holding(_platform, platform):
             yield
 
 
 @contextlib.contextmanager
-def _known(platform: str | None) -> Iterator[None]:
-    token = _platform.set(platform)
+def _holding(variable: contextvars.ContextVar, value: Any) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _platform.reset(token)
+        variable.reset(token)
 
 
 def check_not_forked() -> None:

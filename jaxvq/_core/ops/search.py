@@ -54,14 +54,21 @@ def search_products(
         return sparse_search.largest_products(x, codebook, k)
 
     def find(x: Array, codebook: Array) -> Found:
-        def measure(x: Array, index: Array) -> Array:
-            return -jnp.sum(x[:, None].astype(float) * codebook[index], axis=2).astype(x.dtype)
-
         index = backends.rank_products(*jax.lax.stop_gradient((x, codebook)), k)
-        score = map_tiles(measure, tile_rows(k * x.shape[1]), x, index)
-        return voided((index, score), unless=is_sound(x, codebook))
+        return voided((index, products_with(x, codebook, index)), unless=is_sound(x, codebook))
 
     return map_shards(find, x, codebook)
+
+
+def products_with(
+    x: Float[Array, "rows d"], codebook: Float[Array, "codes d"], index: Int[Array, "rows k"]
+) -> Float[Array, "rows k"]:
+    """Negated, for the codes that `index` lists for each row."""
+
+    def measure(x: Array, index: Array) -> Array:
+        return -jnp.sum(x[:, None].astype(float) * codebook[index], axis=2).astype(x.dtype)
+
+    return map_tiles(measure, tile_rows(index.shape[1] * x.shape[1]), x, index)
 
 
 def search_chunk(

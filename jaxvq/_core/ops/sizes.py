@@ -14,7 +14,7 @@ def chunk_rows(n_rows: int, n_features: int) -> int:
     """For one device's chunk, when XLA searches it."""
     if not is_accelerator():
         return table_rows(n_rows, n_features)
-    most = max(SMALLEST_CHUNK, min(2**29, device_memory() // 64) // n_features)
+    most = max(SMALLEST_CHUNK, min(2**28, device_memory() // 64) // n_features)
     return _rounded_up(-(-n_rows // max(1, -(-n_rows // most))))
 
 

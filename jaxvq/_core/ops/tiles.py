@@ -10,10 +10,12 @@ from jaxtyping import Array, Bool, Int
 from .control import scan, while_loop
 from .devices import is_accelerator
 
+_CPU_TILE, _ACCELERATOR_TILE = 2**18, 2**24
+
 
 def tile_rows(width: int) -> int:
     """Rows per tile of a table `width` wide: they fit a cache, or keep an accelerator busy."""
-    elements = 2**24 if is_accelerator() else 2**18
+    elements = _ACCELERATOR_TILE if is_accelerator() else _CPU_TILE
     return 1 << max(4, (elements // width).bit_length() - 1)
 
 

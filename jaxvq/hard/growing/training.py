@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from ..._core.data import Dataset, check_count
-from ..._core.ops import AnyArray, cast_floats, compiled, control
+from ..._core.ops import AnyArray, cast_floats, compiled, control, to_host
 from ..rule import setting
 from ..schedules import Schedule, sample
 from ..stream import Run, follow, standard_units, where_quickest
@@ -66,7 +66,7 @@ def grow(
 
     with dataset.computing(units.is_wide):
         state = growth.init(units.enter(start), capacity)
-        growth = dataset.placement.replicate(cast_floats(growth, units.dtype))
+        growth = dataset.placement.replicate(cast_floats(to_host(growth), units.dtype))
         growing, settings = _begin(growth, state, pace), (growth, cooling, pace)
         growing = follow(
             advance, growing, dataset, units, steps, key, settings, progress, RUN_LENGTH

@@ -18,9 +18,6 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array, Float16, Float32, Int32
 
-SCORE_ROUNDING = 0.0
-"""The largest relative change that ranking makes to a score."""
-
 _ROWS = 128  # to a warpgroup
 _BLOCK = 2 * _ROWS
 _TILE = 128  # codes to a product

@@ -2,11 +2,11 @@
 
 from .active_set import solve
 from .firing import leading_logits, list_width, listed_product
-from .search import Fused, rank
+from .search import TwoLowest, rank
 from .sparse import sparse_product
 
 __all__ = [
-    "Fused",
+    "TwoLowest",
     "leading_logits",
     "list_width",
     "listed_product",

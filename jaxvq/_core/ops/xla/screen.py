@@ -79,13 +79,7 @@ class Screen(NamedTuple):
     rounding: float
 
     @classmethod
-    def of(
-        cls,
-        codebook: Float[Array, "codes d"],
-        arithmetic: Arithmetic,
-        products: bool,
-        more_rounding: float = 0.0,
-    ) -> Self:
+    def of(cls, codebook: Float[Array, "codes d"], arithmetic: Arithmetic, products: bool) -> Self:
         codebook = codebook.astype(jnp.result_type(codebook, arithmetic.dtype))
         origin = jnp.zeros_like(codebook[0]) if products else codebook.mean(axis=0)
         # Or XLA may fuse the mean's last product into one subtraction, and round it for another.
@@ -95,7 +89,7 @@ class Screen(NamedTuple):
         gain = near_one(jnp.ones((), codebook.dtype), jnp.abs(centred).max())
         codes = _SIZE * (centred * gain).astype(arithmetic.dtype)
         lengths = jnp.sum(codes**2, axis=1)
-        rounding = arithmetic.rounding(codebook.shape[1]) + more_rounding
+        rounding = arithmetic.rounding(codebook.shape[1])
         bias = ((0 if products else 1) - 3 * rounding) * lengths
         operand = arithmetic.operand(-2 * codes, is_rows=False)
         return cls(origin, gain, operand, bias, lengths, arithmetic, rounding)

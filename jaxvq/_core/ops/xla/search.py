@@ -25,11 +25,8 @@ _SPARE_CANDIDATES = 6
 _MOST_SPLIT_FEATURES = 256  # past this, three products outlast the table's trip through memory
 
 
-class Fused(NamedTuple):
-    """A kernel that does the work of `two_lowest` in float16, and the rounding that it adds."""
-
-    two_lowest: Callable[[Array, Array, Array], tuple[Array, Array, Array]]
-    rounding: float
+TwoLowest = Callable[[Array, Array, Array], tuple[Array, Array, Array]]
+"""A kernel that does the work of `two_lowest` in float16."""
 
 
 def rank(
@@ -39,7 +36,7 @@ def rank(
     k: int,
     gaps: bool = False,
     products: bool = False,
-    fused: Callable[[], Fused | None] = lambda: None,
+    fused: Callable[[], TwoLowest | None] = lambda: None,
 ) -> Int[Array, "rows k"]:
     """The `k` nearest codes to each row, or those with the largest `products`, best first.
 
@@ -77,7 +74,7 @@ class _Search(NamedTuple):
     gaps: bool
     products: bool
 
-    def run(self, fused: Fused | None) -> Int[Array, "rows k"]:
+    def run(self, fused: TwoLowest | None) -> Int[Array, "rows k"]:
         first, second = _arithmetic(self.x.shape[1])
         if fused is not None and self.k == 1 and self.excluded is None:
             first = Arithmetic.FLOAT16
@@ -116,8 +113,8 @@ class _Search(NamedTuple):
         # On a CPU, XLA is slow at the product of many rows of few features.
         return rows if is_accelerator() else min(2 * rows, max(512, 8 * self.x.shape[1]))
 
-    def _screen(self, arithmetic: Arithmetic, more_rounding: float = 0.0) -> Screen:
-        return Screen.of(self.codebook, arithmetic, self.products, more_rounding)
+    def _screen(self, arithmetic: Arithmetic) -> Screen:
+        return Screen.of(self.codebook, arithmetic, self.products)
 
     def _some(self, rows: Int[Array, " some"]) -> "_Search":
         excluded = None if self.excluded is None else self.excluded[rows]
@@ -141,11 +138,11 @@ class _Search(NamedTuple):
         code, score = few_lowest(table, self.k)
         return code, screen.is_in_order(lengths, code, score)
 
-    def _screen_fused(self, fused: Fused) -> tuple[Int[Array, "rows 1"], Bool[Array, " rows"]]:
-        screen = self._screen(Arithmetic.FLOAT16, fused.rounding)
+    def _screen_fused(self, fused: TwoLowest) -> tuple[Int[Array, "rows 1"], Bool[Array, " rows"]]:
+        screen = self._screen(Arithmetic.FLOAT16)
         operand, lengths = screen.enter(self.x)
         code, *score = deferred(
-            lambda *given: list(fused.two_lowest(*given)),
+            lambda *given: list(fused(*given)),
             lambda *given: list(two_lowest(*given)),
             *(operand, screen.codes, screen.bias),
             wide=False,
