@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.19)
 project(jaxvq LANGUAGES CXX)
 
+find_package(Threads REQUIRED)
 find_package(Python REQUIRED COMPONENTS Interpreter)
 execute_process(
   COMMAND ${Python_EXECUTABLE} -c
@@ -14,6 +15,7 @@ function(add_kernel name)
   target_include_directories(${name} SYSTEM PRIVATE ${JAXLIB}/include)
   target_compile_options(
     ${name} PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast -Wno-psabi ${ARGN})
+  target_link_libraries(${name} PRIVATE Threads::Threads)
   install(TARGETS ${name} LIBRARY DESTINATION jaxvq/_core/ops/cpu)
 endfunction()
 

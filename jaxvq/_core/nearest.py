@@ -21,8 +21,9 @@ from .data import (
     is_tiny,
     small_blocks,
 )
-from .fit import map_rows, nearest_codes
+from .fit import map_rows, nearest_codes, nearest_if_sound
 from .ops import AnyArray, Chunk, Found
+from .shortlist import shortlist
 
 
 def nearest(
@@ -103,6 +104,17 @@ def _traced(x: Array, codebook: Array, k: int, metric: str) -> Found:
 
 
 def _on_host(x: Any, codebook: AnyArray, k: int, metric: str) -> tuple[Any, Any]:
+    in_numpy = isinstance(x, np.ndarray) and isinstance(codebook, np.ndarray)
+    if in_numpy and (some := shortlist(x, np.asarray(codebook), k, metric)) is not None:
+        # The search for products is compiled, so other codes bring the number to one of a few.
+        size = 1 << (len(some) - 1).bit_length() if metric == "dot" else len(some)
+        others = np.setdiff1d(np.arange(min(size, len(codebook))), some)[: size - len(some)]
+        index, distance = _among_all(x, codebook[some := np.union1d(some, others)], k, metric)
+        return some[index].astype(index.dtype), distance
+    return _among_all(x, codebook, k, metric)
+
+
+def _among_all(x: Any, codebook: AnyArray, k: int, metric: str) -> tuple[Any, Any]:
     if metric == "euclidean" and isinstance(x, np.ndarray):
         if x.dtype == codebook.dtype == np.float64 and is_blurred(np.ascontiguousarray(codebook)):
             # Such codes are equal for all purposes, unless the rows too have such values.
@@ -110,10 +122,8 @@ def _on_host(x: Any, codebook: AnyArray, k: int, metric: str) -> tuple[Any, Any]
                 is_tiny(np.ascontiguousarray(x[where])).any() for where in small_blocks(x.shape)
             ):
                 check_not_blurred(np.asarray(codebook), "the codebook")
-        # A bad value shows in its distance, so good rows are spared a pass of checks.
-        unchecked = Dataset.trusted(x)
-        found = nearest_codes(unchecked, unchecked.checked_codes(codebook, "codebook"), k)
-        if np.isfinite(found[1].max()):
+        codes = Dataset.trusted(x).checked_codes(codebook, "codebook")
+        if (found := nearest_if_sound(x, codes, k)) is not None:
             return found
     usual = jnp.result_type(float)
     dataset = _on_sphere(x) if metric == "cosine" else Dataset.of(x)

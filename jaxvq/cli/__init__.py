@@ -3,10 +3,12 @@
 import sys
 
 from .app import app
+from .cache import keep_compiled_programs
 
 
 def main() -> None:
     """Run the command; bad input exits with status 2 and one message."""
+    keep_compiled_programs()
     try:
         app(prog_name="jaxvq")
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:

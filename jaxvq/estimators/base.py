@@ -5,20 +5,18 @@ import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar, cast
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from .. import metrics
 from .._core.data import Dataset, check_untraced, count_distinct
-from .._core.fit import map_rows, nearest_codes
-from .._core.ops import Chunk, all_distances, to_host
+from .._core.fit import distances_to_codes, nearest_codes, nearest_if_sound
+from .._core.ops import to_host
 from ..hard.lloyd import assign
-from .inputs import validated
+from .inputs import is_plain, validated
 from .seeds import key_for_fit
 
 Progress = Callable[[int, int, float], None]
@@ -70,10 +68,13 @@ class AbstractEstimator(BaseEstimator):
         return self._checked(X, sample_weight, reset=False)
 
     def _checked(self, X: ArrayLike, sample_weight: ArrayLike | None, reset: bool) -> Dataset:
-        allow_nan = get_tags(self).input_tags.allow_nan
         return Dataset.of(
-            validated(self, X, reset), sample_weight, self.metric, allow_nan=allow_nan
+            validated(self, X, reset), sample_weight, self.metric, allow_nan=self._allows_gaps
         )
+
+    @property
+    def _allows_gaps(self) -> bool:
+        return bool(getattr(self, "allow_missing", False))
 
     def _key(self) -> PRNGKeyArray:
         return key_for_fit(self)
@@ -109,14 +110,15 @@ class AbstractHardQuantizer(AbstractCodebookEstimator):
 
     def predict(self, X: ArrayLike) -> Int[np.ndarray, " rows"]:
         """The nearest code of each row; among equals, that of lowest index."""
+        if is_plain(self, X) and self.metric == "euclidean" and not self._allows_gaps:
+            check_untraced(f"{type(self).__name__}.predict", self._traceable_use, X)
+            if (found := nearest_if_sound(X, self.codebook_)) is not None:
+                return found[0][:, 0]
         return nearest_codes(self._dataset(X), self.codebook_)[0][:, 0]
 
     def transform(self, X: ArrayLike) -> Float[np.ndarray, "rows codes"]:
         """The distance from each row to every code."""
-        dataset = self._dataset(X).wide_enough_for(self.codebook_)
-        codes = dataset.site.enter(self.codebook_)
-        distances = map_rows(_distances, codes, dataset, len(codes), takes_sparse=True)
-        return distances.astype(dataset.dtype, copy=False)
+        return distances_to_codes(self._dataset(X), self.codebook_)
 
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the sum of squared distances to the nearest codes, as scikit-learn has it."""
@@ -148,10 +150,6 @@ def given_codes(init: Any, n_codes: int, dataset: Dataset) -> Float[np.ndarray, 
     if np.shape(init) != (expected := (n_codes, dataset.n_features)):
         raise ValueError(f"Expected init of shape {expected}, got {np.shape(init)}.")
     return np.asarray(dataset.checked_codes(init, "init"))
-
-
-def _distances(codebook: Array, chunk: Chunk) -> Array:
-    return jnp.sqrt(all_distances(chunk, codebook))
 
 
 def warn_if_few_distinct(dataset: Dataset, n_codes: int, expected: int | None = None) -> None:

@@ -16,6 +16,8 @@ def validated(estimator: Any, X: Any, reset: bool) -> Any:
 
     A JAX array stays where it is.
     """
+    if is_plain(estimator, X):  # scikit-learn's checks would outlast the search for a few rows
+        return X
     rows = _rows(estimator, X)
     try:
         validate_data(estimator, X, reset=reset, skip_check_array=True)
@@ -25,6 +27,13 @@ def validated(estimator: Any, X: Any, reset: bool) -> Any:
         fitted = list(estimator.feature_names_in_)
         raise ValueError(f"{error}Expected {fitted}, got {list(X.columns)}.") from None
     return rows
+
+
+def is_plain(estimator: Any, X: Any) -> bool:
+    """Whether X is a bare matrix of floats, with the features of a fit that had no column names."""
+    if type(X) is not np.ndarray or X.dtype.kind != "f" or hasattr(estimator, "feature_names_in_"):
+        return False
+    return X.size > 0 and X.shape[1:] == (getattr(estimator, "n_features_in_", None),)
 
 
 def _rows(estimator: Any, X: Any) -> Any:

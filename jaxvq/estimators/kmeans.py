@@ -1,24 +1,26 @@
 """k-means, with scikit-learn's parameters."""
 
+import functools
+import warnings
 from typing import Any, Self, final
 
 import jax
 import numpy as np
+import scipy.sparse
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from sklearn.base import ClusterMixin
 
 from .. import hard
 from .._core.data import Dataset, check_choice, check_count, check_non_negative
-from .._core.fit import check_enough_rows, sketch
-from .._core.ops import Draws, host_generator, to_host
+from .._core.fit import check_enough_rows
+from .._core.ops import host_generator, to_host
 from ..hard.lloyd import absolute_tol
 from ..hard.pieces import Absorbed
 from ..hard.rebalancing import rebalanced
-from ..hard.relocation import relocate
+from ..hard.relocation import improved_start
 from .base import Progress, all_or_nothing, given_codes, warn_if_few_distinct
 from .running import AbstractRunningQuantizer
-
-_TRIAL_ITERATIONS = 20
+from .seeds import generator_of
 
 
 @final
@@ -27,12 +29,17 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
 
     Args:
         n_clusters: The number of centres.
-        init: "k-means++", "random", or an array of centres.
-        n_init: The number of starts; the lowest inertia is kept. "auto" makes one, and
-            improves it by moving the centres that are least missed, which gains more in less time.
+        init: "k-means++", "random", an array of centres, or a function
+            `init(X, n_clusters, random_state)` that gives them.
+        n_init: The number of starts; the lowest inertia is kept. "auto" makes ten from
+            "random" or a function. From "k-means++" it makes one, which for all but small or
+            very wide problems it improves by moving the centres that are least missed.
         max_iter: The most iterations from one start, those that try relocations included.
         tol: Stop when the centres' squared moves add up to this share of the features' mean
             variance.
+        verbose: Print the inertia at each iteration, and why each run ended.
+        copy_x, algorithm: Accepted as scikit-learn has them, and without effect. X is never
+            modified, and one search serves for both "lloyd" and "elkan".
         allow_missing: Take NaN for a missing value, rather than refuse it.
         metric: "euclidean", or "cosine", which scales rows and codes to unit length.
         random_state: Seeds the starts.
@@ -51,6 +58,9 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
+        verbose: int = 0,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
         allow_missing: bool = False,
         metric: str = "euclidean",
         random_state: Any = None,
@@ -60,6 +70,9 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
         self.n_init = n_init
         self.max_iter = max_iter
         self.tol = tol
+        self.verbose = verbose
+        self.copy_x = copy_x
+        self.algorithm = algorithm
         self.allow_missing = allow_missing
         self.metric = metric
         self.random_state = random_state
@@ -86,43 +99,68 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
         n_clusters = check_count(self.n_clusters, "n_clusters")
         check_enough_rows(dataset, n_clusters)
         tol, max_iter = check_non_negative(self.tol, "tol"), check_count(self.max_iter, "max_iter")
-        spent = 0  # on trials
+        n_init, spent = self._count_starts(), 0  # `spent` counts the iterations of trials
 
         def report(done: int, energy: float) -> None:
             if progress is not None:
                 progress(spent + done, max_iter, 2 * energy)
+            if self.verbose:
+                inertia = 2 * energy * len(dataset) * dataset.mean_weight
+                print(f"Iteration {spent + done - 1}, inertia {inertia}.")
 
         def lloyd(start: np.ndarray) -> hard.KMeansResult:
             settings = {"max_iter": max_iter - spent, "tol": tol, "progress": report}
-            return hard.kmeans(dataset, n_clusters, start=start, **settings)
+            if self.verbose:
+                print("Initialization complete")
+            fit = hard.kmeans(dataset, n_clusters, start=start, **settings)
+            if self.verbose and fit.converged:
+                reason = f"center shift was within tolerance {tol}" if tol else "strict convergence"
+                print(f"Converged at iteration {spent + fit.n_iter - 1}: {reason}.")
+            return fit
 
-        trials = 2 * max_iter // 3 // _TRIAL_ITERATIONS
-        key, rows = self._key() if isinstance(self.init, str) else None, None
-        if key is not None and self.n_init == "auto" and trials > 1:
-            rows = sketch(dataset, n_clusters, Draws.of(key).fork(-1))
-        if key is None:
-            best = lloyd(given_codes(self.init, n_clusters, dataset))
-        elif rows is not None:
-            settings = {"max_iter": _TRIAL_ITERATIONS, "tol": absolute_tol(tol, dataset)}
+        def settle(rows: Dataset, iterations: int, codes: np.ndarray) -> np.ndarray:
+            nonlocal spent
+            settings = {"max_iter": iterations, "tol": absolute_tol(tol, dataset)}
+            trial = hard.train_batch(hard.KMeansRule(), codes, rows, **settings, progress=report)
+            spent += len(trial.energies)
+            return np.asarray(trial.prototypes)
 
-            def settle(codes: np.ndarray) -> np.ndarray:
-                nonlocal spent
-                trial = hard.train_batch(
-                    hard.KMeansRule(), codes, rows, **settings, progress=report
-                )
-                spent += len(trial.energies)
-                return np.asarray(trial.prototypes)
-
-            first = settle(self._start(rows, key))
-            best = lloyd(relocate(first, rows, settle, trials - 1, host_generator(key)))
+        if callable(self.init):
+            given = X if scipy.sparse.issparse(X) else to_host(dataset.reader.rows)
+            rng = generator_of(self.random_state)
+            found = (self.init(given, n_clusters, random_state=rng) for _ in range(n_init))
+            starts = (given_codes(codes, n_clusters, dataset) for codes in found)
+        elif not isinstance(self.init, str):
+            starts = [given_codes(self.init, n_clusters, dataset)]
+        elif n_init > 1:
+            starts = (self._start(dataset, key) for key in jax.random.split(self._key(), n_init))
+        elif self.n_init == "auto":
+            key = self._key()
+            start = functools.partial(self._start, key=key)
+            starts = [improved_start(dataset, n_clusters, start, settle, max_iter, key)]
         else:
-            starts = 1 if self.n_init == "auto" else check_count(self.n_init, "n_init")
-            fits = (lloyd(self._start(dataset, key)) for key in jax.random.split(key, starts))
-            best = min(fits, key=lambda fit: fit.inertia)
+            starts = [self._start(dataset, self._key())]
+        best = min(map(lloyd, starts), key=lambda fit: fit.inertia)
         self._keep(dataset, best.codebook, spent + best.n_iter, (best.labels, best.inertia))
         if not self._count(dataset).counts_.all():
             warn_if_few_distinct(dataset, n_clusters)
         return self
+
+    def _count_starts(self) -> int:
+        check_choice(self.algorithm, "algorithm", ("lloyd", "elkan"))
+        if self.algorithm == "elkan" and self.n_clusters == 1:
+            warnings.warn(
+                "algorithm='elkan' has nothing to prune with one cluster.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        is_drawn = isinstance(self.init, str) or callable(self.init)
+        if self.n_init == "auto":
+            return 10 if is_drawn and self.init != "k-means++" else 1
+        if (n_init := check_count(self.n_init, "n_init")) > 1 and not is_drawn:
+            message = f"The centres are given, so there is one start, not n_init={n_init}."
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+        return n_init
 
     def _last_rule(self) -> hard.KMeansRule:
         return hard.KMeansRule()

@@ -15,6 +15,11 @@ from .._core.data import checksums
 
 Arrays = dict[str, np.ndarray]
 
+_LATER_PARAMETERS: dict[str, dict[str, Any]] = {
+    "StochasticVQ": {"batch_size": None},
+    "KMeans": {"algorithm": "lloyd", "copy_x": True, "verbose": 0},
+}
+
 
 def migrate(version: int, content: Any, arrays: Arrays) -> None:
     """Bring what a file of this format holds up to date, in place."""
@@ -24,7 +29,7 @@ def migrate(version: int, content: Any, arrays: Arrays) -> None:
 
 def format_1_identity(name: str, parameters: dict[str, Any]) -> np.ndarray:
     """The digest by which a checkpoint of format 1 knows its estimator's settings."""
-    later = {"metric": "euclidean"} | ({"batch_size": None} if name == "StochasticVQ" else {})
+    later = {"metric": "euclidean"} | _LATER_PARAMETERS.get(name, {})
     parameters = {k: v for k, v in parameters.items() if k not in later or v != later[k]}
     leaves, structure = jax.tree.flatten(((name, parameters),))
     digest = hashlib.sha256(str(structure).encode())

@@ -17,13 +17,21 @@ def key_of(random_state: Any) -> PRNGKeyArray:
     return jax.random.key(_seed_of(random_state))
 
 
+def generator_of(random_state: Any) -> np.random.RandomState:
+    """For a function of the user's own that scikit-learn would give one."""
+    is_foreign = isinstance(random_state, jax.Array | np.random.Generator)
+    return check_random_state(_seed_of(random_state) if is_foreign else random_state)
+
+
 def key_for_fit(estimator: Any) -> PRNGKeyArray:
     """The same on every host, and again when a checkpoint is resumed."""
-    settings = type(estimator).__name__, estimator.get_params()
-    seed = from_first_host(np.array(_seed_of(estimator.random_state)))
-    loop = journal.Loop(seed, lambda: settings)
+
+    def settings() -> tuple[str, dict]:
+        return type(estimator).__name__, estimator.get_params()
+
+    loop = journal.Loop(from_first_host(np.array(_seed_of(estimator.random_state))), settings)
     if (book := journal.ACTIVE.get()) and loop.saved and not loop.saved.verifiable:
-        if not np.array_equal(loop.saved.identity, format_1_identity(*settings)):
+        if not np.array_equal(loop.saved.identity, format_1_identity(*settings())):
             raise book.refusal()
     return jax.random.key(int(loop.state))
 

@@ -3,17 +3,18 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import AbstractMetric, Dataset, check_count
 from .._core.fit import Farthest, Report, check_no_progress, keep_notes, repeat
-from .._core.ops import AnyArray, Cells, array_module, compiled
-from .pull import Pull, dataset_for, rank_depth, sum_rule, total_pull
+from .._core.ops import AnyArray, Cells, array_module, compiled, control
+from .pull import Pull, dataset_for, most_winners, rank_depth, sum_rule, total_pull
 from .rule import Rule, check_rule, setting
 from .schedules import Rebuild, Schedule, check_rebuild, sample, with_graph, with_settings
 from .winner_takes_all import AbstractNearestRule, KMeansRule
+
+_MOST_IN_NUMPY = 2**16
 
 
 class BatchResult(NamedTuple):
@@ -76,11 +77,16 @@ def train_batch(
         ranks = depth if is_fixed else rank_depth(now, len(codes))
         sums, farthest = sum_rule(now, codes, dataset, ranks, repairs)
         may_stop = array_module(done).asarray(done >= max_iter - 1) if settings else True
-        return _update(now, codes, sums, farthest, dataset.metric, limit, may_stop)
+        return update(now, codes, sums, farthest, dataset.metric, limit, may_stop, winners)
 
     with dataset.computing():
-        placed, limit = dataset.placement.replicate((rule, enough))
-        depth = rank_depth(rule, len(start))
+        is_direct = dataset.placement.is_direct and isinstance(rule, AbstractNearestRule)
+        # Moving a few means takes NumPy less time than a program takes to start.
+        in_numpy = is_direct and repairs and start.size <= _MOST_IN_NUMPY
+        update, placed, limit = _update, rule, enough
+        if not in_numpy:
+            update, (placed, limit) = compiled(_update), dataset.placement.replicate((rule, enough))
+        depth, winners = rank_depth(rule, len(start)), most_winners(len(dataset), len(start))
         if isinstance(rule, AbstractNearestRule):
             keep_notes(start, dataset)
         codes, energies, converged = repeat(
@@ -90,6 +96,7 @@ def train_batch(
             max_iter,
             identity=lambda: (rule, settings, rebuild, enough),
             may_converge=True,
+            is_direct=is_direct,
             watch=progress
             and (lambda done, total: progress(done, float(total[0, 0]) / len(dataset))),
         )
@@ -99,7 +106,6 @@ def train_batch(
     return dataset.vouched(result, start)
 
 
-@compiled
 def _update(
     rule: Rule,
     codes: Float[Array, "codes d"],
@@ -108,15 +114,23 @@ def _update(
     metric: AbstractMetric,
     tol: Array,
     may_stop: Array | bool,
+    winners: int | None,
 ) -> tuple[Array, Report]:
-    mass, drift, energy = total_pull(rule, codes, sums)
-    new, repaired = codes + drift / jnp.where(mass > 0, mass, 1), jnp.array(False)
+    xp, (mass, drift, energy) = array_module(codes, sums[0]), total_pull(rule, codes, sums, winners)
+    dead, kept = ~mass.any(axis=1), (mass, drift)
+    if farthest is not None:  # a row that a dead code moves onto leaves its cell at once
+        kept = control.cond(
+            dead.any(),
+            lambda: farthest.withdrawn(codes, dead.sum(), mass, drift),
+            lambda: (mass + 0 * drift, drift),
+        )
+    new, repaired = codes + kept[1] / xp.where(kept[0] > 0, kept[0], 1), np.False_
     if farthest is not None:
-        new, moved = farthest.repair(new, ~mass.any(axis=1))
+        new, moved = farthest.repair(new, dead)
         repaired = moved.any()
-    new = jnp.asarray(metric.project(new), codes.dtype)
+    new = xp.asarray(metric.project(new), codes.dtype)
     # Rounding makes a prototype tremble, by its own last digit and by that of the sums.
-    tremble = jnp.abs(codes) + 4 * jnp.sqrt(jnp.abs(energy) / mass.sum(axis=0).max())
-    at_rest = jnp.abs(new - codes) <= jnp.finfo(codes.dtype).eps * tremble
-    settled = at_rest.all() | (jnp.sum((new - codes) ** 2) <= tol)
+    tremble = xp.abs(codes) + 4 * xp.sqrt(xp.abs(energy) / mass.sum(axis=0).max())
+    move = xp.abs(new - codes)
+    settled = (move <= np.finfo(codes.dtype).eps * tremble).all() | ((move * move).sum() <= tol)
     return new, Report(energy[None, None], settled & ~repaired & may_stop)

@@ -93,7 +93,7 @@ def absolute_tol(tol: float, dataset: Dataset) -> Any:
     share = setting(tol, "tol")
     if isinstance(share, np.ndarray) and not share:
         return share  # which spares the rows a pass
-    return share * dataset.frame.scale.value**2 / dataset.n_features
+    return share * dataset.spread**2 / dataset.n_features
 
 
 def assign(

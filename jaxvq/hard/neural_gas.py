@@ -26,6 +26,11 @@ class NeuralGasRule(AbstractRankRule):
     def weigh(self, rank: Float[Array, " codes"], winner: Int[Array, ""]) -> Float[Array, " codes"]:
         return h.neighbourhood(self.neighbourhood, rank, self.width)
 
+    def weigh_listed(
+        self, rank: Float[Array, " few"], index: Int[Array, " few"], n_codes: int
+    ) -> Float[Array, " few"]:
+        return self.weigh(rank, index[0])
+
 
 @final
 class RecruitingNeuralGasRule(AbstractRankRule):

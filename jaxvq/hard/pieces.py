@@ -1,16 +1,15 @@
 """Learning from data that arrives in pieces."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from .._core.data import AbstractMetric, Dataset, check_hosts_agree
-from .._core.ops import Cells, compiled, in_float64, to_host
+from .._core.ops import Cells, array_module, compiled, in_float64, to_host
 from .pull import sum_rule, total_pull
 from .rule import AbstractWinnerRule
+from .winner_takes_all import KMeansRule
 
 
 class Absorbed(NamedTuple):
@@ -37,21 +36,25 @@ def absorb(
     check_hosts_agree(lambda: (rule, prototypes))
     with dataset.computing():
         sums = to_host(sum_rule(rule, dataset.site.enter(prototypes), dataset)[0])
-    cells = jax.tree.map(lambda total: dataset.mean_weight * total.astype(float), sums)
+    cells = Cells(*(dataset.mean_weight * a.astype(float) for a in sums if a is not None))
     counts = counts + (cells.mass[:, None] if cells.present is None else cells.present)
-    with in_float64():
-        given = to_host(rule), prototypes, counts, cells, dataset.metric
-        prototypes, counts = to_host(_absorb(*given))
+    if isinstance(rule, KMeansRule):  # NumPy can do it all, and is done before a program starts
+        prototypes, counts = _absorb(rule, prototypes, counts, cells, dataset.metric)
+    else:
+        with in_float64():
+            given = to_host(rule), prototypes, counts, cells, dataset.metric
+            prototypes, counts = to_host(compiled(_absorb)(*given))
     return Absorbed(prototypes, counts, cells)
 
 
-@compiled
 def _absorb(
-    rule: AbstractWinnerRule, codes: Array, counts: Array, cells: Cells, metric: AbstractMetric
-) -> tuple[Array, Array]:
-    mass = total_pull(rule, codes, cells._replace(present=counts)).mass
-    means = codes + total_pull(rule, codes, cells).drift / jnp.where(mass > 0, mass, 1)
-    codes = jnp.asarray(metric.project(means))
+    rule: AbstractWinnerRule, codes: Any, counts: Any, cells: Cells, metric: AbstractMetric
+) -> tuple[Any, Any]:
+    xp, mass = array_module(codes), total_pull(rule, codes, cells._replace(present=counts)).mass
+    means = codes + total_pull(rule, codes, cells).drift / xp.where(mass > 0, mass, 1)
+    if metric.is_flat:
+        return means, counts
     # A code that is stretched onto the surface stands for the same sum with less weight.
-    before, after = (jnp.linalg.norm(a, axis=1, keepdims=True) for a in (means, codes))
-    return codes, counts * jnp.where(before == after, 1, before / after)
+    codes = metric.project(means)
+    before, after = (xp.linalg.norm(a, axis=1, keepdims=True) for a in (means, codes))
+    return codes, counts * before / after

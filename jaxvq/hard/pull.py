@@ -1,5 +1,6 @@
 """A rule summed over rows: its pull on each prototype, and its energy."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -12,13 +13,15 @@ from .._core.fit import Farthest, sum_cells, sum_tables
 from .._core.ops import (
     Cells,
     Chunk,
+    Firing,
     cast_floats,
     cells_of,
     compiled,
+    control,
+    flagged_rows,
     has_float64,
     is_traced,
     matmul,
-    revisit,
     search,
     sum_tiles,
     tile_rows,
@@ -27,6 +30,7 @@ from .rule import AbstractRankRule, AbstractUnitFreeRule, AbstractWinnerRule, Ru
 from .winner_takes_all import AbstractNearestRule, KMeansRule
 
 _NEGLIGIBLE = 1e-9  # of the winner's weight
+_CUT_ROWS = 8
 
 
 class Pull(NamedTuple):
@@ -94,17 +98,25 @@ def summarise(given: tuple[Rule, Array, int | None], chunk: Chunk) -> Cells | Pu
     rule, prototypes, depth = given
     if isinstance(rule, AbstractWinnerRule):
         return cells_of(chunk, prototypes, rule.winners(prototypes, chunk.x))[0]
+    if depth is None:
+        literal = functools.partial(_literal_pull, rule, prototypes)
+        rows = tile_rows(len(prototypes) * max(prototypes.shape))
+        return sum_tiles(literal, rows, chunk.x, chunk.weight)
+    assert isinstance(rule, AbstractRankRule)
+    listed = functools.partial(_listed_pull, rule, prototypes, depth)
+    return sum_tiles(listed, 8 * tile_rows(max(prototypes.shape)), chunk.x, chunk.weight)
 
-    def tile(x: Array, weight: Array) -> Pull:
-        psi = jax.lax.stop_gradient(_psi_table(rule, prototypes, x, depth))
-        return _pull(psi, x, Cells(weight, jnp.zeros_like(x), jnp.zeros_like(weight)), prototypes)
 
-    width = len(prototypes) * (4 if depth else max(prototypes.shape))
-    return sum_tiles(tile, tile_rows(width), chunk.x, chunk.weight)
+def total_pull(
+    rule: Rule,
+    prototypes: Float[Array, "codes d"],
+    sums: Cells | Pull,
+    most_winners: int | None = None,
+) -> Pull:
+    """Finish the merged sums: a winner rule's are smoothed over its graph, once for all rows.
 
-
-def total_pull(rule: Rule, prototypes: Float[Array, "codes d"], sums: Cells | Pull) -> Pull:
-    """Finish the merged sums: a winner rule's are smoothed over its graph, once for all rows."""
+    If there are fewer rows than codes, `most_winners` spares the work for the empty cells.
+    """
     if isinstance(sums, Pull):
         return sums
     if isinstance(rule, KMeansRule):
@@ -117,7 +129,18 @@ def total_pull(rule: Rule, prototypes: Float[Array, "codes d"], sums: Cells | Pu
         return _pull(reach, codes[winners], Cells(*parts), codes)
 
     parts = (part for part in sums if part is not None)
-    return sum_tiles(tile, tile_rows(len(codes)), jnp.arange(len(codes)), *parts)
+    winners = jnp.arange(len(codes))
+    if most_winners is not None:
+        winners = jnp.argsort(sums.mass == 0)[:most_winners]
+        parts = (part[winners] for part in parts)
+    return sum_tiles(tile, tile_rows(len(codes)), winners, *parts)
+
+
+def most_winners(n_rows: int, n_codes: int) -> int | None:
+    """For `total_pull`: one of a few numbers, so that other row counts compile nothing."""
+    unit = 1 << max(8, n_rows.bit_length() - 3)
+    most = -(-n_rows // unit) * unit
+    return most if 1024 < n_codes and 2 * most <= n_codes else None
 
 
 def _pull(
@@ -158,7 +181,7 @@ def rank_depth(rule: Rule, n_codes: int) -> int | None:
         return None
     with jax.ensure_compile_time_eval():
         counted = int(_count_ranks(rule, n_codes))
-    return next((depth for depth in (8, 48, 288) if counted < depth <= n_codes // 2), None)
+    return next((depth for depth in (3, 8, 24, 72, 288) if counted < depth <= n_codes // 2), None)
 
 
 @compiled
@@ -167,23 +190,43 @@ def _count_ranks(rule: AbstractRankRule, n_codes: int) -> Array:
     return jnp.sum(weights >= _NEGLIGIBLE * weights[0])
 
 
-def _psi_table(
-    rule: Rule, prototypes: Float[Array, "codes d"], x: Float[Array, "rows d"], depth: int | None
-) -> Float[Array, "rows codes"]:
-    prototypes, x = jax.lax.stop_gradient((prototypes, x))
-    literal = jax.vmap(lambda v: rule.psi(prototypes, v).astype(x.dtype))
-    if depth is None:
-        return literal(x)
-    assert isinstance(rule, AbstractRankRule)
+def _literal_pull(rule: Rule, prototypes: Array, x: Array, weight: Array) -> Pull:
+    """From the rule's own psi for each row."""
+    fixed, rows = jax.lax.stop_gradient((prototypes, x))
+    psi = jax.vmap(lambda v: rule.psi(fixed, v).astype(x.dtype))(rows)
+    return _pull(psi, x, _lone_rows(x, weight), prototypes)
+
+
+def _listed_pull(
+    rule: AbstractRankRule, prototypes: Array, depth: int, x: Array, weight: Array
+) -> Pull:
+    """From the `depth` nearest prototypes of each row."""
     index, distances = search(x, prototypes, depth)
     rises = jnp.diff(distances, axis=1, prepend=-1) > 0
-    listed = jax.lax.cummax(jnp.where(rises, jnp.arange(depth, dtype=x.dtype), 0), axis=1)
-    rank = jnp.full((len(x), len(prototypes)), jnp.inf, x.dtype)
-    rank = jnp.put_along_axis(rank, index, listed, axis=1, inplace=False)
-    psi = jax.vmap(rule.weigh)(rank, index[:, 0]).astype(x.dtype)
+    rank = jax.lax.cummax(jnp.where(rises, jnp.arange(depth, dtype=x.dtype), 0), axis=1)
+    psi = jax.vmap(lambda *row: rule.weigh_listed(*row, len(prototypes)))(rank, index).astype(float)
     # A tie can run on past the last listed prototype while its weight still counts.
-    first, last = jnp.take_along_axis(psi, index[:, :: depth - 1], axis=1).T
-    return revisit(last > _NEGLIGIBLE * first, psi, lambda rows: literal(x[rows]), group=8)
+    is_cut = psi[:, -1] > _NEGLIGIBLE * psi[:, 0]
+    firing, kept = Firing(index, psi, len(prototypes)), jnp.where(is_cut, 0, weight).astype(float)
+    if has_float64():
+        origin, mass = prototypes[0].astype(float), firing.usage(kept)[:, None]
+        drift = firing.sum_by_code(kept[:, None] * (x - origin)) - mass * (prototypes - origin)
+        pull = Pull(mass, drift, jnp.sum(kept[:, None] * psi * distances) / 2)
+    else:
+        pull = _pull(firing.table(), x, _lone_rows(x, kept), prototypes)
+    order, count = flagged_rows(is_cut)
+
+    def add_cut_rows(carry: tuple[Array, Pull]) -> tuple[Array, Pull]:
+        places = carry[0] + jnp.arange(_CUT_ROWS, dtype=jnp.int32)
+        rows = order[jnp.minimum(places, count - 1)]
+        more = _literal_pull(rule, prototypes, x[rows], jnp.where(places < count, weight[rows], 0))
+        return carry[0] + _CUT_ROWS, jax.tree.map(jnp.add, carry[1], more)
+
+    return control.while_loop(lambda carry: carry[0] < count, add_cut_rows, (0 * count, pull))[1]
+
+
+def _lone_rows(x: Array, weight: Array) -> Cells:
+    return Cells(weight, jnp.zeros_like(x), jnp.zeros_like(weight))
 
 
 _total_pull = compiled(total_pull)

@@ -3,16 +3,46 @@
 The idea is that of Fritzke, "Breathing K-Means", at a fixed number of codes.
 """
 
+import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, PRNGKeyArray
 
 from .._core.data import Dataset
-from .._core.fit import nearest_codes
-from .._core.ops import to_host
+from .._core.fit import nearest_codes, sketch
+from .._core.ops import Draws, host_generator, to_host
 
 _FAILURES = 3
+_LEAST_WORK = 2**22  # rows x codes x features, below which a trial is mostly bookkeeping
+_MOST_VALUES = 2**17  # in the codebook, above which a trial's fresh searches outlast the fit
+
+
+def improved_start(
+    dataset: Dataset,
+    n_codes: int,
+    start: Callable[[Dataset], np.ndarray],
+    settle: Callable[[Dataset, int, np.ndarray], np.ndarray],
+    max_iter: int,
+    key: PRNGKeyArray,
+) -> Float[np.ndarray, "codes d"]:
+    """A `start` on some of the rows, relocated for the price of a few dozen passes over them all.
+
+    `settle` runs so many iterations on some rows. It gets at most two thirds of `max_iter`.
+    """
+    size = n_codes * dataset.n_features
+    pays = _LEAST_WORK <= len(dataset) * size and size <= _MOST_VALUES
+    if not pays or (rows := sketch(dataset, n_codes, Draws.of(key).fork(-1))) is None:
+        return start(dataset)
+    passes = 16 if len(dataset) * size < 16 * _LEAST_WORK else 36
+    effort = min(
+        round(math.sqrt(passes * len(dataset) / len(rows))), 14
+    )  # trials, and their length
+    if (trials := min(effort, 2 * max_iter // 3 // effort)) < 2:
+        return start(dataset)
+    trial = functools.partial(settle, rows, effort)
+    return relocate(trial(start(rows)), rows, trial, trials - 1, host_generator(key))
 
 
 def relocate(

@@ -60,6 +60,13 @@ class AbstractRankRule(AbstractUnitFreeRule):
     def weigh(self, rank: Float[Array, " codes"], winner: Int[Array, ""]) -> Float[Array, " codes"]:
         """psi, given each prototype's number of strictly nearer ones."""
 
+    def weigh_listed(
+        self, rank: Float[Array, " few"], index: Int[Array, " few"], n_codes: int
+    ) -> Float[Array, " few"]:
+        """The same for only the nearest few prototypes, which `index` lists from the winner on."""
+        ranks = jnp.full(n_codes, jnp.inf, rank.dtype).at[index].set(rank)
+        return self.weigh(ranks, index[0])[index]
+
     def psi(
         self, prototypes: Float[ArrayLike, "codes d"], v: Float[ArrayLike, " d"]
     ) -> Float[Array, " codes"]:
@@ -113,7 +120,7 @@ def per_code(values: AnyArray, name: str, n_codes: int) -> Float[Array, " codes"
 
 def check_rule(rule: Rule, prototypes: AnyArray) -> None:
     """Name the usual mistakes in a rule of the user's own."""
-    if not (isinstance(rule, eqx.Module) and hasattr(rule, "psi")):
+    if not (isinstance(rule, eqx.Module) and (hasattr(type(rule), "psi") or hasattr(rule, "psi"))):
         raise ValueError(f"Expected a rule: an instance of an eqx.Module with psi. Got {rule!r}.")
     if not isinstance(rule, AbstractUnitFreeRule):
         zeros = np.zeros(prototypes.shape, np.float32)

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "blend.h"
+#include "distances.h"
 #include "leading.h"
 #include "listed.h"
 #include "search.h"
@@ -20,7 +21,9 @@ int wrong_winners(int64_t rows, int64_t d, int64_t n, int64_t k, std::mt19937& r
   std::vector<float> bounds(rows * round_up(n, kGroup * kGroup) / kGroup);
   std::iota(order.begin(), order.end(), 0);
   arrange(codes.data(), d, order.data(), n);
-  if (rows > 2) x[d] = NAN, x[2 * d] = 1e30;
+  const bool gaps = random() % 2;
+  if (rows > 2) x[2 * d] = 1e30;
+  for (T& value : x) value = gaps && random() % 9 == 0 ? NAN : value;
   const bool remember = k == 1 && (Short || n > 17);
   int wrong = 0;
   for (int pass = 0; pass < 3; ++pass) {
@@ -31,7 +34,7 @@ int wrong_winners(int64_t rows, int64_t d, int64_t n, int64_t k, std::mt19937& r
                  k,
                  0,
                  2,
-                 true,
+                 gaps,
                  x.data(),
                  codes.data(),
                  nullptr,
@@ -44,7 +47,7 @@ int wrong_winners(int64_t rows, int64_t d, int64_t n, int64_t k, std::mt19937& r
                  mass.data(),
                  offset.data(),
                  error.data()};
-    Groups<T, Short> groups(p.codebook, n, d, p.order, p.previous);
+    Groups<T, Short> groups(p.codebook, n, d, p.order, p.previous, p.gaps);
     for (int task = 0; task < 2; ++task) Search<T, Short>(p, groups).run(task);
     for (int64_t r = 0; r < rows; ++r) {
       std::vector<std::pair<double, int32_t>> all(n);
@@ -56,6 +59,13 @@ int wrong_winners(int64_t rows, int64_t d, int64_t n, int64_t k, std::mt19937& r
       std::partial_sort(all.begin(), all.begin() + k, all.end());
       for (int64_t i = 0; i < k; ++i) wrong += index[r * k + i] != all[i].second;
     }
+    std::vector<T> table(rows * n);
+    const DistanceProblem<T> q{rows,         d,           n, 2, pass == 1, false, x.data(),
+                               codes.data(), table.data()};
+    for (int task = 0; task < 2; ++task) DistanceTable<T>(q).run(task);
+    for (int64_t r = 3; r < rows && !gaps; ++r)
+      wrong +=
+          table[q.by_point ? index[r * k] * rows + r : r * n + index[r * k]] != distance[r * k];
     previous = codes;
     for (int moves = 0; moves < 5; ++moves) codes[random() % codes.size()] += T(0.25);
   }

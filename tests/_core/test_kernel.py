@@ -16,7 +16,7 @@ from benchmarks.accuracy import awkward_data
 from jaxvq import hard
 from jaxvq._core.data import Dataset
 from jaxvq._core.fit import sweeps
-from jaxvq._core.ops import Chunk, cpu, devices, programs, xla
+from jaxvq._core.ops import Chunk, cpu, devices, programs, squared_distances, xla
 from jaxvq._core.ops.cpu import loading
 from jaxvq._core.ops.lists import Wanted, spread_out
 
@@ -174,3 +174,39 @@ def test_awkward_shapes_under_the_sanitisers(tmp_path, target):
     command = ["c++", *flags.split(), target, f"-I{headers}", HERE / "awkward_shapes.cc"]
     subprocess.run([*command, "-o", tmp_path / "check"], check=True)
     subprocess.run(tmp_path / "check", check=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("n_points", "d"), [(1, 70), (3, 2), (37, 19)])
+def test_every_builds_distance_table_agrees_with_xla_and_scipy(build, rng, dtype, n_points, d):
+    x, points = (dtype(rng.normal(1e3, 1, (n, d))) for n in (9001, n_points))
+    expected = cdist(x, points, "sqeuclidean")
+    np.testing.assert_allclose(cpu.distances(x, points, by_point=True).T, expected, rtol=1e-5)
+    np.testing.assert_allclose(cpu.distances(x, points, rooted=True) ** 2, expected, rtol=1e-5)
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(squared_distances(x, points), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("d", [5, 48])
+@pytest.mark.parametrize("place", [np.asarray, jax.numpy.asarray], ids=["direct", "in XLA"])
+def test_the_screen_hides_no_winner_of_rows_with_gaps(build, rng, d, place):
+    x = datasets.patches(3000, 4, colour=True)[:, :d] + np.float32(rng.random((3000, d)) / 255)
+    codes, notes = x[:200].copy(), cpu.Notes()
+    x[rng.random(x.shape) < 0.15] = np.nan
+    for _ in range(4):
+        chunk = Chunk(place(x), place(np.ones(3000, np.float32)), gaps=True)
+        sums, _, notes = cpu.sum_cells(chunk, place(codes), notes)
+        winner = np.nansum((x[:, None] - codes.astype(float)) ** 2, axis=2).argmin(axis=1)
+        np.testing.assert_array_equal(notes.winner[:, 0], winner)
+        np.testing.assert_array_equal(sums.present, (winner == np.c_[:200]) @ (1.0 * ~np.isnan(x)))
+        codes = codes + np.float32(rng.normal(size=codes.shape) / 100)
+
+
+@needs_kernel
+def test_fitting_and_applying_kmeans_compiles_nothing(digits, compilations):
+    jaxvq.KMeans(2).fit(digits)  # a key's first use compiles
+    compilations.clear()
+    for n_clusters in 3, 50:
+        model = jaxvq.KMeans(n_clusters).fit(digits[n_clusters:]).partial_fit(digits[:99])
+        model.predict(digits), model.transform(digits), model.score(digits)
+    assert not compilations

@@ -70,3 +70,30 @@ def test_results_are_arrays_of_the_kind_given():
 def test_bad_input_is_named(x, k, message):
     with pytest.raises(ValueError, match=message):
         jaxvq.nearest(x, np.eye(2), k)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "dot"])
+@pytest.mark.parametrize("offset", [0, 1e4])
+def test_a_few_rows_among_many_codes(rng, metric, offset):
+    codebook = np.float32(offset + rng.normal(size=(3000, 40)) * rng.lognormal(size=(3000, 1)))
+    codebook[2000:2100] = codebook[:100]
+    x = codebook[:9] + np.float32(1e-3 * rng.normal(size=(9, 40)))
+    rows, codes = x.astype(float), codebook.astype(float)
+    if metric == "cosine":
+        rows, codes = (a / np.linalg.norm(a, axis=1, keepdims=True) for a in (rows, codes))
+    table = (
+        -(rows[:, None] * codes).sum(2) if metric == "dot" else cdist(rows, codes, "sqeuclidean")
+    )
+    index, distance = jaxvq.nearest(x, codebook, 7, metric=metric)
+    np.testing.assert_array_equal(index, np.argsort(table, axis=1, kind="stable")[:, :7])
+    np.testing.assert_allclose(distance, np.sort(table)[:, :7], rtol=1e-5)
+    codebook[2999, 3] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 2999, column 3"):
+        jaxvq.nearest(x, codebook, 7, metric=metric)
+
+
+def test_hundreds_of_neighbours(rng):
+    x, codebook = (np.float32(rng.integers(4, size=(n, 24))) for n in (300, 900))
+    np.testing.assert_array_equal(
+        jaxvq.nearest(x, codebook, 200)[0], brute_force(x, codebook, 200)[0]
+    )

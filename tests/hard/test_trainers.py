@@ -160,3 +160,12 @@ def test_faulty_rules_are_named(blobs):
         hard.train_batch(hard.KMeansRule, blobs[:6], blobs)
     with pytest.raises(FloatingPointError, match="psi"):
         hard.train_batch(Inverse(), blobs[:6], blobs, max_iter=2)
+
+
+def test_a_map_with_far_more_units_than_rows_smooths_over_the_cells_in_use(rng):
+    x, codes = rng.normal(size=(100, 2)), rng.normal(size=(1200, 2))
+    rule = hard.KohonenRule(graphs.chain(1200), 40.0)
+    winners = np.sum((x[:, None] - codes) ** 2, axis=2).argmin(axis=1)
+    psi = np.exp(-np.abs(winners[:, None] - np.arange(1200)) / 40)
+    found = hard.train_batch(rule, codes, x, max_iter=1).prototypes
+    np.testing.assert_allclose(found, psi.T @ x / psi.sum(axis=0)[:, None], atol=1e-9)

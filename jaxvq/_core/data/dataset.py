@@ -168,11 +168,12 @@ class Dataset:
 
     def wide_enough_for(self, codebook: AnyArray) -> "Dataset":
         """The same rows, in a precision that holds `codebook` whole and parts its codes."""
-        if self.is_traced:
+        if self.is_traced or self.dtype == np.float64 and self.site.is_wide:
             return self
         with np.errstate(over="ignore"):
             narrowed = np.asarray(codebook, self.dtype)
-        fits = np.array_equal(narrowed, codebook) and squares_fit(np.abs(narrowed).max())
+        is_whole = codebook.dtype == self.dtype or np.array_equal(narrowed, codebook)
+        fits = is_whole and squares_fit(max(narrowed.max(), -narrowed.min()))
         dtype = self.dtype if fits else np.dtype(np.float64)
         needed = dtype_that_parts(np.asarray(codebook), dtype)
         if not ops.has_native_float64(self.site.platform):
@@ -224,8 +225,8 @@ class Dataset:
     # Measures
 
     @functools.cached_property
-    def frame(self) -> Frame:
-        """The frame in which the rows have mean 0 and total variance 1."""
+    def spread(self) -> Any:
+        """The root of the rows' total variance, or 1 if they are all the same."""
         mean, scatter = self.moments
         xp = ops.array_module(scatter)
         spread = xp.sqrt(scatter.mean())
@@ -236,8 +237,13 @@ class Dataset:
                     f"x has values of size {size:.3g} and a spread of {spread:.3g}; both must lie "
                     f"between {1 / _LARGEST_VALUE:g} and {_LARGEST_VALUE:g}. Rescale it."
                 )
+        return xp.where(spread == 0, 1, spread)
+
+    @functools.cached_property
+    def frame(self) -> Frame:
+        """The frame in which the rows have mean 0 and total variance 1."""
         with self.computing():
-            return Frame(mean, xp.where(spread == 0, 1, spread))
+            return Frame(self.moments[0], self.spread)
 
     def units(self, dtype: Any, frame: Frame | None = None) -> Units:
         """Working units for these rows: by default those of their own frame."""
@@ -272,12 +278,28 @@ class Dataset:
     def moments(self) -> tuple[Float[AnyArray, " d"], Float[AnyArray, " rows"]]:
         """The mean, and each row's weight times its squared distance from it."""
         with self.computing(), np.errstate(over="ignore", invalid="ignore"):
-            mean, scatter = self._placed_moments() or _moments(self.reader, self.relative_weight)
+            found = self._searched_moments() or self._placed_moments()
+            mean, scatter = found or _moments(self.reader, self.relative_weight)
             return mean, scatter if self.weight is None else self.relative_weight * scatter
 
     @functools.cached_property
     def running_weight(self) -> Any:
         return ops.running_total(self.relative_weight)
+
+    def _searched_moments(self) -> tuple[AnyArray, AnyArray] | None:
+        """From the search with one code, which makes a pass in a tenth of NumPy's time."""
+        if self.is_traced or not self.placement.is_direct or self.gaps is not None:
+            return None
+        mean = self.reader.take(0 if self.weight is None else self.weight.argmax()).astype(float)
+        scatter = np.empty(len(self))
+        for _ in range(2):  # the second pass is about a better centre, and mends the first
+            centre, offset, first = mean.astype(self.dtype), np.zeros(self.n_features), 0
+            for _, chunk in self.placement.direct_chunks():
+                cells, squared, _ = ops.sum_cells(chunk, centre[None], None)
+                scatter[first : (first := first + len(squared))] = squared
+                offset += cells.offset[0]
+            mean = centre + offset / len(self)
+        return mean, scatter
 
     def _placed_moments(self) -> tuple[AnyArray, AnyArray] | None:
         """From an accelerator that holds all the rows, since it could fit them in NumPy's time."""

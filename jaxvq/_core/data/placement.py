@@ -24,12 +24,14 @@ class AbstractPlacement(abc.ABC):
         chunk_rows: The rows in each chunk, padding included.
         is_resident: Whether the chunks stay on the devices between passes.
         is_shared_out: Whether each host sums over only some of the chunks.
+        is_direct: Whether the search runs on `direct_chunks`, with no program round it.
         notes: What the backend keeps of each chunk between passes.
     """
 
     chunk_rows: int
     is_resident: bool = True
     is_shared_out: bool = False
+    is_direct: bool = False
 
     def __init__(self) -> None:
         self.notes: dict[int, Notes] = {}
@@ -48,8 +50,8 @@ class AbstractPlacement(abc.ABC):
         """All the rows at once."""
 
     @abc.abstractmethod
-    def visit(self, width: int = 0, k: int = 0) -> Iterator[tuple[int | None, Chunk, int]]:
-        """Every row in order, for one use, which builds a table this wide or finds `k` codes.
+    def visit(self, width: int = 0) -> Iterator[tuple[int | None, Chunk, int]]:
+        """Every row in order, for one use, which builds a table this wide.
 
         It gives each chunk's number if it is one that stays, the chunk, and its real rows.
         """
@@ -57,6 +59,10 @@ class AbstractPlacement(abc.ABC):
     @abc.abstractmethod
     def replicate(self, tree: Any) -> Any:
         """The tree with its arrays on the rows' devices, for a loop that passes it many times."""
+
+    def direct_chunks(self) -> Iterator[tuple[int, Chunk]]:
+        """Every chunk in NumPy, unpadded: the user's own memory, if its layout allows."""
+        raise NotImplementedError
 
     def slots(self, index: Int[AnyArray, "*batch"]) -> Int[AnyArray, "*batch"]:
         """Where these rows lie once each device has joined its shares of `every_chunk`."""
@@ -81,7 +87,7 @@ class Whole(AbstractPlacement):
     def every_chunk(self) -> list[Chunk]:
         return [self._chunk]
 
-    def visit(self, width: int = 0, k: int = 0) -> Iterator[tuple[int | None, Chunk, int]]:
+    def visit(self, width: int = 0) -> Iterator[tuple[int | None, Chunk, int]]:
         yield 0, self._chunk, self._n_rows
 
     def replicate(self, tree: Any) -> Any:
@@ -117,6 +123,8 @@ class Chunked(AbstractPlacement):
         self._n_chunks = -(-shape[0] // layout.rows)
         self.is_resident = shape[0] * shape[1] * dtype.itemsize <= ops.device_memory() // 4
         self.is_shared_out = jax.process_count() > 1
+        self.is_direct = len(devices) == 1 and not self.is_shared_out and ops.runs_directly()
+        self._direct: dict[int, Chunk] = {}
 
     @property
     def own_numbers(self) -> range:
@@ -131,7 +139,7 @@ class Chunked(AbstractPlacement):
     def every_chunk(self) -> list[Chunk]:
         return [self._numbered(number, None) for number in range(self._n_chunks)]
 
-    def visit(self, width: int = 0, k: int = 0) -> Iterator[tuple[int | None, Chunk, int]]:
+    def visit(self, width: int = 0) -> Iterator[tuple[int | None, Chunk, int]]:
         rows, spares = self.chunk_rows, deque()
         if width and not self._placed:  # a wide result for each row of padding would be waste
             share, width = self._n_rows // self._n_devices, max(width, self._n_features)
@@ -139,12 +147,18 @@ class Chunked(AbstractPlacement):
         for number, where in enumerate(blocks(self._n_rows, rows)):
             chunk, size = self._placed.get(number), where.stop - where.start
             if chunk is None:
-                x = self._read(where)
-                is_ready = k and x.dtype == self._dtype and not (self._gaps or self._sharding)
-                lent = ops.borrow(x, rows, k) if is_ready and number not in self.notes else None
-                x = self._stage(x, rows, spares) if lent is None else lent
+                x = self._stage(self._read(where), rows, spares)
                 chunk = Chunk(x, None, self._gaps, np.int32(size))
             yield number if rows == self.chunk_rows else None, chunk, size
+
+    def direct_chunks(self) -> Iterator[tuple[int, Chunk]]:
+        for number, where in enumerate(blocks(self._n_rows, self.chunk_rows)):
+            if (chunk := self._direct.get(number)) is None:
+                given = self._read(where), self._weight[where]
+                chunk = Chunk(*(np.require(a, self._dtype, "CAE") for a in given), self._gaps)
+            if self.is_resident:
+                self._direct[number] = chunk
+            yield number, chunk
 
     def replicate(self, tree: Any) -> Any:
         return _replicated(tree, self._sharding)

@@ -26,7 +26,7 @@ def as_matrix(values: Any, name: str = "x") -> AnyArray:
 
 def real_array(values: Any, name: str = "x") -> AnyArray:
     """An array from any container, with NaN for None, `pandas.NA` and what is masked."""
-    if isinstance(values, jax.Array):
+    if type(values) is np.ndarray and values.dtype.kind in "fiu" or isinstance(values, jax.Array):
         return values
     if scipy.sparse.issparse(values):
         raise TypeError(f"This call takes no sparse {name}. Pass {name}.toarray(), if that fits.")
@@ -45,7 +45,10 @@ def real_array(values: Any, name: str = "x") -> AnyArray:
 
 
 def check_matrix(x: Any, name: str = "x") -> None:
-    if not any(jnp.issubdtype(x.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
+    is_plain = getattr(x.dtype, "kind", "") in ("f", "i", "u", "b")
+    if not is_plain and not any(
+        jnp.issubdtype(x.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)
+    ):
         raise ValueError(f"Expected real numbers in {name}, got dtype {x.dtype}.")
     if x.ndim != 2:
         cure = " Use reshape(-1, 1) for one feature, or reshape(1, -1) for one row." * (x.ndim == 1)

@@ -2,7 +2,7 @@
 
 from . import journal
 from .repeat import Outcome, Report, check_no_progress, repeat
-from .row_results import map_rows, nearest_codes
+from .row_results import distances_to_codes, map_rows, nearest_codes, nearest_if_sound
 from .seeding import check_enough_rows, count_trials, greedy_seeds, seeds, sketch
 from .statistics import Farthest
 from .sweeps import keep_notes, share_of_batch, sum_batch, sum_cells, sum_tables
@@ -14,11 +14,13 @@ __all__ = [
     "check_enough_rows",
     "check_no_progress",
     "count_trials",
+    "distances_to_codes",
     "greedy_seeds",
     "journal",
     "keep_notes",
     "map_rows",
     "nearest_codes",
+    "nearest_if_sound",
     "repeat",
     "seeds",
     "share_of_batch",

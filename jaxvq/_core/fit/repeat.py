@@ -49,6 +49,7 @@ def repeat(
     may_converge: bool = False,
     watch: Callable[[int, np.ndarray], None] | None = None,
     until: Callable[[list[np.ndarray]], bool] | None = None,
+    is_direct: bool = False,
 ) -> Outcome:
     """Take `steps` steps, `run_length` at a time.
 
@@ -62,23 +63,25 @@ def repeat(
         may_converge: Whether a report can end the loop, which then takes one step a call.
         watch: Called on the host after each run, with the steps done and the run's figures.
         until: Asked on the host, with the figures of each run so far, whether to stop.
+        is_direct: Whether the step works on NumPy arrays, and so has finished when it returns.
     """
     if dataset.is_traced:
         traced = _until_converged if may_converge else _scan
         return _with_notes(traced, step, state, dataset, steps, run_length)
 
-    first_state = ops.split(state)[0]
+    first_state = state
+    place = (lambda tree: tree) if is_direct else dataset.placement.replicate
 
     def whole_identity() -> Any:
-        return first_state, identity(), dataset.signature, steps
+        return ops.split(first_state)[0], identity(), dataset.signature, steps
 
-    loop = Loop(dataset.placement.replicate(state), whole_identity)
+    loop = Loop(place(state), whole_identity)
     check_hosts_agree(lambda: (whole_identity(), loop.done))
-    state, pending = dataset.placement.replicate(loop.state), collections.deque()
+    state, pending = place(loop.state), collections.deque()
     runs = blocks(steps - (first := loop.done), run_length)
     while loop.done < steps and not loop.converged and not (until and until(loop.history)):
         # The device is given its next run before the host waits to hear about the last.
-        while len(pending) < 2 and (run := next(runs, None)):
+        while len(pending) < (1 if is_direct else 2) and (run := next(runs, None)):
             state, report = step(state, first + run.start, run.stop - run.start)
             pending.append((state, report))
         reached, report = pending.popleft()

@@ -23,17 +23,51 @@ def nearest_codes(
     Outside a trace they are NumPy arrays, unless `keep_in_jax` and the rows are in JAX.
     """
     dataset = dataset.wide_enough_for(codebook)
-    notes = dataset.placement.notes
+    placement, notes = dataset.placement, dataset.placement.notes
 
     def search(number: int | None, chunk: Chunk) -> Any:
-        return _search(chunk, codes, k, notes.pop(number, None) if k == 1 else None)[0]  # pyright: ignore
+        kept = notes.pop(number, None) if k == 1 else None  # pyright: ignore
+        return (ops.search_chunk if is_direct else _search)(chunk, codes, k, kept)[0]
 
     with dataset.computing():
-        codes = dataset.site.enter(codebook)
-        if len(dataset) > dataset.placement.chunk_rows:
-            codes = dataset.placement.replicate(codes)
-        index, squared = _collect(dataset, search, dataset.placement.visit(k=k), keep_in_jax)
+        codes, is_direct = (
+            dataset.site.enter(codebook),
+            placement.is_direct and ops.runs_directly(k),
+        )
+        if is_direct:
+            codes, visits = np.asarray(codes), _direct_visits(dataset)
+        else:
+            codes = placement.replicate(codes) if len(dataset) > placement.chunk_rows else codes
+            visits = placement.visit()
+        index, squared = _collect(dataset, search, visits, keep_in_jax)
     return index, squared if dataset.site.origin is None else squared.astype(dataset.dtype)
+
+
+def nearest_if_sound(x: Any, codebook: Float[AnyArray, "codes d"], k: int = 1) -> Any:
+    """`nearest_codes` for plain rows that nobody has checked; None if they need checking.
+
+    A bad value shows in its distance, so good rows are spared a pass.
+    """
+    if not isinstance(x, np.ndarray) or x.dtype.kind not in "fiu":
+        return None
+    found = nearest_codes(Dataset.trusted(x), codebook, k)
+    return found if np.isfinite(found[1].max()) else None
+
+
+def distances_to_codes(
+    dataset: Dataset, codebook: Float[np.ndarray, "codes d"]
+) -> Float[np.ndarray, "rows codes"]:
+    """The distance from each row to every code. The codes are not checked."""
+    dataset = dataset.wide_enough_for(codebook)
+    codes = dataset.site.enter(codebook)
+    if not dataset.placement.is_direct or dataset.gaps is not None:
+        distances = map_rows(_distances, codes, dataset, len(codes), takes_sparse=True)
+        return distances.astype(dataset.dtype, copy=False)
+
+    def measure(_: int | None, chunk: Chunk) -> np.ndarray:
+        return ops.distance_table(chunk.x, codes, rooted=True)
+
+    return _collect(dataset, measure, _direct_visits(dataset))
 
 
 def map_rows(
@@ -63,6 +97,14 @@ def map_rows(
         return _collect(dataset, apply, dataset.placement.visit(width), keep_in_jax)
 
 
+def _distances(codebook: Array, chunk: Chunk) -> Array:
+    return jnp.sqrt(ops.all_distances(chunk, codebook))
+
+
+def _direct_visits(dataset: Dataset) -> Iterator[tuple[int | None, Chunk, int]]:
+    return ((number, chunk, len(chunk.x)) for number, chunk in dataset.placement.direct_chunks())
+
+
 def _collect(
     dataset: Dataset,
     start: Callable[[int | None, Chunk], Any],
@@ -74,6 +116,8 @@ def _collect(
     part, size = next(parts)
     if dataset.in_jax:
         return part if keep_in_jax else ops.to_host(part)
+    if size == len(dataset) and ops.array_module(part) is np:
+        return part
     results = jax.tree.map(lambda a: np.empty((len(dataset), *a.shape[1:]), a.dtype), part)
     first = 0
     while size:

@@ -11,8 +11,10 @@ from .. import ops
 from ..data import Dataset, agreed_start, pooled, weighted_sample
 from ..ops import AnyArray, Chunk, Draws, Shards
 
-_SKETCH_ELEMENTS = 2**23
-_POOL_ROWS = 2**15
+_SKETCH_ROWS, _SKETCH_ELEMENTS = 2**13, 2**23
+_TRIALS = 8  # a pass over the rows measures so many about as quickly as one
+_POOL_ROWS = 2**12, 2**15
+_SEEDING_WORK = 2**31  # rows times codes times features
 
 
 def seeds(dataset: Dataset, n_codes: int, draws: Draws) -> Float[AnyArray, "codes d"]:
@@ -22,11 +24,14 @@ def seeds(dataset: Dataset, n_codes: int, draws: Draws) -> Float[AnyArray, "code
     the earlier seeds. A row of weight zero is never chosen.
     """
     check_enough_rows(dataset, n_codes)
-    size = max(_POOL_ROWS, 16 * n_codes)
+    size = _pool_rows(n_codes, dataset.n_features)
     rows = dataset if len(dataset) <= size else weighted_sample(dataset, size, draws.fork(0))
 
     def compute() -> AnyArray:
-        fractions = draws.fork(1).fractions(n_codes, count_trials(n_codes))
+        fractions = draws.fork(1).fractions(n_codes, max(_TRIALS, count_trials(n_codes)))
+        if rows.placement.is_direct:
+            x = np.asarray(rows.take(np.s_[:]), rows.dtype, order="C")
+            return greedy_seeds(x, np.array(rows.weights(), rows.dtype), fractions)
         pool = pooled(rows, None)
         order = rows.placement.slots(numbers := np.arange(len(pool.x), dtype=np.int32))
         order = None if np.array_equal(order, numbers) else order
@@ -41,9 +46,10 @@ def sketch(dataset: Dataset, n_codes: int, draws: Draws) -> Dataset | None:
 
     None if those would be fewer than the features, since codes fitted to them would learn noise.
     """
-    size = max(_SKETCH_ELEMENTS // max(dataset.n_features, 64), 64 * n_codes)
+    size = max(_SKETCH_ROWS, 256 * n_codes)
     if len(dataset) <= 2 * size:
         return dataset
+    size = max(min(size, _SKETCH_ELEMENTS // dataset.n_features), 64 * n_codes)
     return weighted_sample(dataset, size, draws) if size >= dataset.n_features else None
 
 
@@ -58,6 +64,12 @@ def check_enough_rows(dataset: Dataset, n_codes: int) -> None:
 
 def count_trials(n_codes: int) -> int:
     return 2 + int(math.log(n_codes))
+
+
+def _pool_rows(n_codes: int, n_features: int) -> int:
+    """Each seed takes a pass over the pool, so for many long codes it has only a few rows each."""
+    wanted = min(256 * n_codes, _SEEDING_WORK // (n_codes * max(n_features, 32)))
+    return max(int(np.clip(wanted, *_POOL_ROWS)), 4 * n_codes)
 
 
 @ops.compiled
@@ -83,19 +95,27 @@ def greedy_seeds(
     shards: Shards = Shards(),  # noqa: B008
 ) -> Float[Array, "codes d"]:
     """The same inside a program, given numbers that are uniform between 0 and 1."""
-    roughly, exactly = ops.measurers(shards, x, weight)
+    xp, (quickly, exactly) = (
+        np if isinstance(x, np.ndarray) else jnp,
+        ops.measurers(shards, x, weight),
+    )
 
     def draw(mass: Array, fractions: Array) -> Array:
-        mass = jnp.where(shards.sum(mass.sum()) > 0, mass, weight)
+        mass = xp.where(shards.sum(mass.sum()) > 0, mass, weight)
         return shards.take(x, ops.locate_across(shards, mass, fractions))
 
     def step(closest: Array, fractions: Array) -> tuple[Array, Array]:
-        trials = draw(weight * jnp.where(closest < jnp.inf, closest, 1), fractions)
-        # Products rank the trials well enough; only the winner's distances have to be exact.
-        costs = shards.sum(ops.matmul(jnp.minimum(closest, roughly(trials)), weight))
-        best = trials[jnp.argmin(costs)]
-        return jnp.minimum(closest, exactly(best[None])[0]), best
+        trials = draw(weight * xp.where(closest < np.inf, closest, 1), fractions)
+        # Rough distances rank the trials well enough; only the winner's have to be exact.
+        after = xp.minimum(closest, quickly(trials))
+        # NumPy's products would wake threads that go on spinning while the search runs.
+        costs = np.einsum("tr,r", after, weight) if xp is np else ops.matmul(after, weight)
+        best = xp.argmin(shards.sum(costs))
+        if exactly is None:
+            return after[best], trials[best]
+        return xp.minimum(closest, exactly(trials[best][None])[0]), trials[best]
 
     # The first seed goes through the same step, which is then compiled once, with one trial.
-    fractions = jnp.asarray(fractions).at[0].set(fractions[0, 0])
-    return ops.control.scan(step, jnp.full_like(weight, jnp.inf), fractions)[1]
+    fractions = xp.where(np.arange(len(fractions))[:, None] == 0, fractions[0, 0], fractions)
+    scan = ops.control.scan_in_numpy if xp is np else ops.control.scan
+    return scan(step, xp.full_like(weight, np.inf), fractions)[1]

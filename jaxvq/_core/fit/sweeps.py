@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .. import ops
@@ -47,6 +48,9 @@ def sum_cells(
 ) -> tuple[Cells, Farthest | None]:
     """The sums over the rows that each code is nearest to, in the same pass as the search."""
     notes = dataset.placement.notes
+    if dataset.placement.is_direct:
+        with dataset.computing():
+            return _sum_directly(np.asarray(codebook), dataset, seeks_farthest)
 
     def summarise(number: int, chunk: Chunk) -> Any:
         kept, part = _sum_cells(chunk, codebook, seeks_farthest, notes.pop(number, None))
@@ -91,6 +95,24 @@ def share_of_batch(
     if weight is None and len(index) % shards.size:
         weight = jnp.ones(len(index), rows.dtype)
     return Chunk(rows, weight).window(shards.own * share, share)
+
+
+def _sum_directly(
+    codebook: np.ndarray, dataset: Dataset, seeks_farthest: bool
+) -> tuple[Cells, Farthest | None]:
+    """In NumPy. No rows are sought while every code wins some."""
+    notes, total, farthest = dataset.placement.notes, None, None
+    for number, chunk in dataset.placement.direct_chunks():
+        cells, errors, kept = ops.sum_cells(chunk, codebook, notes.pop(number, None))
+        if kept is not None:
+            notes[number] = kept
+        cells = Cells(*(a.astype(float) for a in cells if a is not None))
+        total = cells if total is None else merge(total, cells)
+        if seeks_farthest and not total.mass.all():
+            found = Farthest.among(chunk, errors)
+            farthest = found if farthest is None else merge(farthest, found)
+    assert total is not None
+    return total, farthest
 
 
 def _sweep(dataset: Dataset, summarise: Callable[[int, Chunk], Any]) -> Any:

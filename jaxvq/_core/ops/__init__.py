@@ -1,8 +1,17 @@
 """The arithmetic, as pure functions of arrays. Only `backends` knows what runs it."""
 
 from . import control
-from .arithmetic import blur, distances_to, matmul, squared_distances
-from .backends import Layout, Notes, blank_notes, borrow, layout, list_width, search_backend
+from .arithmetic import blur, distances_to, largest_places, matmul, squared_distances
+from .backends import (
+    Layout,
+    Notes,
+    blank_notes,
+    distance_table,
+    layout,
+    list_width,
+    runs_directly,
+    search_backend,
+)
 from .chunk import Cells, Chunk, cells_of
 from .deferred import deferred
 from .devices import (
@@ -69,7 +78,6 @@ __all__ = [
     "blank_notes",
     "block_rows",
     "blur",
-    "borrow",
     "by_shard",
     "cast_floats",
     "cells_of",
@@ -81,6 +89,7 @@ __all__ = [
     "cpu_device",
     "deferred",
     "device_memory",
+    "distance_table",
     "distances_to",
     "flagged_rows",
     "float_dtype",
@@ -91,6 +100,7 @@ __all__ = [
     "is_traced",
     "is_tracing",
     "is_transforming",
+    "largest_places",
     "layout",
     "leading_logits",
     "list_width",
@@ -107,6 +117,7 @@ __all__ = [
     "products_with",
     "revisit",
     "running_total",
+    "runs_directly",
     "scramble",
     "search",
     "search_backend",

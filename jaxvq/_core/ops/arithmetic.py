@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .precision import AnyArray
@@ -83,6 +84,15 @@ def lowest(
         ranks.append(total.astype(jnp.int32) - n_codes)
         scores = jnp.where(within, jnp.inf, scores)
     return jnp.stack(ranks, axis=1), sure
+
+
+def largest_places(values: Float[AnyArray, " n"], count: int) -> Int[AnyArray, " count"]:
+    """Of values that are not negative, largest first. JAX compares them in float32."""
+    if isinstance(values, np.ndarray):
+        places = np.flatnonzero(values >= np.partition(values, -count)[-count])
+        return places[np.argsort(-values[places], kind="stable")[:count]]
+    scaled = values / jnp.maximum(values.max(), jnp.finfo(values.dtype).tiny)
+    return jax.lax.top_k(scaled.astype(jnp.float32), count)[1]  # quick only in float32
 
 
 def argsmallest(table: Float[Array, "rows codes"], k: int) -> Int[Array, "rows k"]:

@@ -22,6 +22,7 @@ from .tiles import zeros_of
 Notes: TypeAlias = Any
 """What a backend learns of a chunk in one search and uses in the next. Others only carry it."""
 
+distance_table = cpu.distances
 plain_listed_product = xla.listed_product
 
 
@@ -47,9 +48,9 @@ def layout(n_rows: int, n_features: int, n_devices: int) -> Layout:
     return Layout(n_devices * chunk_rows(-(-n_rows // n_devices), n_features))
 
 
-def borrow(rows: np.ndarray, capacity: int, k: int) -> Any:
-    """The host's own memory as the `x` of a chunk for `nearest`, or None if it must be copied."""
-    return cpu.borrow(rows, capacity) if _has_kernel() and k <= cpu.MOST_RANKS else None
+def runs_directly(k: int = 1) -> bool:
+    """Whether the search, its sums and `distance_table` take NumPy arrays, and compile nothing."""
+    return known_platform() == "cpu" and _has_kernel() and k <= cpu.MOST_RANKS
 
 
 def blank_notes(rows: int, n_codes: int, n_features: int) -> tuple[Notes, int]:

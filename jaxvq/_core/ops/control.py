@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from equinox.internal import unvmap_any
 from jaxtyping import Array
 
@@ -60,6 +61,14 @@ def scan(step: Callable, state: Any, inputs: Any = None, **options: Any) -> tupl
         return step(state, jax.tree.map(lambda a: a[0], inputs))[0]
 
     return jax.lax.scan(step, _as_later(once, state), inputs, **options)
+
+
+def scan_in_numpy(step: Callable, state: Any, inputs: np.ndarray) -> tuple[Any, np.ndarray]:
+    results = []
+    for given in inputs:
+        state, result = step(state, given)
+        results.append(result)
+    return state, np.stack(results)
 
 
 def cond(flag: Any, if_true: Callable[[], State], if_false: Callable[[], State]) -> State:

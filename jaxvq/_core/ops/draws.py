@@ -117,6 +117,8 @@ def locate_across(
 
     It finds the device, then a block of rows, then the row, since a long running total is slow.
     """
+    if isinstance(mass, np.ndarray):
+        return locate(running_total(mass), fractions)
     blocks = jnp.pad(mass, (0, -len(mass) % _BLOCK)).reshape(-1, _BLOCK)
     totals = matmul(blocks, jnp.ones(_BLOCK, mass.dtype))
     device = 0

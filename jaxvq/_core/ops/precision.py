@@ -31,6 +31,8 @@ def cast_floats(tree: Any, dtype: Any) -> Any:
 
 def array_module(*trees: Any) -> Any:
     """NumPy if it can do the work, since it needs no compiling and keeps float64; else JAX."""
+    if all(type(a) is np.ndarray for a in trees):  # the usual case, at a tenth of the cost
+        return np
     return jnp if any(isinstance(a, jax.Array) for a in jax.tree.leaves(trees)) else np
 
 

@@ -5,16 +5,18 @@ those. This is decided here, so that all backends agree.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from . import backends, sparse_search
 from .arithmetic import distances_to, matmul, squared_distances, with_penalty
 from .backends import Notes
 from .chunk import Cells, Chunk
-from .precision import voided
+from .precision import array_module, voided
 from .shards import Shards, map_shards
 from .sparse_rows import SparseRows
 from .tiles import map_tiles, tile_rows
@@ -79,7 +81,7 @@ def search_chunk(
         return sparse_search.nearest(chunk.x, codebook, k), notes
     index, distance, notes = backends.nearest(chunk, codebook, k, notes)
     if chunk.gaps:
-        index = voided(index, unless=~jnp.isnan(distance[:, 0]))
+        index = (xp := array_module(index)).where(xp.isnan(distance[:, :1]), -1, index)
     return (index, distance), notes
 
 
@@ -101,17 +103,15 @@ def all_distances(chunk: Chunk, codebook: Float[Array, "codes d"]) -> Float[Arra
 
 def measurers(
     shards: Shards, x: Float[Array, "rows d"] | SparseRows, weight: Float[Array, " rows"]
-) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
-    """Two functions from a few points to their squared distances from the rows, (points, rows).
+) -> tuple[Callable[[Any], Any], Callable[[Array], Array] | None]:
+    """Functions from a few points to their squared distances from the rows, (points, rows).
 
-    The first is quick and rough. The second does not cancel.
+    The first is quick. If it can cancel, there is a second that does not.
     """
     if isinstance(x, SparseRows):
-
-        def measure(points: Array) -> Array:
-            return sparse_search.distances(x, points).T
-
-        return measure, measure
+        return lambda points: sparse_search.distances(x, points).T, None
+    if isinstance(x, np.ndarray):
+        return lambda points: backends.distance_table(x, points, by_point=True), None
     origin = shards.sum(matmul(weight, x)) / shards.sum(weight.sum())
     centred = x - origin
     norms = jnp.sum(centred**2, axis=1)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from ..._core.data import Dataset, check_count
-from ..._core.ops import AnyArray, cast_floats, compiled, control, to_host
+from ..._core.ops import CHUNK_ELEMENTS, AnyArray, cast_floats, compiled, control, to_host
 from ..rule import setting
 from ..schedules import Schedule, sample
 from ..stream import Run, follow, standard_units, where_quickest
@@ -60,6 +60,9 @@ def grow(
     start, units = dataset.checked_codes(start, "start"), standard_units(dataset)
     dataset = dataset.for_precision(units.dtype)
 
+    # An insertion builds several tables from the rows of a run.
+    length = min(RUN_LENGTH, max(256, CHUNK_ELEMENTS // dataset.n_features))
+
     def advance(growing: _Growing, run: Run) -> _Growing:
         factors = setting(sample(cooling, run.step, "cooling"), "cooling", most=1)
         return _run(growth, growing, run, factors.astype(units.dtype), pace)
@@ -68,9 +71,7 @@ def grow(
         state = growth.init(units.enter(start), capacity)
         growth = dataset.placement.replicate(cast_floats(to_host(growth), units.dtype))
         growing, settings = _begin(growth, state, pace), (growth, cooling, pace)
-        growing = follow(
-            advance, growing, dataset, units, steps, key, settings, progress, RUN_LENGTH
-        )
+        growing = follow(advance, growing, dataset, units, steps, key, settings, progress, length)
         if not dataset.is_traced:
             network = growth.network(growing.state)
             return network._replace(prototypes=np.asarray(units.leave(network.prototypes)))

@@ -1,11 +1,11 @@
-"""The CPU kernels: C++ behind `jax.ffi`. Without them, everything runs in XLA."""
+"""The CPU kernels: C++ behind `jax.ffi`, or called directly. Without them, XLA does it all."""
 
+from .direct import distances
 from .firing import MOST_MIXED, leading_logits, listed_product, mix
 from .loading import build
 from .searching import (
     MOST_RANKS,
     Notes,
-    borrow,
     chunk_rows,
     nearest,
     notes_pay,
@@ -18,9 +18,9 @@ __all__ = [
     "MOST_MIXED",
     "MOST_RANKS",
     "Notes",
-    "borrow",
     "build",
     "chunk_rows",
+    "distances",
     "leading_logits",
     "listed_product",
     "mix",

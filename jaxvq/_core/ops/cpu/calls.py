@@ -1,6 +1,7 @@
 """What all calls of a kernel have in common."""
 
 import functools
+import operator
 import os
 import sys
 from typing import Any
@@ -58,4 +59,4 @@ def count_threads() -> int:
 
 def add_shares(shares: Array) -> Array:
     """XLA adds the tasks' shares one by one faster than it reduces so short an axis."""
-    return functools.reduce(jnp.add, shares)
+    return functools.reduce(operator.add, shares)

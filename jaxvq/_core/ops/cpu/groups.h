@@ -59,7 +59,8 @@ struct Groups {
   Screen<T, Short> codes, balls;
 
   // `order` and `previous`, the codebook that the remembered bounds hold for, may be null.
-  Groups(const T* codebook, int64_t n, int64_t d, const int32_t* order, const T* previous)
+  Groups(const T* codebook, int64_t n, int64_t d, const int32_t* order, const T* previous,
+         bool gaps)
       : count(round_up(n, kGroup) / kGroup),
         padded(round_up(count, kGroup)),
         members(listing(n, order)),
@@ -69,8 +70,8 @@ struct Groups {
         centres(order ? means(codebook, n, d, kGroup) : origin),
         radius(padded),
         drift(padded),
-        codes(codebook, members, origin.data(), d),
-        balls(centres.data(), numbers, origin.data(), d) {
+        codes(codebook, members, origin.data(), d, gaps),
+        balls(centres.data(), numbers, origin.data(), d, gaps) {
     auto widen = [d](float& limit, const T* a, const T* b) {
       float length = std::sqrt(float(squared_distance<T>(a, b, d)) + kUnderflow);
       limit = std::max(limit, length * (1 + (d + 8) * kRounding));

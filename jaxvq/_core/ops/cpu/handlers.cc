@@ -1,5 +1,7 @@
-// The calls that XLA makes. An empty buffer stands for an argument that was left out.
+// The calls that XLA makes, in which an empty buffer stands for an argument that was left out, and
+// those that direct.py makes.
 #include <atomic>
+#include <future>
 #include <memory>
 
 #ifdef __linux__
@@ -7,6 +9,7 @@
 #endif
 
 #include "blend.h"
+#include "distances.h"
 #include "leading.h"
 #include "listed.h"
 #include "search.h"
@@ -50,6 +53,38 @@ ffi::Future share_out(ffi::ThreadPool& pool, int64_t tasks, int64_t products,
   return done;
 }
 
+// The same on threads of the call's own, for which it waits.
+struct OwnThreads {
+  int64_t count;
+};
+
+template <class MakeWorker>
+void share_out(OwnThreads threads, int64_t tasks, int64_t, MakeWorker make_worker) {
+  std::atomic<int64_t> next{0};
+  auto work = [&] {
+    decltype(make_worker()) worker;
+    for (int64_t task; (task = next.fetch_add(1)) < tasks;) {
+      if (!worker) worker = make_worker();
+      worker->run(task);
+    }
+  };
+  std::vector<std::future<void>> helpers;
+  for (int64_t helper = 1; helper < std::min(tasks, threads.count); ++helper)
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+  work();
+  for (auto& helper : helpers) helper.get();
+}
+
+// False if memory ran out. No exception may reach Python.
+template <class Body>
+bool succeeds(Body body) {
+  try {
+    return body(), true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 // Touching fresh memory in small pages can take longer than the search that fills it.
 void ask_for_large_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {
 #ifdef MADV_HUGEPAGE
@@ -58,9 +93,10 @@ void ask_for_large_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t b
 #endif
 }
 
-template <class T, bool Short>
-ffi::Future launch(ffi::ThreadPool& pool, const Problem<T>& p) {
-  auto groups = std::make_shared<Groups<T, Short>>(p.codebook, p.n_codes, p.d, p.order, p.previous);
+template <class T, bool Short, class Pool>
+auto launch_as(Pool& pool, const Problem<T>& p) {
+  auto groups =
+      std::make_shared<Groups<T, Short>>(p.codebook, p.n_codes, p.d, p.order, p.previous, p.gaps);
   if (p.bounds && !p.previous)
     ask_for_large_pages(p.bounds, p.live * groups->padded * sizeof(float));
   std::fill(p.index + p.live * p.k, p.index + p.rows * p.k, 0);
@@ -69,14 +105,19 @@ ffi::Future launch(ffi::ThreadPool& pool, const Problem<T>& p) {
                    [=] { return std::make_unique<Search<T, Short>>(p, *groups); });
 }
 
+template <class T, class Pool>
+auto launch(Pool& pool, const Problem<T>& p) {
+  return p.d < kShortFrom || p.is_small() ? launch_as<T, false>(pool, p)
+                                          : launch_as<T, true>(pool, p);
+}
+
 // `index` and `bounds` share their memory with the last call's, when those are given.
 // An `order` that starts with -1 is none.
-// With an `address`, the rows lie there, and `x` is a piece of them that keeps them alive.
-ffi::Future search(ffi::ThreadPool pool, Any x, Indices address, Any codebook, Indices live,
-                   Indices excluded, Indices order, Any weight, Any previous, Indices, Bounds,
+ffi::Future search(ffi::ThreadPool pool, Any x, Any codebook, Indices live, Indices excluded,
+                   Indices order, Any weight, Any previous, Indices, Bounds,
                    ffi::Result<Indices> index, ffi::Result<Any> distance,
                    ffi::Result<Bounds> bounds, ffi::Result<Any> mass, ffi::Result<Any> offset,
-                   ffi::Result<Any> error, bool gaps) {
+                   ffi::Result<Any> error, ffi::Result<Any> present, bool gaps) {
   auto typed = [&](auto zero) {
     using T = decltype(zero);
     const Problem<T> problem{
@@ -88,7 +129,7 @@ ffi::Future search(ffi::ThreadPool pool, Any x, Indices address, Any codebook, I
         excluded.dimensions()[1],
         mass->dimensions()[0],
         gaps,
-        address.element_count() ? load<const T*>(address.untyped_data()) : data<T>(x),
+        data<T>(x),
         data<T>(codebook),
         data<int32_t>(excluded),
         order.element_count() && *order.typed_data() >= 0 ? order.typed_data() : nullptr,
@@ -99,9 +140,9 @@ ffi::Future search(ffi::ThreadPool pool, Any x, Indices address, Any codebook, I
         data<float>(*bounds),
         data<T>(*mass),
         data<T>(*offset),
-        data<T>(*error)};
-    return problem.d < kShortFrom || problem.is_small() ? launch<T, false>(pool, problem)
-                                                        : launch<T, true>(pool, problem);
+        data<T>(*error),
+        data<T>(*present)};
+    return launch(pool, problem);
   };
   return x.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
 }
@@ -192,13 +233,18 @@ ffi::Future sparse(ffi::ThreadPool pool, Any values, Indices columns, Indices st
   return values.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
 }
 
-ffi::Error group(Any codebook, ffi::Result<Indices> order) {
-  const int64_t n = codebook.dimensions()[0], d = codebook.dimensions()[1];
-  std::iota(order->typed_data(), order->typed_data() + n, 0);
-  if (codebook.element_type() == ffi::F64)
-    arrange(data<double>(codebook), d, order->typed_data(), n);
+void put_in_groups(const void* codebook, int32_t* order, int bytes, int64_t n, int64_t d) {
+  std::iota(order, order + n, 0);
+  if (bytes == 8)
+    arrange(static_cast<const double*>(codebook), d, order, n);
   else
-    arrange(data<float>(codebook), d, order->typed_data(), n);
+    arrange(static_cast<const float*>(codebook), d, order, n);
+}
+
+ffi::Error group(Any codebook, ffi::Result<Indices> order) {
+  put_in_groups(codebook.untyped_data(), order->typed_data(),
+                ffi::ByteWidth(codebook.element_type()), codebook.dimensions()[0],
+                codebook.dimensions()[1]);
   return ffi::Error::Success();
 }
 
@@ -211,7 +257,6 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_search, search,
                               ffi::Ffi::Bind()
                                   .Ctx<ffi::ThreadPool>()
                                   .Arg<Any>()
-                                  .Arg<Indices>()
                                   .Arg<Any>()
                                   .Arg<Indices>()
                                   .Arg<Indices>()
@@ -223,6 +268,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_search, search,
                                   .Ret<Indices>()
                                   .Ret<Any>()
                                   .Ret<Bounds>()
+                                  .Ret<Any>()
                                   .Ret<Any>()
                                   .Ret<Any>()
                                   .Ret<Any>()
@@ -277,6 +323,26 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_sparse, sparse,
 
 EXPORT XLA_FFI_Error* jaxvq_group(XLA_FFI_CallFrame*);
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_group, group, ffi::Ffi::Bind().Arg<Any>().Ret<Indices>());
+
+// In these, `bytes` is the size of a value.
+EXPORT int jaxvq_search_directly(const void* problem, int bytes, int count) {
+  OwnThreads threads{count};
+  auto typed = [&](auto zero) { launch(threads, load<Problem<decltype(zero)>>(problem)); };
+  return succeeds([&] { bytes == 8 ? typed(0.0) : typed(0.0f); });
+}
+
+EXPORT int jaxvq_distances_directly(const void* problem, int bytes, int count) {
+  auto typed = [&](auto zero) {
+    const auto q = load<DistanceProblem<decltype(zero)>>(problem);
+    share_out(OwnThreads{count}, q.tasks, 0,
+              [&] { return std::make_unique<DistanceTable<decltype(zero)>>(q); });
+  };
+  return succeeds([&] { bytes == 8 ? typed(0.0) : typed(0.0f); });
+}
+
+EXPORT int jaxvq_group_directly(const void* codebook, int32_t* order, int bytes, int n, int d) {
+  return succeeds([&] { put_in_groups(codebook, order, bytes, n, d); });
+}
 
 // The number of float32 lanes of the widest build that this processor runs.
 EXPORT int jaxvq_widest() {

@@ -23,6 +23,7 @@ using TileRow = uint16_t;  // not a char type, whose stores could change any val
 // What a vector keeps beside its words. Its words times `step` are its centred values.
 struct Size {
   float norm, step;
+  const int32_t *gaps = nullptr, *gaps_end = nullptr;  // the features that it lacks
   bool usable() const { return norm < kOverflow; }
 };
 
@@ -48,16 +49,20 @@ class Screen {
   using Words = Vector<Word>;
   static constexpr int kRowsAtOnce = 8 / kParts;  // their sums must stay in registers
 
-  // `members` lists the points group by group, with -1 for an empty place.
-  Screen(const T* points, const std::vector<int32_t>& members, const T* origin, int64_t d)
+  // `members` lists the points group by group, with -1 for an empty place. A row with gaps must
+  // have the origin's values in them.
+  Screen(const T* points, const std::vector<int32_t>& members, const T* origin, int64_t d,
+         bool gaps = false)
       : origin_(origin),
+        d_(d),
         words_(Short ? (d + 1) / 2 : d),
         panels_(members.size() / LANES * words_),
         norms_(members.size(), INFINITY),
-        steps_(members.size()) {
+        steps_(members.size()),
+        squares_(gaps ? members.size() * d : 0) {
     // Rounding moves a vector by at most this share of its length, and 2|x||c| <= |x|^2 + |c|^2.
     double moved = (Short ? 0.5 * std::sqrt(d) / kLength : 0) + 6 * kRounding;
-    keep_ = 1 - 1.01 * (2 * moved + moved * moved + (2 * d + 16) * kRounding);
+    keep_ = 1 - 1.01 * (2 * moved + moved * moved + ((gaps ? 5 : 2) * d + 16) * kRounding);
     std::vector<Word> row(words_);
     for (size_t place = 0; place < members.size(); ++place) {
       if (members[place] < 0) continue;
@@ -67,6 +72,10 @@ class Screen {
       norms_[place] = size.norm, steps_[place] = -2 * size.step;
       Word* lane = reinterpret_cast<Word*>(&panels_[place / kGroup * kParts * words_]);
       for (int64_t j = 0, end = words_; j < end; ++j) lane[j * kGroup + place % kGroup] = row[j];
+      for (int64_t j = 0; j < d && gaps; ++j) {
+        const T centred = points[members[place] * d + j] - origin[j];
+        squares_[(place / kGroup * d + j) * kGroup + place % kGroup] = centred * centred;
+      }
     }
   }
 
@@ -141,6 +150,9 @@ class Screen {
           bounds[p] = load<Floats>(norms + p * LANES) + sizes[r].norm +
                       dot * load<Floats>(steps + p * LANES);
         }
+        for (const int32_t* j = sizes[r].gaps; j != sizes[r].gaps_end; ++j)
+          for (int p = 0; p < kParts; ++p)
+            bounds[p] -= load<Floats>(&squares_[(group * d_ + *j) * kGroup + p * LANES]);
         sink(r, bounds);
       }
     }
@@ -195,8 +207,8 @@ class Screen {
  private:
   static constexpr float kLength = 32000;  // of a rounded vector, so that no product overflows
   const T* origin_;
-  int64_t words_;
+  int64_t d_, words_;
   float keep_;
   std::vector<Words> panels_;
-  std::vector<float> norms_, steps_;
+  std::vector<float> norms_, steps_, squares_;
 };

@@ -19,9 +19,12 @@ struct Problem {
   T* distance;                      // (rows, k)
   float* bounds;                    // (rows, padded groups), or null to keep none
   T *mass, *offset, *error;         // (tasks, n_codes, ...)
+  T* present;                       // like `offset`, if there are gaps: the weight behind each sum
 
   // Whether trying every code is quicker than any bookkeeping. `best_two` takes at most 1,024.
-  bool is_small() const { return k == 1 && !slots && !bounds && n_codes * (d + 5) <= 4500; }
+  bool is_small() const {
+    return k == 1 && !slots && !bounds && !gaps && n_codes * (d + 5) <= 4500;
+  }
 };
 
 template <class T, bool Short>
@@ -39,16 +42,21 @@ class Search {
         scratch_(p.bounds ? 0 : tile_ * g.padded),
         lists_(g.padded * kListStride),
         counts_(g.padded),
+        gaps_(p.gaps ? tile_ * p.d : 0),
+        filled_(p.gaps ? p.d : 0),
         balls_pay_(p.order && g.count >= 8) {}
 
   void run(int64_t task) {
     std::vector<double> mass(p.weight ? p.n_codes : 0), error(mass);
     T* offset = p.offset + task * mass.size() * p.d;
     std::fill_n(offset, mass.size() * p.d, 0);
+    T* present = p.present ? p.present + task * mass.size() * p.d : nullptr;
+    if (present) std::fill_n(present, mass.size() * p.d, 0);
     for (first_ = task * tile_; first_ < p.live; first_ += p.tasks * tile_) {
       const int rows = std::min(tile_, p.live - first_);
       search_tile(rows);
       if (p.weight) with_d([&](auto d) { add_up(rows, d, mass.data(), offset, error.data()); });
+      if (present) count_present(rows, present);
     }
     std::copy(mass.begin(), mass.end(), p.mass + task * mass.size());
     std::copy(error.begin(), error.end(), p.error + task * mass.size());
@@ -98,7 +106,9 @@ class Search {
     };
     const T *x = row(0), *codebook = p.codebook;
     auto measure = [&](int r) __attribute__((always_inline)) {
-      return distance_[r] = squared_distance<T>(x + r * d, codebook + index_[r] * d, d);
+      const T *a = x + r * d, *b = codebook + index_[r] * d;
+      return distance_[r] =
+                 p.gaps ? squared_distance<T, true>(a, b, d) : squared_distance<T>(a, b, d);
     };
     if (p.previous && g.codes.usable) {
       for (int r = 0; r < rows; ++r) measure(r);
@@ -148,15 +158,35 @@ class Search {
     int kept = 0;
     for (int i = 0; i < n_open_; ++i) {
       const int r = open_[i];
-      sizes_[r] = g.codes.size_of(row(r), d);
+      sizes_[r] = p.gaps ? encode_with_gaps(r) : g.codes.size_of(row(r), d);
       if (sizes_[r].usable() && g.codes.usable)
         open_[kept++] = r;
       else
         measure_all(r);
     }
     n_open_ = kept;
-    for (int i = 0; i < kept; ++i)
+    for (int i = 0; i < kept && !p.gaps; ++i)
       g.codes.encode(row(open_[i]), d, sizes_[open_[i]], &words_[open_[i] * g.codes.words()]);
+  }
+
+  [[gnu::noinline]] Size encode_with_gaps(int r) {
+    const T* x = row(r);
+    std::copy_n(x, p.d, filled_.data());
+    int32_t *first = &gaps_[r * p.d], *end = first;
+    int64_t j = 0;
+    for (; j + LANES <= p.d; j += LANES) {
+      const Floats values = __builtin_convertvector(load<Vector<T>>(x + j), Floats);
+      const Floats is_gap = values == values ? Floats{} : -1 - Floats{};
+      for (uint32_t bits = below(is_gap, Floats{}); bits; bits &= bits - 1)
+        *end++ = j + __builtin_ctz(bits);
+    }
+    for (; j < p.d; ++j)
+      if (x[j] != x[j]) *end++ = j;
+    for (const int32_t* gap = first; gap != end; ++gap) filled_[*gap] = g.origin[*gap];
+    Size size = g.codes.size_of(filled_.data(), p.d);
+    if (size.usable()) g.codes.encode(filled_.data(), p.d, size, &words_[r * g.codes.words()]);
+    size.gaps = first, size.gaps_end = end;
+    return size;
   }
 
   // No code is nearer than the ball round its group. A new row then tries the nearest ball.
@@ -298,26 +328,29 @@ class Search {
     do {
       const int lane = lane_of(to, least);
       strike(to, lane);
-      offer<false>(r, g.members[group * kGroup + lane]);
+      offer(r, g.members[group * kGroup + lane]);
     } while ((least = least_of(to)) < reach_[r]);
     least_[r] = lesser(least, bound * bound * kShrink);
   }
 
-  // For rows that the screen cannot take: those with gaps, NaN or huge values.
+  // For rows that the screen cannot take: those with bad or huge values.
   void measure_all(int r) {
     forget(r);
-    for (int32_t c = 0; c < p.n_codes; ++c) p.gaps ? offer<true>(r, c) : offer<false>(r, c);
+    for (int32_t c = 0; c < p.n_codes; ++c) offer(r, c);
     for (int64_t i = r * p.k; i < (r + 1) * p.k; ++i) index_[i] = std::max(index_[i], 0);
   }
 
+  void offer(int r, int32_t c) { p.gaps ? place_code<true>(r, c) : place_code<false>(r, c); }
+
   // Puts code c in its place among the row's best, if it has one.
   template <bool Gaps>
-  void offer(int r, int32_t c) {
+  void place_code(int r, int32_t c) {
     const int64_t k = p.k;
     int32_t* index = index_ + r * k;
     T* distance = distance_ + r * k;
-    for (int64_t i = 0; i < k; ++i)
-      if (index[i] == c) return;
+    int listed = 0;  // counted, since a loop that can stop early takes one at a time
+    for (int64_t i = 0; i < k; ++i) listed += index[i] == c;
+    if (listed) return;
     for (int64_t i = 0; i < p.slots; ++i)
       if (p.excluded[(first_ + r) * p.slots + i] == c) return;
     const T own = squared_distance<T, Gaps>(row(r), code(c), p.d);
@@ -336,6 +369,9 @@ class Search {
     int64_t place = k - 1;
     if (!beats(place)) return drop(c, own);
     drop(index[place], distance[place]), known_[r] = -1;
+    const T surely_beaten = above(own);
+    for (; place > 0 && surely_beaten < distance[place - 1]; --place)
+      index[place] = index[place - 1], distance[place] = distance[place - 1];
     for (; place > 0 && beats(place - 1); --place)
       index[place] = index[place - 1], distance[place] = distance[place - 1];
     index[place] = c, distance[place] = own;
@@ -364,6 +400,14 @@ class Search {
         for (int64_t j = 0; j + n < d; j += n) store(sum + j, added(j, V{}));
         store(sum + d - n, last);
       }
+    }
+  }
+
+  void count_present(int rows, T* present) const {
+    for (int r = 0; r < rows; ++r) {
+      const T* __restrict x = row(r), weight = p.weight[first_ + r];
+      T* __restrict sum = present + index_[r] * p.d;
+      for (int64_t j = 0; j < p.d; ++j) sum[j] += x[j] == x[j] ? weight : 0;
     }
   }
 
@@ -398,7 +442,8 @@ class Search {
   std::vector<typename Screen<T, Short>::Word> words_;
   std::vector<float> scratch_;
   std::vector<TileRow> lists_;
-  std::vector<int32_t> counts_;
+  std::vector<int32_t> counts_, gaps_;
+  std::vector<T> filled_;
   bool balls_pay_;
 
   // The tile in hand. Its open rows are those that some group could still improve.

@@ -1,19 +1,20 @@
-"""The calls of search.h, as traceable functions of float32 or float64 arrays."""
+"""The calls of search.h, for float32 or float64 arrays.
 
-import dataclasses
-from typing import Any, NamedTuple, final
+They are traceable. If both the rows and the codes are NumPy's, the kernel is called directly.
+"""
 
-import jax
+from typing import Any, NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .. import control
 from ..chunk import Cells, Chunk
-from ..sums import sum_by_code
+from . import direct
 from .calls import add_shares, count_tasks, kernel, result
 
-MOST_RANKS = 64  # it keeps each row's best codes by insertion
+MOST_RANKS = 1024  # it keeps each row's best codes by insertion
 _GROUP = 16
 _CHUNK_ELEMENTS = 2**25
 
@@ -33,33 +34,6 @@ class Notes(NamedTuple):
     def size(rows: int, n_codes: int, n_features: int) -> int:
         """In bytes, at most."""
         return 4 * rows * (_padded_groups(n_codes) + 1) + 8 * n_codes * (n_features + 1)
-
-
-@final
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Borrowed:
-    """Rows that stay in NumPy's memory.
-
-    JAX copies arrays unless they start on a 64-byte boundary, which for few codes takes as long as
-    the search. So the kernel gets their address, and JAX an aligned piece that keeps them alive.
-    """
-
-    anchor: Float[Array, "1 16"]
-    address: Int[np.ndarray, " 2"]
-    capacity: int = dataclasses.field(metadata={"static": True})
-
-    def __len__(self) -> int:
-        return self.capacity
-
-
-def borrow(x: np.ndarray, capacity: int) -> Borrowed | None:
-    if not (x.flags.c_contiguous and x.flags.aligned) or x.size < 32:
-        return None
-    piece = x.reshape(1, -1)[:, -x.ctypes.data % 64 // x.itemsize :][:, :16]
-    if (anchor := jax.device_put(piece)).unsafe_buffer_pointer() != piece.ctypes.data:
-        return None
-    return Borrowed(anchor, np.array([x.ctypes.data], np.uintp).view(np.int32), capacity)
 
 
 def chunk_rows(n_rows: int, n_features: int) -> int:
@@ -82,95 +56,104 @@ def rank(
     k: int,
     gaps: bool,
 ) -> Int[Array, "rows k"]:
-    order = _order_for_one_search(len(x), codebook)
-    return _search(Chunk(x, None, gaps), codebook, k, order, excluded=excluded)[0]
+    chunk, codebook = Chunk(x, None, gaps), jnp.asarray(codebook)
+    return _search(chunk, codebook, k, _order_for_one_search(chunk, codebook), None, excluded)[0]
 
 
 def nearest(
     chunk: Chunk, codebook: Float[Array, "codes d"], k: int, notes: Notes | None
 ) -> tuple[Int[Array, "rows k"], Float[Array, "rows k"], Notes | None]:
-    chunk = chunk._replace(weight=None)
+    chunk, xp = chunk._replace(weight=None), _module(chunk, codebook)
     if k == 1 and notes is not None and notes.order is not None:
         index, distance, bounds, *_ = _search(chunk, codebook, 1, notes.order, notes)
-        notes = Notes(notes.order, jnp.copy(codebook), index, bounds)
+        notes = Notes(notes.order, xp.copy(codebook), index, bounds)
     else:
-        order = _order_for_one_search(len(chunk.x) if chunk.size is None else chunk.size, codebook)
-        index, distance = _search(chunk, codebook, k, order)[:2]
+        index, distance = _search(chunk, codebook, k, _order_for_one_search(chunk, codebook))[:2]
     if chunk.gaps:  # the kernel adds up only the features that are there
-        distance /= jnp.mean(~jnp.isnan(chunk.x), axis=1, keepdims=True, dtype=distance.dtype)
+        share = xp.mean(~xp.isnan(chunk.x), axis=1, keepdims=True, dtype=distance.dtype)
+        distance /= xp.where(share > 0, share, np.nan)
     return index, distance, notes
 
 
 def sum_cells(
     chunk: Chunk, codebook: Float[Array, "codes d"], notes: Notes | None
 ) -> tuple[Cells, Float[Array, " rows"], Notes | None]:
-    order = notes and (_group(codebook) if notes.order is None else notes.order)
+    xp = _module(chunk, codebook)
+    order = notes and (_group(xp.asarray(codebook)) if notes.order is None else notes.order)
     winner, errors, bounds, *sums = _search(chunk, codebook, 1, order, notes)
-    present = None
-    if chunk.gaps:
-        has = chunk.weight[:, None] * ~jnp.isnan(chunk.x)
-        present = sum_by_code(has, winner[:, 0], len(codebook))
-    mass, offset, error = map(add_shares, sums)
-    notes = notes and Notes(order, jnp.copy(codebook), winner, bounds)
-    return Cells(mass, offset, error, present), errors[:, 0], notes
+    notes = notes and Notes(order, xp.copy(codebook), winner, bounds)
+    return Cells(*map(add_shares, sums[: 4 if chunk.gaps else 3])), errors[:, 0], notes
 
 
-def _group(codebook: Float[Array, "codes d"]) -> Int[Array, " codes"]:
+def _module(chunk: Chunk, codebook: Any) -> Any:
+    return np if isinstance(chunk.x, np.ndarray) and isinstance(codebook, np.ndarray) else jnp
+
+
+def _group(codebook: Any) -> Any:
     """An order in which each run of 16 codes lies close together, which lets searches skip runs."""
+    if isinstance(codebook, np.ndarray):
+        return direct.group(np.ascontiguousarray(codebook))
     return kernel("group", result((len(codebook),), np.int32, codebook))(codebook)
 
 
-def _order_for_one_search(n_rows: Any, codebook: Array) -> Int[Array, " codes"] | None:
-    """The groups if so many rows win back the time that they take; else -1, which is no order."""
+def _order_for_one_search(chunk: Chunk, codebook: Any) -> Int[Array, " codes"] | None:
+    """The groups if the rows win back the time that they take. A trace says no order by -1."""
     if len(codebook) < 128:
         return None
-    pays = n_rows >= max(2048, 2 * len(codebook))
+    pays = (len(chunk.x) if chunk.size is None else chunk.size) >= max(2048, 2 * len(codebook))
+    if _module(chunk, codebook) is np:
+        return _group(codebook) if pays else None
     return control.cond(
-        pays, lambda: _group(codebook), lambda: jnp.full(len(codebook), -1, "int32")
+        pays, lambda: _group(jnp.asarray(codebook)), lambda: jnp.full(len(codebook), -1, "int32")
     )
 
 
 def _search(
     chunk: Chunk,
-    codebook: Array,
+    codebook: Any,
     k: int,
-    order: Array | None,
+    order: Any,
     notes: Notes | None = None,
     excluded: Array | None = None,
 ) -> Any:
     """Indices, distances, bounds, and each task's sums if the chunk has weights."""
-    rows, (n_codes, d) = len(chunk.x), codebook.shape
-    x, address = (
-        (chunk.x.anchor, chunk.x.address) if isinstance(chunk.x, Borrowed) else (chunk.x, None)
-    )
-    dtype, summed = jnp.result_type(x, codebook), 0 if chunk.weight is None else n_codes
-    tasks = count_tasks(rows, summed)
-    results = [
+    (x, weight, gaps, size), (n_codes, d), xp = chunk, codebook.shape, _module(chunk, codebook)
+    rows, dtype, summed = len(x), xp.result_type(x, codebook), 0 if weight is None else n_codes
+    is_small = xp is np and direct.threads_for(rows, n_codes, d) == 1
+    tasks = 1 if is_small else count_tasks(rows, summed)
+    kinds = [
         ((rows, k), np.int32),
         ((rows, k), dtype),
         ((rows if notes else 0, _padded_groups(n_codes)), np.float32),
         ((tasks, summed), dtype),
         ((tasks, summed, d), dtype),
         ((tasks, summed), dtype),
+        ((tasks, summed if gaps else 0, d), dtype),
     ]
     _, previous, winner, bounds = notes or Notes()
     arguments = [
         (x, dtype),
-        (address, np.int32),
         (codebook, dtype),
-        (rows if chunk.size is None else chunk.size, np.int32),
         (excluded, np.int32),
         (order, np.int32),
-        (chunk.weight, dtype),
+        (weight, dtype),
         (previous, dtype),
-        (winner, np.int32),
-        (bounds, np.float32),
     ]
+    if xp is np:
+        assert x.shape[1] == d and dtype in (np.float32, np.float64)
+        results: list = [np.empty(shape, t) if all(shape) else None for shape, t in kinds]
+        if bounds is not None:
+            results[0], results[2] = winner, bounds
+        given = [None if a is None else np.require(a, t, "CA") for a, t in arguments]
+        direct.search(given, results, gaps, tasks)
+        return results
+    arguments.insert(2, (rows if size is None else size, np.int32))
+    arguments += [(winner, np.int32), (bounds, np.float32)]
     # Under `shard_map`, an empty array from NumPy would crash JAX 0.11.2.
     arrays = [jnp.zeros((0, 0), t) if a is None else jnp.asarray(a, t) for a, t in arguments]
-    in_place = {} if bounds is None else {8: 0, 9: 2}
-    call = kernel("search", [result(*kind, x, codebook) for kind in results], in_place)
-    return call(*arrays, gaps=chunk.gaps)
+    in_place = {} if bounds is None else {7: 0, 8: 2}
+    call = kernel("search", [result(*kind, x, codebook) for kind in kinds], in_place)
+    return call(*arrays, gaps=gaps)
 
 
 def _padded_groups(n_codes: int) -> int:

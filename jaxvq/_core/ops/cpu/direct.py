@@ -1,0 +1,86 @@
+"""The kernels called on NumPy arrays, with no XLA program round them.
+
+Nothing is compiled, padded or copied, and a call costs microseconds.
+"""
+
+import ctypes
+import functools
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from . import loading
+from .calls import count_threads
+
+_WORK_PER_THREAD = 2**22  # products that take longer than starting a thread does
+
+
+def _structure(integers: str, flags: str, pointers: str) -> Any:
+    kinds = zip(
+        (integers, flags, pointers), (ctypes.c_int64, ctypes.c_bool, ctypes.c_void_p), strict=True
+    )
+    fields = [(name, kind) for names, kind in kinds for name in names.split()]
+    return type("Problem", (ctypes.Structure,), {"_fields_": fields})
+
+
+# These mirror `Problem` in search.h and `DistanceProblem` in distances.h.
+_Search = _structure(
+    "rows live d n_codes k slots tasks",
+    "gaps",
+    "x codebook excluded order weight previous index distance bounds mass offset error present",
+)
+_Distances = _structure("rows d n_points tasks", "by_point rooted", "x points table")
+
+
+def threads_for(rows: int, n_codes: int, n_features: int) -> int:
+    wanted = 1 + rows * (n_codes + 16) * (n_features + 8) // _WORK_PER_THREAD
+    return 1 if wanted == 1 else min(wanted, count_threads())
+
+
+def search(
+    given: list[np.ndarray | None], results: list[np.ndarray | None], gaps: bool, tasks: int
+) -> None:
+    """Fill `results`. Both lists are in the order of `_Search`, and hold contiguous arrays."""
+    (x, codebook), index = given[:2], results[0]
+    assert x is not None and codebook is not None and index is not None
+    sizes = len(x), len(x), x.shape[1], len(codebook), index.shape[1], 0, tasks
+    problem = _Search(*sizes, gaps, *map(_address, given + results))
+    _call("search", ctypes.byref(problem), x.itemsize, threads_for(len(x), *codebook.shape))
+
+
+def group(codebook: Float[np.ndarray, "codes d"]) -> Int[np.ndarray, " codes"]:
+    order = np.empty(len(codebook), np.int32)
+    pointers = map(ctypes.c_void_p, map(_address, (codebook, order)))
+    _call("group", *pointers, codebook.itemsize, *codebook.shape)
+    return order
+
+
+def distances(
+    x: Float[np.ndarray, "rows d"],
+    points: Float[np.ndarray, "points d"],
+    by_point: bool = False,
+    rooted: bool = False,
+) -> Float[np.ndarray, "_ _"]:
+    """Squared unless `rooted`; as (rows, points), or with `by_point` the other way round."""
+    x, points = (np.ascontiguousarray(a, np.result_type(x, points)) for a in (x, points))
+    assert x.shape[1] == points.shape[1] and x.dtype in (np.float32, np.float64)
+    table = np.empty((len(points), len(x)) if by_point else (len(x), len(points)), x.dtype)
+    threads = threads_for(len(x), *points.shape)
+    sizes = *x.shape, len(points), 1 if threads == 1 else 4 * threads
+    problem = _Distances(*sizes, by_point, rooted, *map(_address, (x, points, table)))
+    _call("distances", ctypes.byref(problem), x.itemsize, threads)
+    return table
+
+
+def _address(array: np.ndarray | None) -> int | None:
+    assert array is None or array.flags.c_contiguous
+    return None if array is None else array.ctypes.data
+
+
+def _call(name: str, *arguments: Any) -> None:
+    if not getattr(_library(loading.build()), f"jaxvq_{name}_directly")(*arguments):
+        raise MemoryError("The search could not get the memory that it needs.")
+
+
+_library = functools.cache(loading.library)

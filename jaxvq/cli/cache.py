@@ -1,0 +1,30 @@
+"""The command keeps its compiled programs, so that a second run need not compile them again."""
+
+import os
+import stat
+
+import platformdirs
+
+_MOST_BYTES = 2**28
+
+
+def keep_compiled_programs() -> None:
+    """In a folder that only this user can write to, since JAX runs what it finds there.
+
+    JAX reads these settings when it is imported. A cache that the user has set is left alone.
+    """
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    folder = platformdirs.user_cache_path("jaxvq", appauthor=False)
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        about = folder.stat()
+    except OSError:
+        return
+    is_shared = os.name == "posix" and (
+        about.st_uid != os.getuid() or about.st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+    )
+    if not is_shared and os.access(folder, os.W_OK):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_BYTES))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
