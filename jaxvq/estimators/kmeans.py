@@ -12,7 +12,7 @@ from sklearn.base import ClusterMixin
 
 from .. import hard
 from .._core.data import Dataset, check_choice, check_count, check_non_negative
-from .._core.fit import check_enough_rows
+from .._core.fit import check_enough_rows, journal
 from .._core.ops import host_generator, to_host
 from ..hard.lloyd import absolute_tol
 from ..hard.pieces import Absorbed
@@ -138,6 +138,7 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
             key = self._key()
             start = functools.partial(self._start, key=key)
             starts = [improved_start(dataset, n_clusters, start, settle, max_iter, key)]
+            journal.keep_last_migrated()  # format 1 made more trials
         else:
             starts = [self._start(dataset, self._key())]
         best = min(map(lloyd, starts), key=lambda fit: fit.inertia)

@@ -112,7 +112,7 @@ def _update(
     sums: Cells | Pull,
     farthest: Farthest | None,
     metric: AbstractMetric,
-    tol: Array,
+    tol: AnyArray,
     may_stop: Array | bool,
     winners: int | None,
 ) -> tuple[Array, Report]:

@@ -201,10 +201,11 @@ def _listed_pull(
     rule: AbstractRankRule, prototypes: Array, depth: int, x: Array, weight: Array
 ) -> Pull:
     """From the `depth` nearest prototypes of each row."""
+    x, weight = jnp.asarray(x), jnp.asarray(weight)
     index, distances = search(x, prototypes, depth)
     rises = jnp.diff(distances, axis=1, prepend=-1) > 0
     rank = jax.lax.cummax(jnp.where(rises, jnp.arange(depth, dtype=x.dtype), 0), axis=1)
-    psi = jax.vmap(lambda *row: rule.weigh_listed(*row, len(prototypes)))(rank, index).astype(float)
+    psi = jax.vmap(lambda r, i: rule.weigh_listed(r, i, len(prototypes)))(rank, index).astype(float)
     # A tie can run on past the last listed prototype while its weight still counts.
     is_cut = psi[:, -1] > _NEGLIGIBLE * psi[:, 0]
     firing, kept = Firing(index, psi, len(prototypes)), jnp.where(is_cut, 0, weight).astype(float)

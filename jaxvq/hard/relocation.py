@@ -32,7 +32,9 @@ def improved_start(
     `settle` runs so many iterations on some rows. It gets at most two thirds of `max_iter`.
     """
     size = n_codes * dataset.n_features
-    pays = _LEAST_WORK <= len(dataset) * size and size <= _MOST_VALUES
+    # Seeds see a gap as the column's mean, and so are often misplaced.
+    is_worth = _LEAST_WORK <= len(dataset) * size or dataset.gaps is not None
+    pays = is_worth and size <= _MOST_VALUES
     if not pays or (rows := sketch(dataset, n_codes, Draws.of(key).fork(-1))) is None:
         return start(dataset)
     passes = 16 if len(dataset) * size < 16 * _LEAST_WORK else 36

@@ -42,6 +42,8 @@ def principal_plane(
         places = np.hstack([np.cos(angles), np.sin(angles), np.zeros((len(places), 1))])
     extent = places.std(axis=0)
     places = (places - places.mean(axis=0)) / np.where(extent > 0, extent, 1)
+    # A line is bowed a little, or on symmetric data it would never leave its axis.
+    places[:, extent == 0] = 1e-3 * (places[:, :1] ** 2 - 1) * extent.any()
     mean, axes = principal_axes(Dataset.of(x, sample_weight), places.shape[1])
     if axes.shape[1] == 1:  # with one feature, a second side would make prototypes coincide
         places[:, 0] += 0.1 * places[:, 1:].sum(axis=1) / len(places) ** 0.5

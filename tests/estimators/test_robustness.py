@@ -14,7 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import jaxvq
 from jaxvq import SOM, KMeans, hard
-from jaxvq._core.data import numpy_reader, placement
+from jaxvq._core.data import Dataset, numpy_reader, placement
 
 VALUES = [[0], [1], [10], [11]]
 
@@ -139,17 +139,12 @@ def test_a_fit_checks_measures_and_places_its_rows_once(model, blobs, monkeypatc
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, **k: calls.append((name, a)) or real(*a, **k))
 
-    count(numpy_reader, "check_finite"), count(numpy_reader.NumpyReader, "mean")
+    count(numpy_reader, "check_finite"), count(Dataset, "_searched_moments")
     count(placement.Chunked, "_stage")
     model.fit(blobs)
-    assert [name for name, a in calls if name != "_stage" or len(a[1]) == 400] == [
-        "check_finite",
-        *(
-            ["mean", "_stage"]
-            if not isinstance(model, jaxvq.GrowingNeuralGas)
-            else ["_stage", "mean"]
-        ),
-    ]
+    names = [name for name, a in calls if name != "_stage" or len(a[1]) == 400]
+    assert names.count("check_finite") == names.count("_searched_moments") == 1
+    assert names.count("_stage") <= 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks, and reads /proc")

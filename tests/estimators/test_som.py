@@ -35,6 +35,7 @@ def test_a_toroidal_map_closes_round_a_circle():
     x = np.column_stack([np.cos(angle), np.sin(angle)])
     closed, cut = (SOM((1, 12), toroidal=toroidal).fit(x) for toroidal in (True, False))
     assert closed.topographic_error(x) == 0 < cut.topographic_error(x)
+    assert cut.inertia_ < 0.1 * len(x)  # a line left on its axis gives half of it
 
 
 @pytest.mark.parametrize("method", ["batch", "online"])

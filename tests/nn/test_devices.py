@@ -70,7 +70,7 @@ def test_a_named_vmap_keeps_one_state_and_samples_each_example_apart(key):
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_a_training_step_lowers_at_full_precision(key, platform):
+def test_a_training_step_lowers_at_full_precision_but_for_the_screen(key, platform):
     def parts():
         sampled = {"events": nn.SampledEvents(), "update": nn.GradientUpdate()}
         return nn.Residual(nn.VectorQuantizer(4, 16, 2, **s, key=key) for s in ({}, sampled))
@@ -86,5 +86,5 @@ def test_a_training_step_lowers_at_full_precision(key, platform):
     step = jax.jit(lambda z: jax.tree.leaves(gradient((layer, z), state)))
     text = jax.export.export(step, platforms=[platform])(np.ones((64, 4), "f")).mlir_module()
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
-    assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
+    assert products and all("[HIGHEST, HIGHEST]" in p or "bf16>" in p for p in products)
     assert "jaxvq_" not in text

@@ -290,7 +290,8 @@ class Dataset:
         """From the search with one code, which makes a pass in a tenth of NumPy's time."""
         if self.is_traced or not self.placement.is_direct or self.gaps is not None:
             return None
-        mean = self.reader.take(0 if self.weight is None else self.weight.argmax()).astype(float)
+        anchor = np.array(0 if self.weight is None else self.weight.argmax())
+        mean: Any = self.reader.take(anchor).astype(float)
         scatter = np.empty(len(self))
         for _ in range(2):  # the second pass is about a better centre, and mends the first
             centre, offset, first = mean.astype(self.dtype), np.zeros(self.n_features), 0

@@ -154,8 +154,8 @@ class Chunked(AbstractPlacement):
     def direct_chunks(self) -> Iterator[tuple[int, Chunk]]:
         for number, where in enumerate(blocks(self._n_rows, self.chunk_rows)):
             if (chunk := self._direct.get(number)) is None:
-                given = self._read(where), self._weight[where]
-                chunk = Chunk(*(np.require(a, self._dtype, "CAE") for a in given), self._gaps)
+                x = np.ascontiguousarray(self._read(where), self._dtype)
+                chunk = Chunk(x, np.array(self._weight[where], self._dtype), self._gaps)
             if self.is_resident:
                 self._direct[number] = chunk
             yield number, chunk

@@ -100,6 +100,17 @@ def pass_over_migrated(is_it: Callable[[Entry], bool]) -> None:
     del journal.entries[journal.opened : journal.opened + count]
 
 
+def keep_last_migrated() -> None:
+    """Of the like loops from an earlier format that come next, go on from the last one only."""
+    if (journal := ACTIVE.get()) is None:
+        return
+    entries, place = journal.entries, journal.opened
+    while len(pair := entries[place : place + 2]) == 2 and pair[0].shapes == pair[1].shapes:
+        if pair[0].verifiable or pair[1].verifiable:
+            return
+        del entries[place]
+
+
 class Loop:
     """One loop's progress. `identity` gives whatever fixes its course.
 

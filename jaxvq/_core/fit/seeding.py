@@ -30,7 +30,7 @@ def seeds(dataset: Dataset, n_codes: int, draws: Draws) -> Float[AnyArray, "code
     def compute() -> AnyArray:
         fractions = draws.fork(1).fractions(n_codes, max(_TRIALS, count_trials(n_codes)))
         if rows.placement.is_direct:
-            x = np.asarray(rows.take(np.s_[:]), rows.dtype, order="C")
+            x = np.asarray(rows.take(np.arange(len(rows))), rows.dtype, order="C")
             return greedy_seeds(x, np.array(rows.weights(), rows.dtype), fractions)
         pool = pooled(rows, None)
         order = rows.placement.slots(numbers := np.arange(len(pool.x), dtype=np.int32))
@@ -90,21 +90,21 @@ def _seed_pool(
 
 def greedy_seeds(
     x: Float[Any, "rows d"],
-    weight: Float[Array, " rows"],
-    fractions: Float[Array, "codes trials"],
+    weight: Float[Any, " rows"],
+    fractions: Float[Any, "codes trials"],
     shards: Shards = Shards(),  # noqa: B008
-) -> Float[Array, "codes d"]:
+) -> Float[Any, "codes d"]:
     """The same inside a program, given numbers that are uniform between 0 and 1."""
     xp, (quickly, exactly) = (
         np if isinstance(x, np.ndarray) else jnp,
         ops.measurers(shards, x, weight),
     )
 
-    def draw(mass: Array, fractions: Array) -> Array:
+    def draw(mass: Any, fractions: Any) -> Any:
         mass = xp.where(shards.sum(mass.sum()) > 0, mass, weight)
         return shards.take(x, ops.locate_across(shards, mass, fractions))
 
-    def step(closest: Array, fractions: Array) -> tuple[Array, Array]:
+    def step(closest: Any, fractions: Any) -> tuple[Any, Any]:
         trials = draw(weight * xp.where(closest < np.inf, closest, 1), fractions)
         # Rough distances rank the trials well enough; only the winner's have to be exact.
         after = xp.minimum(closest, quickly(trials))

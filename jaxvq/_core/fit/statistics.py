@@ -67,7 +67,8 @@ class Farthest(eqx.Module):
 
     def worst(self) -> Self:
         index = largest_places(self.error, min(_FARTHEST_ROWS, len(self.error)))
-        return jax.tree.map(lambda a: a[index], self)
+        weight = None if self.weight is None else self.weight[index]
+        return type(self)(self.rows[index], self.error[index], weight)
 
 
 def merge(left: Any, right: Any) -> Any:

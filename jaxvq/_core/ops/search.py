@@ -74,7 +74,7 @@ def products_with(
 
 
 def search_chunk(
-    chunk: Chunk, codebook: Float[Array, "codes d"], k: int, notes: Notes
+    chunk: Chunk, codebook: Float[Any, "codes d"], k: int, notes: Notes
 ) -> tuple[Found, Notes]:
     """`search` on one device's rows, without gradients. A row that is all gaps gets -1."""
     if isinstance(chunk.x, SparseRows):
@@ -86,7 +86,7 @@ def search_chunk(
 
 
 def sum_cells(
-    chunk: Chunk, codebook: Float[Array, "codes d"], notes: Notes
+    chunk: Chunk, codebook: Float[Any, "codes d"], notes: Notes
 ) -> tuple[Cells, Float[Array, " rows"], Notes]:
     """The sums when the nearest code wins, each row's squared distance, and the next notes."""
     if isinstance(chunk.x, SparseRows):
@@ -102,7 +102,7 @@ def all_distances(chunk: Chunk, codebook: Float[Array, "codes d"]) -> Float[Arra
 
 
 def measurers(
-    shards: Shards, x: Float[Array, "rows d"] | SparseRows, weight: Float[Array, " rows"]
+    shards: Shards, x: Float[Any, "rows d"] | SparseRows, weight: Float[Array, " rows"]
 ) -> tuple[Callable[[Any], Any], Callable[[Array], Array] | None]:
     """Functions from a few points to their squared distances from the rows, (points, rows).
 
