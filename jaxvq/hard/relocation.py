@@ -15,7 +15,8 @@ from .._core.fit import nearest_codes, sketch
 from .._core.ops import Draws, host_generator, to_host
 
 _FAILURES = 3
-_LEAST_WORK = 2**22  # rows x codes x features, below which a trial is mostly bookkeeping
+_LEAST_WORK = 2**19  # rows x codes x features, below which a trial is mostly bookkeeping
+_MUCH_WORK = 2**26
 _MOST_VALUES = 2**17  # in the codebook, above which a trial's fresh searches outlast the fit
 
 
@@ -37,7 +38,7 @@ def improved_start(
     pays = is_worth and size <= _MOST_VALUES
     if not pays or (rows := sketch(dataset, n_codes, Draws.of(key).fork(-1))) is None:
         return start(dataset)
-    passes = 16 if len(dataset) * size < 16 * _LEAST_WORK else 36
+    passes = 16 if len(dataset) * size < _MUCH_WORK else 36
     effort = min(
         round(math.sqrt(passes * len(dataset) / len(rows))), 14
     )  # trials, and their length

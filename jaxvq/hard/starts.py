@@ -9,6 +9,8 @@ from .._core.fit import seeds
 from .._core.ops import AnyArray, Draws, array_module, compiled
 from ..graphs import Graph
 
+_BOW = 0.1  # of the second axis
+
 
 def kmeans_plus_plus(
     x: Float[ArrayLike, "rows d"] | Dataset,
@@ -43,7 +45,7 @@ def principal_plane(
     extent = places.std(axis=0)
     places = (places - places.mean(axis=0)) / np.where(extent > 0, extent, 1)
     # A line is bowed a little, or on symmetric data it would never leave its axis.
-    places[:, extent == 0] = 1e-3 * (places[:, :1] ** 2 - 1) * extent.any()
+    places[:, extent == 0] = _BOW * (places[:, :1] ** 2 - 1) * extent.any()
     mean, axes = principal_axes(Dataset.of(x, sample_weight), places.shape[1])
     if axes.shape[1] == 1:  # with one feature, a second side would make prototypes coincide
         places[:, 0] += 0.1 * places[:, 1:].sum(axis=1) / len(places) ** 0.5

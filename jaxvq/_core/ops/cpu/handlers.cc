@@ -1,8 +1,8 @@
 // The calls that XLA makes, in which an empty buffer stands for an argument that was left out, and
 // those that direct.py makes.
 #include <atomic>
-#include <future>
 #include <memory>
+#include <thread>
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -53,26 +53,38 @@ ffi::Future share_out(ffi::ThreadPool& pool, int64_t tasks, int64_t products,
   return done;
 }
 
-// The same on threads of the call's own, for which it waits.
+// The same on threads of the call's own. It waits for the tasks, and not for a thread that was
+// too slow in starting to get one.
 struct OwnThreads {
   int64_t count;
 };
 
 template <class MakeWorker>
 void share_out(OwnThreads threads, int64_t tasks, int64_t, MakeWorker make_worker) {
-  std::atomic<int64_t> next{0};
-  auto work = [&] {
+  struct Progress {
+    std::atomic<int64_t> next{0}, done{0};
+    std::atomic<bool> failed{false};
+  };
+  auto progress = std::make_shared<Progress>();
+  auto work = [progress, tasks, make_worker] {
     decltype(make_worker()) worker;
-    for (int64_t task; (task = next.fetch_add(1)) < tasks;) {
-      if (!worker) worker = make_worker();
-      worker->run(task);
+    for (int64_t task; (task = progress->next.fetch_add(1)) < tasks; ++progress->done) {
+      try {
+        if (!worker) worker = make_worker();
+        worker->run(task);
+      } catch (const std::bad_alloc&) {
+        progress->failed = true;
+      }
     }
   };
-  std::vector<std::future<void>> helpers;
-  for (int64_t helper = 1; helper < std::min(tasks, threads.count); ++helper)
-    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+  try {
+    for (int64_t helper = 1; helper < std::min(tasks, threads.count); ++helper)
+      std::thread(work).detach();
+  } catch (const std::exception&) {  // those that did start do all the tasks
+  }
   work();
-  for (auto& helper : helpers) helper.get();
+  while (progress->done < tasks) std::this_thread::yield();
+  if (progress->failed) throw std::bad_alloc();
 }
 
 // False if memory ran out. No exception may reach Python.
@@ -335,7 +347,7 @@ EXPORT int jaxvq_distances_directly(const void* problem, int bytes, int count) {
   auto typed = [&](auto zero) {
     const auto q = load<DistanceProblem<decltype(zero)>>(problem);
     share_out(OwnThreads{count}, q.tasks, 0,
-              [&] { return std::make_unique<DistanceTable<decltype(zero)>>(q); });
+              [=] { return std::make_unique<DistanceTable<decltype(zero)>>(q); });
   };
   return succeeds([&] { bytes == 8 ? typed(0.0) : typed(0.0f); });
 }
