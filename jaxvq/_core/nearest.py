@@ -59,6 +59,8 @@ def nearest(
         index, distance = _traced(rows, codebook, k, metric)
     else:
         index, distance = _on_host(x, codebook, k, metric)
+        if k > 1 and isinstance(distance, np.ndarray):  # rounding can undo the order of a near tie
+            distance = np.maximum.accumulate(distance, axis=1)
     return (index[:, 0], distance[:, 0]) if k == 1 else (index, distance)
 
 

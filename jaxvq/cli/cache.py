@@ -11,8 +11,9 @@ _MOST_BYTES = 2**28
 def keep_compiled_programs() -> None:
     """In a folder that only this user can write to, since JAX runs what it finds there.
 
-    JAX reads these settings when it is imported. A cache that the user has set is left alone.
+    JAX reads these settings when it is imported. A folder that the user has set is kept.
     """
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
     folder = platformdirs.user_cache_path("jaxvq", appauthor=False)
@@ -27,4 +28,3 @@ def keep_compiled_programs() -> None:
     if not is_shared and os.access(folder, os.W_OK):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_BYTES))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

@@ -12,7 +12,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from .. import metrics
-from .._core.data import Dataset, check_untraced, count_distinct
+from .._core.data import (
+    Dataset,
+    as_matrix,
+    check_features,
+    check_finite,
+    check_untraced,
+    count_distinct,
+)
 from .._core.fit import distances_to_codes, nearest_codes, nearest_if_sound
 from .._core.ops import to_host
 from ..hard.lloyd import assign
@@ -110,8 +117,10 @@ class AbstractHardQuantizer(AbstractCodebookEstimator):
 
     def predict(self, X: ArrayLike) -> Int[np.ndarray, " rows"]:
         """The nearest code of each row; among equals, that of lowest index."""
-        if is_plain(self, X) and self.metric == "euclidean" and not self._allows_gaps:
+        is_simple = self.metric == "euclidean" and not self._allows_gaps
+        if is_simple and hasattr(self, "codebook_") and is_plain(self, X):
             check_untraced(f"{type(self).__name__}.predict", self._traceable_use, X)
+            self._check_codebook(X)
             if (found := nearest_if_sound(X, self.codebook_)) is not None:
                 return found[0][:, 0]
         return nearest_codes(self._dataset(X), self.codebook_)[0][:, 0]
@@ -132,6 +141,16 @@ class AbstractHardQuantizer(AbstractCodebookEstimator):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]  # pyright: ignore
         return tags
+
+    def _dataset(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Dataset:
+        dataset = super()._dataset(X, sample_weight)
+        self._check_codebook(dataset.reader.rows)
+        return dataset
+
+    def _check_codebook(self, rows: Any) -> None:
+        """Users may edit the codes after a fit."""
+        check_finite(codes := as_matrix(self.codebook_, "codebook_"), "codebook_")
+        check_features(rows, codes.shape[1])
 
     def _keep(
         self, dataset: Dataset, codebook: ArrayLike, n_iter: int, assignment: Any = None

@@ -6,7 +6,6 @@ from typing import Any, Self, final
 
 import jax
 import numpy as np
-import scipy.sparse
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from sklearn.base import ClusterMixin
 
@@ -20,7 +19,7 @@ from ..hard.rebalancing import rebalanced
 from ..hard.relocation import improved_start
 from .base import Progress, all_or_nothing, given_codes, warn_if_few_distinct
 from .running import AbstractRunningQuantizer
-from .seeds import generator_of
+from .seeds import generator_for_fit
 
 
 @final
@@ -30,7 +29,8 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
     Args:
         n_clusters: The number of centres.
         init: "k-means++", "random", an array of centres, or a function
-            `init(X, n_clusters, random_state)` that gives them.
+            `init(X, n_clusters, random_state)` that gives them. Its X is a copy in floats, with
+            any gaps filled by their columns' means, and for cosine at unit length.
         n_init: The number of starts; the lowest inertia is kept. "auto" makes ten from
             "random" or a function. From "k-means++" it makes one, which for all but small or
             very wide problems it improves by moving the centres that are least missed.
@@ -126,26 +126,40 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
             return np.asarray(trial.prototypes)
 
         if callable(self.init):
-            given = X if scipy.sparse.issparse(X) else to_host(dataset.reader.rows)
-            rng = generator_of(self.random_state)
-            found = (self.init(given, n_clusters, random_state=rng) for _ in range(n_init))
+            rng = generator_for_fit(self)
+            found = (
+                self.init(_copy_of(dataset), n_clusters, random_state=rng) for _ in range(n_init)
+            )
             starts = (given_codes(codes, n_clusters, dataset) for codes in found)
         elif not isinstance(self.init, str):
             starts = [given_codes(self.init, n_clusters, dataset)]
         elif n_init > 1:
             starts = (self._start(dataset, key) for key in jax.random.split(self._key(), n_init))
-        elif self.n_init == "auto":
+        else:
             key = self._key()
             start = functools.partial(self._start, key=key)
-            starts = [improved_start(dataset, n_clusters, start, settle, max_iter, key)]
-            journal.keep_last_migrated()  # format 1 made more trials
-        else:
-            starts = [self._start(dataset, self._key())]
+            # A checkpoint of format 1 has made trials of its own.
+            if self.n_init == "auto" and not journal.skip_to_last_migrated():
+                starts = [improved_start(dataset, n_clusters, start, settle, max_iter, key)]
+            else:
+                starts = [start(dataset)]
         best = min(map(lloyd, starts), key=lambda fit: fit.inertia)
         self._keep(dataset, best.codebook, spent + best.n_iter, (best.labels, best.inertia))
         if not self._count(dataset).counts_.all():
             warn_if_few_distinct(dataset, n_clusters)
         return self
+
+    def fit_predict(
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None, **options: Any
+    ) -> np.ndarray:
+        """Fit, and return each row's centre."""
+        return self.fit(X, y, sample_weight, **options).labels_
+
+    def fit_transform(  # pyright: ignore[reportIncompatibleMethodOverride]
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None, **options: Any
+    ) -> Float[np.ndarray, "rows codes"]:
+        """Fit, and return the distance from each row to every centre."""
+        return self.fit(X, y, sample_weight, **options).transform(X)
 
     def _count_starts(self) -> int:
         check_choice(self.algorithm, "algorithm", ("lloyd", "elkan"))
@@ -179,3 +193,9 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
         few = chance is not None and bool(np.count_nonzero(chance) < self.n_clusters)
         index = host_generator(key).choice(len(dataset), self.n_clusters, few, chance)
         return to_host(dataset.take(index))
+
+
+def _copy_of(dataset: Dataset) -> Any:
+    if dataset.is_sparse:
+        return dataset.reader.rows.copy()
+    return np.asarray(to_host(dataset.take(np.arange(len(dataset)))), dataset.dtype)

@@ -26,9 +26,10 @@ def save(model: Any, path: str | os.PathLike) -> None:
     description = _Description()
     content = description.of(model)
     if description.foreign and isinstance(model, BaseEstimator):
+        other = ", or save its model_ and load that with like=" * hasattr(model, "model_")
         raise ValueError(
             f"jaxvq.save cannot store {', '.join(description.foreign)} inside an estimator. "
-            "Use pickle for that; or save a StochasticVQ's model_, and load it with like=."
+            f"Use pickle for that{other}."
         )
     write_archive(path, content, description.arrays)
 

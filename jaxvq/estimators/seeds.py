@@ -1,5 +1,6 @@
 """An estimator's `random_state`, as a JAX key."""
 
+import numbers
 from typing import Any
 
 import jax
@@ -17,10 +18,11 @@ def key_of(random_state: Any) -> PRNGKeyArray:
     return jax.random.key(_seed_of(random_state))
 
 
-def generator_of(random_state: Any) -> np.random.RandomState:
+def generator_for_fit(estimator: Any) -> np.random.RandomState:
     """For a function of the user's own that scikit-learn would give one."""
-    is_foreign = isinstance(random_state, jax.Array | np.random.Generator)
-    return check_random_state(_seed_of(random_state) if is_foreign else random_state)
+    if isinstance(estimator.random_state, numbers.Integral):
+        return check_random_state(estimator.random_state)
+    return check_random_state(_seed_of(key_for_fit(estimator)))
 
 
 def key_for_fit(estimator: Any) -> PRNGKeyArray:

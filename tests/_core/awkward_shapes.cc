@@ -24,6 +24,8 @@ int wrong_winners(int64_t rows, int64_t d, int64_t n, int64_t k, std::mt19937& r
   const bool gaps = random() % 2;
   if (rows > 2) x[2 * d] = 1e30;
   for (T& value : x) value = gaps && random() % 9 == 0 ? NAN : value;
+  if (rows > 2) x[d] = NAN;  // without `gaps` it is a bad row, which may get any code
+  std::vector<T> present(offset);
   const bool remember = k == 1 && (Short || n > 17);
   int wrong = 0;
   for (int pass = 0; pass < 3; ++pass) {
@@ -46,7 +48,8 @@ int wrong_winners(int64_t rows, int64_t d, int64_t n, int64_t k, std::mt19937& r
                  remember ? bounds.data() : nullptr,
                  mass.data(),
                  offset.data(),
-                 error.data()};
+                 error.data(),
+                 gaps && k == 1 ? present.data() : nullptr};
     Groups<T, Short> groups(p.codebook, n, d, p.order, p.previous, p.gaps);
     for (int task = 0; task < 2; ++task) Search<T, Short>(p, groups).run(task);
     for (int64_t r = 0; r < rows; ++r) {
@@ -57,7 +60,8 @@ int wrong_winners(int64_t rows, int64_t d, int64_t n, int64_t k, std::mt19937& r
           if (double u = double(x[r * d + j]) - codes[c * d + j]; u == u) all[c].first += u * u;
       }
       std::partial_sort(all.begin(), all.begin() + k, all.end());
-      for (int64_t i = 0; i < k; ++i) wrong += index[r * k + i] != all[i].second;
+      for (int64_t i = 0; i < k; ++i)
+        wrong += (gaps || r != 1 || rows < 3) && index[r * k + i] != all[i].second;
     }
     std::vector<T> table(rows * n);
     const DistanceProblem<T> q{rows,         d,           n, 2, pass == 1, false, x.data(),

@@ -97,3 +97,8 @@ def test_hundreds_of_neighbours(rng):
     np.testing.assert_array_equal(
         jaxvq.nearest(x, codebook, 200)[0], brute_force(x, codebook, 200)[0]
     )
+
+
+def test_distances_never_fall(rng):
+    codebook, x = (np.float32(rng.normal(size=(n, 24))) for n in (3000, 200))
+    assert np.diff(jaxvq.nearest(x, codebook, 1000)[1]).min() >= 0

@@ -57,6 +57,15 @@ def test_resuming_gives_the_uninterrupted_result_without_repeating_work(model, b
     assert rest.calls == whole.calls - whole.calls // 2 - 1 and not path.exists()
 
 
+def test_a_function_for_the_start_draws_the_same_again(blobs, tmp_path):
+    model = KMeans(6, init=lambda X, k, random_state: random_state.permutation(X)[:k], n_init=1)
+    with pytest.raises(KeyboardInterrupt), jaxvq.checkpoint(tmp_path / "fit.npz"):
+        model.fit(blobs, progress=Counter(2))
+    with jaxvq.checkpoint(tmp_path / "fit.npz"):
+        model.fit(blobs, progress=(rest := Counter()))
+    assert rest.calls == model.n_iter_ - 2
+
+
 def test_a_killed_process_resumes(blobs, tmp_path):
     np.save(tmp_path / "x.npy", blobs)
     script = """

@@ -14,7 +14,7 @@ SWAPPED = """
 import sys, pytest, sklearn.cluster, jaxvq
 sklearn.cluster.KMeans = jaxvq.KMeans
 tests = "sklearn.cluster.tests.test_k_means"
-sys.exit(pytest.main(["-qrf", "-k", "not minibatch", "-p", "no:cacheprovider", "--pyargs", tests]))
+sys.exit(pytest.main(["-qrfE", "-k", "not minibatch", "-p", "no:cacheprovider", "--pyargs", tests]))
 """
 PRIVATE_NAMES = {
     "test_kmeans_init_auto_with_initial_centroids",
@@ -36,7 +36,10 @@ def test_only_private_names_and_wording_differ(tmp_path):
         [sys.executable, "-c", SWAPPED], cwd=tmp_path, capture_output=True, text=True
     )
     assert int(re.findall(r"(\d+) passed", run.stdout)[-1]) > 60
-    assert set(re.findall(r"^FAILED \S*::(\w+)", run.stdout, re.M)) <= PRIVATE_NAMES | WORDING
+    assert (
+        set(re.findall(r"^(?:FAILED|ERROR) \S*::(\w+)", run.stdout, re.M))
+        <= PRIVATE_NAMES | WORDING
+    )
 
 
 @pytest.mark.parametrize(
@@ -58,3 +61,38 @@ def test_an_empty_centre_takes_its_row_from_the_old_cell(blobs, rng):
         for kind in (KMeans, cluster.KMeans)
     )
     np.testing.assert_allclose(ours, theirs, atol=1e-12)
+
+
+def test_a_function_for_the_start_gets_a_copy_in_floats():
+    def spoil(X, n_clusters, random_state):
+        X -= 200
+        return X[[0, 4]] + 200
+
+    x = np.uint8([[0], [16], [32], [64], [128], [15]])
+    centres = KMeans(2, init=spoil, n_init=1).fit(x).cluster_centers_
+    assert centres[:, 0] == pytest.approx([25.4, 128]) and x[4] == 128
+
+
+def test_weights_may_be_given_by_position(blobs, rng):
+    weight, model = rng.lognormal(0, 3, 400), KMeans(7, random_state=0)
+    expected = model.fit(blobs, None, weight).transform(blobs)
+    np.testing.assert_array_equal(model.fit_transform(blobs, None, weight), expected)
+    np.testing.assert_array_equal(model.fit_predict(blobs, None, weight), expected.argmin(axis=1))
+
+
+def test_a_heavy_row_leaves_its_cell_too():
+    model = KMeans(3, init=[[1], [20.5], [99]], max_iter=1)
+    model.fit(np.c_[[0.0, 1, 5, 20, 21]], sample_weight=[1, 1, 3, 1, 1])
+    assert model.cluster_centers_[:, 0] == pytest.approx([0.5, 20.5, 5])
+
+
+@pytest.mark.parametrize(
+    ("centres", "message"),
+    [(np.empty((0, 3)), "empty"), (np.full((2, 3), np.nan), "NaN"), (np.ones((2, 9)), "features")],
+)
+def test_edited_centres_are_checked(blobs, centres, message):
+    model = KMeans(2).fit(blobs)
+    model.cluster_centers_ = centres
+    for method in model.predict, model.transform, model.score:
+        with pytest.raises(ValueError, match=message):
+            method(blobs)

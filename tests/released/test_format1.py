@@ -85,6 +85,7 @@ def resume(name, fit, folder):
         result = fit(progress=lambda done, *_: calls.append(done))
     whole, made = ANSWERS[f"{name}.calls"]
     assert not Path(path).exists()
+    assert name != "KMeans" or calls[0] > 1
     # These stop when they have settled.
     assert len(calls) == whole - made or name in ("KMeans", "StochasticVQ", "StochasticVQ-exact")
     return result

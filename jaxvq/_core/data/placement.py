@@ -60,8 +60,11 @@ class AbstractPlacement(abc.ABC):
     def replicate(self, tree: Any) -> Any:
         """The tree with its arrays on the rows' devices, for a loop that passes it many times."""
 
-    def direct_chunks(self) -> Iterator[tuple[int, Chunk]]:
-        """Every chunk in NumPy, unpadded: the user's own memory, if its layout allows."""
+    def direct_chunks(self, keep: bool = False) -> Iterator[tuple[int, Chunk]]:
+        """Every chunk in NumPy, unpadded: the user's own memory, if its layout allows.
+
+        With `keep`, copies stay for later passes, if the rows are resident.
+        """
         raise NotImplementedError
 
     def slots(self, index: Int[AnyArray, "*batch"]) -> Int[AnyArray, "*batch"]:
@@ -151,12 +154,12 @@ class Chunked(AbstractPlacement):
                 chunk = Chunk(x, None, self._gaps, np.int32(size))
             yield number if rows == self.chunk_rows else None, chunk, size
 
-    def direct_chunks(self) -> Iterator[tuple[int, Chunk]]:
+    def direct_chunks(self, keep: bool = False) -> Iterator[tuple[int, Chunk]]:
         for number, where in enumerate(blocks(self._n_rows, self.chunk_rows)):
             if (chunk := self._direct.get(number)) is None:
                 x = np.ascontiguousarray(self._read(where), self._dtype)
                 chunk = Chunk(x, np.array(self._weight[where], self._dtype), self._gaps)
-            if self.is_resident:
+            if keep and self.is_resident:
                 self._direct[number] = chunk
             yield number, chunk
 

@@ -100,15 +100,16 @@ def pass_over_migrated(is_it: Callable[[Entry], bool]) -> None:
     del journal.entries[journal.opened : journal.opened + count]
 
 
-def keep_last_migrated() -> None:
-    """Of the like loops from an earlier format that come next, go on from the last one only."""
+def skip_to_last_migrated() -> bool:
+    """Whether like loops from an earlier format come next. All but the last are then forgotten."""
     if (journal := ACTIVE.get()) is None:
-        return
-    entries, place = journal.entries, journal.opened
-    while len(pair := entries[place : place + 2]) == 2 and pair[0].shapes == pair[1].shapes:
-        if pair[0].verifiable or pair[1].verifiable:
-            return
-        del entries[place]
+        return False
+    waiting = journal.entries[journal.opened :]
+    alike = list(
+        itertools.takewhile(lambda e: not e.verifiable and e.shapes == waiting[0].shapes, waiting)
+    )
+    del journal.entries[journal.opened : journal.opened + len(alike[:-1])]
+    return bool(alike)
 
 
 class Loop:

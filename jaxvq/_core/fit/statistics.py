@@ -59,7 +59,7 @@ class Farthest(eqx.Module):
                 * is_own[:, None]
                 * ~xp.isnan(row)
             )
-            share = xp.where(2 * share <= sums[0], share, 0)  # a cell keeps the most of its weight
+            share = xp.where(share < 0.999 * sums[0], share, 0)  # no cell is left empty
             return (sums[0] - share, sums[1] - share * apart), place
 
         places = np.arange(len(self.error) if xp is jnp else min(count, len(self.error)))

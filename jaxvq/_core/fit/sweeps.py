@@ -102,7 +102,7 @@ def _sum_directly(
 ) -> tuple[Cells, Farthest | None]:
     """In NumPy. No rows are sought while every code wins some."""
     notes, total, farthest = dataset.placement.notes, None, None
-    for number, chunk in dataset.placement.direct_chunks():
+    for number, chunk in dataset.placement.direct_chunks(keep=True):
         cells, errors, kept = ops.sum_cells(chunk, codebook, notes.pop(number, None))
         if kept is not None:
             notes[number] = kept

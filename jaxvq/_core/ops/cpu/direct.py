@@ -44,6 +44,7 @@ def search(
     """Fill `results`. Both lists are in the order of `_Search`, and hold contiguous arrays."""
     (x, codebook), index = given[:2], results[0]
     assert x is not None and codebook is not None and index is not None
+    _check(x, codebook)
     sizes = len(x), len(x), x.shape[1], len(codebook), index.shape[1], 0, tasks
     problem = _Search(*sizes, gaps, *map(_address, given + results))
     _call("search", ctypes.byref(problem), x.itemsize, threads_for(len(x), *codebook.shape))
@@ -63,14 +64,20 @@ def distances(
     rooted: bool = False,
 ) -> Float[np.ndarray, "_ _"]:
     """Squared unless `rooted`; as (rows, points), or with `by_point` the other way round."""
-    x, points = (np.ascontiguousarray(a, np.result_type(x, points)) for a in (x, points))
-    assert x.shape[1] == points.shape[1] and x.dtype in (np.float32, np.float64)
+    x, points = (np.require(a, np.result_type(x, points), ["C", "A"]) for a in (x, points))
+    _check(x, points)
     table = np.empty((len(points), len(x)) if by_point else (len(x), len(points)), x.dtype)
     threads = threads_for(len(x), *points.shape)
     sizes = *x.shape, len(points), 1 if threads == 1 else 4 * threads
     problem = _Distances(*sizes, by_point, rooted, *map(_address, (x, points, table)))
     _call("distances", ctypes.byref(problem), x.itemsize, threads)
     return table
+
+
+def _check(x: np.ndarray, points: np.ndarray) -> None:
+    """The kernel trusts its pointers."""
+    if not (points.size and x.shape[1] == points.shape[1] and x.dtype.char in "fd"):
+        raise ValueError(f"Cannot measure {x.dtype} rows {x.shape} against codes {points.shape}.")
 
 
 def _address(array: np.ndarray | None) -> int | None:

@@ -140,7 +140,6 @@ def _search(
         (previous, dtype),
     ]
     if xp is np:
-        assert x.shape[1] == d and dtype in (np.float32, np.float64)
         results: list = [np.empty(shape, t) if all(shape) else None for shape, t in kinds]
         if bounds is not None:
             results[0], results[2] = winner, bounds
