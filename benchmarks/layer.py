@@ -4,15 +4,19 @@ For one seed, both libraries get the same starting weights and the same batches.
 """
 
 import functools
+import hashlib
 import itertools
+import json
 import math
 from collections.abc import Callable, Iterator
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
 import optax
+import platformdirs
 
 from jaxvq import nn
 
@@ -25,10 +29,14 @@ ADAM = optax.adam(LEARNING_RATE)
 PEER_TUNED = {"kmeans_init": True, "rotation_trick": False}
 PEER_COMMITMENTS = (1.0, 0.3, 0.1, 0.03, 0.01)
 PEER_REVIVALS = (None, 2)  # its own rule, or a threshold that suits some shapes better
+PEER_CACHE = platformdirs.user_cache_path("jaxvq-benchmarks") / "layer"
 
 
 class Task(NamedTuple):
-    """An MLP from the data through `hidden` to `tokens` vectors of `dim` features, and back."""
+    """An MLP from the data through `hidden` to `tokens` vectors of `dim` features, and back.
+
+    A convolutional network halves the image twice, and doubles it twice by shuffling pixels.
+    """
 
     name: str
     load: Callable[[], np.ndarray]
@@ -39,6 +47,7 @@ class Task(NamedTuple):
     batch_size: int = 128
     sigmoid: bool = False  # on the output
     steps: int = 2000
+    convolutional: bool = False  # then rows are images, and each token is 4 x 4 pixels
 
     def __str__(self) -> str:
         shape = f"{self.tokens} tokens of {self.dim}, {self.n_codes} codes"
@@ -58,6 +67,10 @@ class Task(NamedTuple):
         def uniform(fan_in: int, *shape: int) -> np.ndarray:
             return np.float32(rng.uniform(-1, 1, shape) / math.sqrt(fan_in))
 
+        if self.convolutional:
+            h, d = self.hidden, self.dim
+            shapes = (h, features, 4), (d, h, 4), (4 * h, d, 3), (4 * features, h, 3)
+            return [(uniform(a * k * k, b, a, k, k), uniform(a * k * k, b)) for b, a, k in shapes]
         return [(uniform(a, a, b), uniform(a, b)) for a, b in itertools.pairwise(sizes)]
 
     def batches(self, seed: int) -> Iterator[np.ndarray]:
@@ -101,11 +114,38 @@ class Ours:
         return float(error), np.asarray(out.codes)
 
 
+def _autoencode(weights: list, x: Any, quantize: Callable, affine: Callable, relu: Callable) -> Any:
+    """The network in either library. `quantize` takes tokens, and gives values and anything."""
+    z = affine(relu(affine(x, *weights[0])), *weights[1]).swapaxes(1, -1)
+    values, *rest = quantize(z)
+    y = values.reshape(z.shape).swapaxes(1, -1)
+    return _doubled(affine(relu(_doubled(affine(y, *weights[2]))), *weights[3])), *rest
+
+
+def _doubled(y: Any) -> Any:
+    """Each four channels of an image as the 2 x 2 pixels of one."""
+    if y.ndim == 2:
+        return y
+    rows, _, side, _ = y.shape
+    y = y.reshape(rows, -1, 2, 2, side, side).swapaxes(2, 4).swapaxes(3, 4).swapaxes(4, 5)
+    return y.reshape(rows, -1, 2 * side, 2 * side)
+
+
+def _affine(x: jax.Array, w: jax.Array, b: jax.Array) -> jax.Array:
+    if w.ndim == 2:
+        return x @ w + b
+    strides = (w.shape[2] - 2,) * 2
+    return jax.lax.conv_general_dilated(x, w, strides, [(1, 1)] * 2) + b[:, None, None]
+
+
 def _forward(model: Any, state: eqx.nn.State, x: jax.Array, key: Any, sigmoid: bool) -> Any:
-    ((w1, b1), (w2, b2), (w3, b3), (w4, b4)), layer = model
-    z = jax.nn.relu(x @ w1 + b1) @ w2 + b2
-    out, state = layer(z.reshape(len(x), -1, layer.dim), state, key=key)
-    y = jax.nn.relu(out.values.reshape(z.shape) @ w3 + b3) @ w4 + b4
+    weights, layer = model
+
+    def quantize(z: jax.Array) -> Any:
+        out, new_state = layer(z.reshape(len(x), -1, layer.dim), state, key=key)
+        return out.values, out, new_state
+
+    y, out, state = _autoencode(weights, x, quantize, _affine, jax.nn.relu)
     y = jax.nn.sigmoid(y) if sigmoid else y
     return ((y - x) ** 2).mean(), out, state
 
@@ -133,9 +173,10 @@ class Peer:
         torch.manual_seed(seed)
         self.torch, self.task = torch, task
         self.layer = VectorQuantize(dim=task.dim, codebook_size=task.n_codes, **settings)
-        arrays = itertools.chain.from_iterable(task.weights(seed))
-        self.weights = [torch.tensor(a, requires_grad=True) for a in arrays]
-        trained = [*self.weights, *self.layer.parameters()]
+        self.weights = [
+            [torch.tensor(a, requires_grad=True) for a in pair] for pair in task.weights(seed)
+        ]
+        trained = [*itertools.chain.from_iterable(self.weights), *self.layer.parameters()]
         self.adam = torch.optim.Adam(trained, LEARNING_RATE, fused=True)
 
     def step(self, x: np.ndarray) -> None:
@@ -150,10 +191,14 @@ class Peer:
         return error.item(), codes.numpy()
 
     def _forward(self, rows: np.ndarray) -> Any:
-        (w1, b1, w2, b2, w3, b3, w4, b4), x = self.weights, self.torch.from_numpy(rows)
-        z = b2.addmm(b1.addmm(x, w1).relu(), w2)
-        values, codes, loss = self.layer(z.reshape(len(x), -1, self.task.dim))
-        y = b4.addmm(b3.addmm(values.reshape(z.shape), w3).relu(), w4)
+        def affine(x: Any, w: Any, b: Any) -> Any:
+            return b.addmm(x, w) if w.ndim == 2 else self.torch.conv2d(x, w, b, w.shape[2] - 2, 1)
+
+        def quantize(z: Any) -> Any:
+            return self.layer(z.reshape(len(z), -1, self.task.dim))
+
+        x = self.torch.from_numpy(rows)
+        y, codes, loss = _autoencode(self.weights, x, quantize, affine, self.torch.relu)
         y = y.sigmoid() if self.task.sigmoid else y
         return self.torch.nn.functional.mse_loss(y, x), codes, loss
 
@@ -177,16 +222,33 @@ def score(kind: type[Ours | Peer], task: Task, **settings: Any) -> Score:
     return Score(*np.mean([trained(kind, task, seed, **settings) for seed in SEEDS], axis=0))
 
 
+def peer_settings() -> dict[str, dict[str, Any]]:
+    settings = {"default": {}}
+    for weight, threshold in itertools.product(PEER_COMMITMENTS, PEER_REVIVALS):
+        chosen = {"commitment_weight": weight, "threshold_ema_dead_code": threshold}
+        settings[f"commitment {weight:g}, threshold {threshold}"] = PEER_TUNED | chosen
+    return settings
+
+
+def peer_trained(task: Task, seed: int, settings: dict[str, Any]) -> Score:
+    """The peer's runs take most of the time and do not change with jaxvq, so they are kept."""
+    about = version("vector-quantize-pytorch"), str(task), task[2:], seed, settings
+    path = PEER_CACHE / f"{hashlib.sha256(repr(about).encode()).hexdigest()[:16]}.json"
+    if not path.exists():
+        PEER_CACHE.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(trained(Peer, task, seed, **settings)))
+    return Score(*json.loads(path.read_text()))
+
+
 def quality_row(task: Task) -> Row:
     """jaxvq's defaults against the best of the peer's settings, picked on the test rows."""
     ours, case = score(Ours, task), f"Autoencoder error, {task}"
     if not optional("vector_quantize_pytorch"):
         return Row(case, str(ours), "absent")
-    peers = {"default": score(Peer, task)}
-    for weight, threshold in itertools.product(PEER_COMMITMENTS, PEER_REVIVALS):
-        settings = {"commitment_weight": weight, "threshold_ema_dead_code": threshold}
-        name = f"commitment {weight:g}, threshold {threshold}"
-        peers[name] = score(Peer, task, **PEER_TUNED, **settings)
+    peers = {
+        name: Score(*np.mean([peer_trained(task, seed, settings) for seed in SEEDS], axis=0))
+        for name, settings in peer_settings().items()
+    }
     best = min(peers.values())
     return Row(
         case,
