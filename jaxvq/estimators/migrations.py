@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from .._core.data import checksums
@@ -45,11 +46,30 @@ def _to_format_2(content: Any, arrays: Arrays) -> None:
         return _loops_to_format_2(content["checkpoint"], arrays)
     for node in _objects(content):
         fields = node["fields"]
-        if node["class"] == "Quantizer":
+        if node["class"] == "Quantizer" or node["class"].startswith("VectorQuantizer at "):
             fields["metric"] = "euclidean"
         elif node["class"] in ("KMeans", "SOM") and "codebook_" in fields:
             codebook = arrays[fields["codebook_"]["array"]]
             fields["code_checksums_"] = _added(arrays, checksums(codebook))
+    _shifts_to_format_2(content, arrays)
+
+
+def _shifts_to_format_2(content: Any, arrays: Arrays) -> None:
+    """A layer's `shift` now moves its codes ten times as far, so a move still due must shrink."""
+    memories: dict[str, list] = {}
+    for node in _objects(content):
+        if node["class"].startswith("State at "):
+            for marker, memory in node["fields"]["_state"]["dict"]:
+                memories.setdefault(str(marker), []).append(memory)
+    for node in _objects(content):
+        fields = node["fields"]
+        if node["class"].startswith("VectorQuantizer at "):
+            found = memories.get(str(fields["memory"]["fields"]["marker"]))
+            shift, applied = fields["shift"], found and found.pop(0)["fields"]["applied"]
+            if shift and applied:
+                now = arrays[shift["array"]].view(jnp.dtype(shift["dtype"]))
+                before = arrays[applied["array"]]
+                arrays[applied["array"]] = (now - (now - before) / 10).astype(before.dtype)
 
 
 def _loops_to_format_2(loops: list[dict], arrays: Arrays) -> None:

@@ -73,12 +73,17 @@ def layer_classes() -> dict[str, type]:
     return {
         "Memory": Memory,
         "ChosenEvents": nn.ChosenEvents,
+        "FiniteScalar": nn.FiniteScalar,
         "GradientUpdate": nn.GradientUpdate,
         "Grouped": nn.Grouped,
         "MovingAverage": nn.MovingAverage,
+        "Projected": nn.Projected,
         "Residual": nn.Residual,
         "Revival": nn.Revival,
         "SampledEvents": nn.SampledEvents,
+        "SharedResidual": nn.SharedResidual,
         "SoftQuantizer": nn.SoftQuantizer,
+        "StageDropout": nn.StageDropout,
+        "TaskUpdate": nn.TaskUpdate,
         "VectorQuantizer": nn.VectorQuantizer,
     }

@@ -1,28 +1,41 @@
-"""Vector quantisation as a layer of an Equinox network.
+"""Vector quantisation as a layer of a network, for Equinox, Flax or plain JAX.
 
 After van den Oord, Vinyals and Kavukcuoglu, "Neural Discrete Representation Learning".
+The Flax modules are in `jaxvq.nn.flax`, which needs the `flax` extra.
 """
 
 from .bottleneck import SoftQuantizer
-from .composite import Grouped, Residual
+from .composite import Grouped
+from .dropout import StageDropout
 from .events import AbstractEvents, ChosenEvents, Fired, SampledEvents
+from .finite_scalar import FiniteScalar
 from .interface import AbstractQuantizer, Quantized
 from .layer import VectorQuantizer
+from .projection import Projected
+from .residual import Residual, SharedResidual
 from .revival import Revival
-from .updates import GradientUpdate, MovingAverage
+from .step import Step, pure
+from .updates import GradientUpdate, MovingAverage, TaskUpdate
 
 __all__ = [
     "AbstractEvents",
     "AbstractQuantizer",
     "ChosenEvents",
+    "FiniteScalar",
     "Fired",
     "GradientUpdate",
     "Grouped",
     "MovingAverage",
+    "Projected",
     "Quantized",
     "Residual",
     "Revival",
     "SampledEvents",
+    "SharedResidual",
     "SoftQuantizer",
+    "StageDropout",
+    "Step",
+    "TaskUpdate",
     "VectorQuantizer",
+    "pure",
 ]

@@ -1,14 +1,15 @@
 """The rows of one call, which may be masked and may lie on several devices."""
 
-from collections.abc import Callable
-from typing import NamedTuple, Self
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, DTypeLike, Float, Int, PRNGKeyArray
 
 from .._core.fit import Farthest
-from .._core.ops import Firing, Shards
+from .._core.ops import Firing, Shards, by_shard, compiled
+from .interface import Quantized
 
 _HEADROOM = 1e4  # for sums over rows
 
@@ -72,6 +73,33 @@ class Batch(NamedTuple):
 
     def _kept(self, terms: Array) -> Array:
         return jnp.where(jnp.expand_dims(self.valid, range(1, terms.ndim)), terms, 0)
+
+
+def perplexity(hits: Float[Array, " codes"]) -> Float[Array, ""]:
+    return jnp.exp(jax.scipy.special.entr(hits / jnp.maximum(hits.sum(), 1)).sum())
+
+
+@compiled
+def on_devices(
+    quantize: Callable[..., tuple[Quantized, Any]],
+    layer: Any,
+    z: Float[Array, "*batch d"],
+    mask: Bool[Array, "*batch"],
+    axis_name: Hashable | None,
+    *shared: Any,
+) -> tuple[Quantized, Any]:
+    """`quantize(layer, shards, z, mask, *shared)`, on each device that holds part of the batch."""
+    named = axis_name if isinstance(axis_name, tuple) else (axis_name,)
+
+    def on_device(shards: Shards, rows: tuple, layer: Any, *shared: Any) -> Any:
+        shards = Shards((*(name for name in named if name is not None), *shards.axes))
+        out, memory = quantize(layer, shards, *rows, *shared)
+        return out[:2], (out[2:], memory)
+
+    per_row, (figures, memory) = by_shard(
+        on_device, (z, mask), layer, *shared, batch_axes=mask.ndim
+    )
+    return Quantized(*per_row, *figures), memory
 
 
 def _fastest(rows: Float[Array, "rows d"], speed: Float[Array, " rows"], count: int) -> Farthest:

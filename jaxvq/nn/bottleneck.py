@@ -12,15 +12,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from .. import soft
 from .._core.data import Constant, Scalar, check_count, check_factor, held, value_of
 from .._core.ops import Shards, compiled, control, matmul
-from .batch import Batch
-from .codebook_layer import COMMITTING_STEPS, AbstractCodebookLayer, perplexity
+from .batch import Batch, perplexity
+from .codebook_layer import COMMITTING_STEPS, AbstractCodebookLayer
 from .events import Fired, expected_distortion
 from .interface import NO_CODE, Quantized
-from .memory import Memory
+from .memory import SHIFT_GAIN, Memory
 from .revival import Revival
 
 _SHARPNESS = 1.5  # in logits, across a cell
-_GAIN = 10.0  # lets codes keep up with the encoder at the network's learning rate
 _RATE = 0.1  # of the running statistics
 _LEAST_CELL = 1e-4  # as a share of the variance; logits would be lost in rounding below it
 
@@ -80,15 +79,15 @@ class SoftQuantizer(AbstractCodebookLayer):
         self.memory = eqx.nn.StateIndex(memory._replace(spread=memory.spread + 1, level=level))
 
     @property
-    def has_true_gradients(self) -> bool:
-        return True
+    def is_straight_through(self) -> bool:
+        return False
 
     def codebook(self, state: eqx.nn.State) -> Float[Array, "codes dim"]:
         """The codes that inference uses, in the units of z."""
         return _codebook(state.get(self.memory), self.shift)
 
     def _quantize(
-        self, shards: Shards, memory: Memory, z: Array, mask: Array, key: PRNGKeyArray | None
+        self, shards: Shards, z: Array, mask: Array, memory: Memory, key: PRNGKeyArray | None
     ) -> tuple[Quantized, Memory]:
         batch, n = Batch.of(z, mask, memory.codebook.dtype, shards), self.n_events
         if len(batch.x) == 1 and not (self.inference or shards.axes):
@@ -98,7 +97,7 @@ class SoftQuantizer(AbstractCodebookLayer):
             )
         origin, spread = (memory.origin, memory.spread) if self.inference else _units(batch, memory)
         u = jnp.where(batch.valid[:, None], batch.x - origin, 0) / spread
-        codes = memory.codebook + _GAIN * self.shift
+        codes = memory.codebook + SHIFT_GAIN * self.shift
         events = soft.choose_events(u, codes, n)
         errors = misses = Fired(events).distortion(u, codes)
         if self.inference:
@@ -165,4 +164,4 @@ def _relaxed(
 
 @compiled
 def _codebook(memory: Memory, shift: Float[Array, "codes d"]) -> Float[Array, "codes d"]:
-    return memory.origin + memory.spread * (memory.codebook + _GAIN * shift)
+    return memory.origin + memory.spread * (memory.codebook + SHIFT_GAIN * shift)

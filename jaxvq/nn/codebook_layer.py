@@ -1,18 +1,25 @@
 """What the layers with one codebook share: their state, their devices, and decoding."""
 
 import abc
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from .. import soft
-from .._core.ops import Shards, by_shard, compiled, is_traced
-from .interface import NO_CODE, AbstractQuantizer, Quantized, checked_codes, checked_input
+from .._core.ops import Shards, by_shard, compiled
+from .batch import on_devices
+from .interface import (
+    NO_CODE,
+    AbstractQuantizer,
+    Quantized,
+    check_range,
+    checked_codes,
+    checked_input,
+    replaced,
+)
 from .memory import Memory
 
 # An encoder that must commit before it has spread out keeps to a few directions for good.
@@ -34,7 +41,7 @@ class AbstractCodebookLayer(AbstractQuantizer):
 
     @abc.abstractmethod
     def _quantize(
-        self, shards: Shards, memory: Memory, z: Array, mask: Array, key: PRNGKeyArray | None
+        self, shards: Shards, z: Array, mask: Array, memory: Memory, key: PRNGKeyArray | None
     ) -> tuple[Quantized, Memory]:
         """One call, on one device's share of the batch."""
 
@@ -50,13 +57,15 @@ class AbstractCodebookLayer(AbstractQuantizer):
         mask: Bool[ArrayLike, "*batch"] | None = None,
         key: PRNGKeyArray | None = None,
     ) -> tuple[Quantized, eqx.nn.State]:
-        out, memory = _apply(self, state.get(self.memory), *checked_input(self, z, mask), key)
-        if self.inference:
-            return out, state
-        if jax.typeof(memory.age) != jax.typeof(state.get(self.memory).age):
-            # The memory has moved onto the batch's mesh, which `set` would take for a mistake.
-            state = eqx.tree_at(lambda state: state.get(self.memory), state, memory)
-        return out, state.set(self.memory, memory)
+        return self._run(type(self)._quantize, *checked_input(self, z, mask), state, key)
+
+    def _run(
+        self, quantize: Callable, z: Array, mask: Array, state: eqx.nn.State, *rest: Any
+    ) -> tuple[Quantized, eqx.nn.State]:
+        """Call a function like `_quantize` with the memory in the state, and keep the new one."""
+        memory = state.get(self.memory)
+        out, memory = on_devices(quantize, self, z, mask, self.axis_name, memory, *rest)
+        return out, state if self.inference else replaced(state, self.memory, memory)
 
     def decode(
         self, codes: Int[ArrayLike, "..."], state: eqx.nn.State
@@ -65,38 +74,9 @@ class AbstractCodebookLayer(AbstractQuantizer):
 
         Any other code outside the codebook is an error, or under `jit` gives NaN.
         """
-        codes = checked_codes(self, codes)
-        if not is_traced(codes) and codes.size:
-            low, high = np.min(np.asarray(codes)), np.max(np.asarray(codes))
-            if low < NO_CODE or high >= self.n_codes:
-                raise ValueError(
-                    f"Codes must lie between -1 and {self.n_codes - 1}, got {low} to {high}."
-                )
+        codes = checked_codes(codes, self.code_shape)
+        check_range(codes, self.n_codes)
         return _look_up(codes if self.code_shape else codes[..., None], self.codebook(state))
-
-
-def perplexity(hits: Float[Array, " codes"]) -> Float[Array, ""]:
-    return jnp.exp(jax.scipy.special.entr(hits / jnp.maximum(hits.sum(), 1)).sum())
-
-
-@compiled
-def _apply(
-    layer: AbstractCodebookLayer, memory: Memory, z: Array, mask: Array, key: PRNGKeyArray | None
-) -> tuple[Quantized, Memory]:
-    """One call of the layer, on the devices that hold its batch."""
-
-    def on_device(
-        shards: Shards, rows: tuple, layer: AbstractCodebookLayer, memory: Memory, key: Any
-    ) -> Any:
-        named = layer.axis_name if isinstance(layer.axis_name, tuple) else (layer.axis_name,)
-        shards = Shards((*(name for name in named if name is not None), *shards.axes))
-        out, memory = layer._quantize(shards, memory, rows[0], rows[1], key)
-        return out[:2], (out[2:], memory)
-
-    per_row, (figures, memory) = by_shard(
-        on_device, (z, mask), layer, memory, key, batch_axes=mask.ndim
-    )
-    return Quantized(*per_row, *figures), memory
 
 
 @compiled

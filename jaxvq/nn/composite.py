@@ -1,4 +1,4 @@
-"""Quantisers made of quantisers: one after another, or side by side."""
+"""Quantisers made of quantisers: what they share, and those that stand side by side."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from .interface import AbstractQuantizer, Quantized, checked_codes, checked_input, straight_through
+from .interface import (
+    AbstractQuantizer,
+    Quantized,
+    check_quantizer,
+    checked_codes,
+    checked_input,
+    is_index,
+)
 
 
 class AbstractComposite(AbstractQuantizer):
@@ -18,18 +25,25 @@ class AbstractComposite(AbstractQuantizer):
     parts: eqx.AbstractVar[tuple[AbstractQuantizer, ...]]
 
     def __check_init__(self) -> None:
-        if not self.parts or not all(isinstance(part, AbstractQuantizer) for part in self.parts):
+        name = type(self).__name__
+        if not self.parts:
+            raise ValueError(f"{name} needs one or more quantisers, got none.")
+        for part in self.parts:
+            check_quantizer(part, name)
+        # A pytree has no references, so a part given twice would become two that learn apart.
+        markers = [leaf.marker for leaf in jax.tree.leaves(self.parts, is_index) if is_index(leaf)]
+        if len(set(markers)) < len(markers):
             raise ValueError(
-                f"{type(self).__name__} needs one or more quantisers, got "
-                f"{[type(part).__name__ for part in self.parts]}. Build them without state, and "
-                "call eqx.nn.make_with_state once, on the whole."
+                f"{name} got the same quantiser twice. For stages with one codebook, use "
+                "SharedResidual(quantizer, n_stages); for groups, reshape z so that each group is "
+                "a vector. For a codebook each, build each part with a key of its own."
             )
         if len(shapes := {part.code_shape for part in self.parts}) > 1:
             raise ValueError(f"The parts' codes must have one shape, got {sorted(shapes)}.")
 
     @property
-    def has_true_gradients(self) -> bool:
-        return all(part.has_true_gradients for part in self.parts)
+    def is_straight_through(self) -> bool:
+        return all(part.is_straight_through for part in self.parts)
 
     @property
     def code_shape(self) -> tuple[int, ...]:
@@ -47,58 +61,6 @@ class AbstractComposite(AbstractQuantizer):
             perplexity=jnp.stack([out.perplexity for out in outs]).mean(),
             distortion=distortion,
         )
-
-    def _decoded(self, codes: ArrayLike, state: eqx.nn.State) -> list[Array]:
-        columns = jnp.unstack(checked_codes(self, codes), axis=-len(self.code_shape))
-        return [part.decode(c, state) for part, c in zip(self.parts, columns, strict=True)]
-
-
-@final
-class Residual(AbstractComposite):
-    """Each part quantises what the earlier ones missed, and their values add up.
-
-    Codes are (..., parts), or (..., parts, n_events). Loss and perplexity are the parts' means.
-    """
-
-    parts: tuple[AbstractQuantizer, ...]
-
-    def __init__(self, parts: Iterable[AbstractQuantizer]):
-        self.parts = tuple(parts)
-
-    def __check_init__(self) -> None:
-        dims = [part.dim for part in self.parts if isinstance(part, AbstractQuantizer)]
-        if len(set(dims)) > 1:
-            raise ValueError(f"The parts of a Residual must have one dim, got {dims}.")
-
-    @property
-    def dim(self) -> int:
-        return self.parts[0].dim
-
-    def __call__(
-        self,
-        z: Float[ArrayLike, "*batch dim"],
-        state: eqx.nn.State,
-        *,
-        mask: Bool[ArrayLike, "*batch"] | None = None,
-        key: PRNGKeyArray | None = None,
-    ) -> tuple[Quantized, eqx.nn.State]:
-        z, mask = checked_input(self, z, mask)
-        # In bfloat16 the rounding of a first part's values would swamp what the last one adds.
-        missed, outs = z.astype(jnp.promote_types(z.dtype, jnp.float32)), []
-        is_soft = self.has_true_gradients
-        for part, part_key in zip(self.parts, self._keys(key), strict=True):
-            out, state = part(missed, state, mask=mask, key=part_key)
-            missed = missed - (out.values if is_soft else jax.lax.stop_gradient(out.values))
-            outs.append(out)
-        values = _total(out.values for out in outs)
-        values = values.astype(z.dtype) if is_soft else straight_through(z, values, mask)
-        return self._joined(outs, values, outs[-1].distortion), state
-
-    def decode(
-        self, codes: Int[ArrayLike, "..."], state: eqx.nn.State
-    ) -> Float[Array, "*batch dim"]:
-        """The sum of the parts' values. Set the later codes to -1 for a coarser version."""
-        return _total(self._decoded(codes, state))
 
 
 @final
@@ -132,15 +94,28 @@ class Grouped(AbstractComposite):
             out, state = part(group, state, mask=mask, key=part_key)
             outs.append(out)
         values = jnp.concatenate([out.values for out in outs], axis=-1)
-        return self._joined(outs, values, _total(out.distortion for out in outs)), state
+        return self._joined(outs, values, total(out.distortion for out in outs)), state
 
     def decode(
         self, codes: Int[ArrayLike, "..."], state: eqx.nn.State
     ) -> Float[Array, "*batch dim"]:
         """The parts' values, side by side."""
-        return jnp.concatenate(self._decoded(codes, state), axis=-1)
+        columns = by_part(codes, self.code_shape, at_least=len(self.parts))
+        values = [part.decode(c, state) for part, c in zip(self.parts, columns, strict=True)]
+        return jnp.concatenate(values, axis=-1)
 
 
-def _total(terms: Iterable[Array]) -> Array:
+def by_part(
+    codes: ArrayLike, shape: tuple[int, ...], at_least: int
+) -> tuple[Int[Array, "..."], ...]:
+    """The codes of each part, or of the first few. The parts check their own axes."""
+    codes = checked_codes(codes)
+    if codes.ndim < len(shape) or not at_least <= codes.shape[-len(shape)] <= shape[0]:
+        expected = ", ".join(map(str, shape))
+        raise ValueError(f"Expected codes of shape (..., {expected}), got {codes.shape}.")
+    return jnp.unstack(codes, axis=-len(shape))
+
+
+def total(terms: Iterable[Array]) -> Array:
     first, *rest = terms
     return sum(rest, start=first)

@@ -1,12 +1,15 @@
 """What every quantising layer takes and returns."""
 
 import abc
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from .._core.ops import is_traced
 
 NO_CODE = -1
 
@@ -16,7 +19,7 @@ class Quantized(NamedTuple):
 
     Attributes:
         values: The quantised vectors, in the shape and dtype of z; zero where masked. Their
-            gradient passes straight through to z, except in a `SoftQuantizer`, where it is true.
+            gradient passes straight through the rounding, except in a `SoftQuantizer`.
         codes: int32 indices, with the layer's `code_shape` for each vector; -1 where masked.
         loss: The scalar to add to the network's loss. It has no units.
         perplexity: The exponential of the entropy of the batch's codes, from 1 to `n_codes`.
@@ -31,7 +34,7 @@ class Quantized(NamedTuple):
 
 
 class AbstractQuantizer(eqx.Module):
-    """A `VectorQuantizer`, a `SoftQuantizer`, or a `Residual` or `Grouped` made of quantisers.
+    """A layer that turns vectors into codes. Those that hold other layers accept any of these.
 
     Attributes:
         dim: The number of features in a vector.
@@ -42,9 +45,9 @@ class AbstractQuantizer(eqx.Module):
     code_shape: eqx.AbstractVar[tuple[int, ...]]
 
     @property
-    def has_true_gradients(self) -> bool:
-        """Whether its values' gradient is their own, and no straight-through estimate."""
-        return False
+    def is_straight_through(self) -> bool:
+        """Whether the gradient of its values reaches z unchanged."""
+        return True
 
     @abc.abstractmethod
     def __call__(
@@ -91,8 +94,29 @@ def checked_input(
     return z if jnp.issubdtype(z.dtype, jnp.floating) else z.astype(float), mask.astype(bool)
 
 
-def checked_codes(layer: AbstractQuantizer, codes: ArrayLike) -> Int[Array, "..."]:
-    codes, shape = jnp.asarray(codes), layer.code_shape
+def is_index(node: object) -> bool:
+    return isinstance(node, eqx.nn.StateIndex)
+
+
+def replaced(state: eqx.nn.State, index: eqx.nn.StateIndex, value: Any) -> eqx.nn.State:
+    """`state.set`, for a value that may have moved onto the batch's mesh."""
+    new, old = (jax.typeof(jax.tree.leaves(tree)[-1]) for tree in (value, state.get(index)))
+    if new != old:  # `set` would take that for a mistake
+        state = eqx.tree_at(lambda state: state.get(index), state, value)
+    return state.set(index, value)
+
+
+def check_quantizer(part: object, owner: str) -> None:
+    if not isinstance(part, AbstractQuantizer):
+        raise ValueError(
+            f"{owner} needs a quantiser from jaxvq.nn, got {type(part).__name__}. Build it without "
+            "state, and call eqx.nn.make_with_state once, on the whole."
+        )
+
+
+def checked_codes(codes: ArrayLike, shape: tuple[int, ...] = ()) -> Int[Array, "..."]:
+    """The codes as integers, once their last axes are known to have this shape."""
+    codes = jnp.asarray(codes)
     if not jnp.issubdtype(codes.dtype, jnp.integer):
         raise ValueError(f"Expected integer codes, got dtype {codes.dtype}.")
     if shape and codes.shape[-len(shape) :] != shape:
@@ -101,9 +125,21 @@ def checked_codes(layer: AbstractQuantizer, codes: ArrayLike) -> Int[Array, "...
     return codes.astype(int)
 
 
+def check_range(codes: Int[Array, "..."], n_codes: int) -> None:
+    if not is_traced(codes) and codes.size:
+        low, high = np.min(np.asarray(codes)), np.max(np.asarray(codes))
+        if low < NO_CODE or high >= n_codes:
+            raise ValueError(f"Codes must lie between -1 and {n_codes - 1}, got {low} to {high}.")
+
+
+def widened(z: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
+    """In float32 at least."""
+    return z.astype(jnp.promote_types(z.dtype, jnp.float32))
+
+
 def straight_through(
     z: Float[Array, "*batch dim"], values: Float[Array, "*batch dim"], mask: Bool[Array, "*batch"]
 ) -> Float[Array, "*batch dim"]:
-    """`values` with the gradient of z. Unlike z + (values - z), this rounds nothing."""
-    values = jax.lax.stop_gradient(values).astype(z.dtype) + (z - jax.lax.stop_gradient(z))
+    """`values`, with the gradient of z added. Unlike z + (values - z), this rounds nothing."""
+    values = values.astype(z.dtype) + (z - jax.lax.stop_gradient(z))
     return jnp.where(mask[..., None], values, 0)

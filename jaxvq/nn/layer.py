@@ -19,18 +19,15 @@ from .._core.data import (
     check_factor,
     check_finite,
     held,
+    metric_named,
     value_of,
 )
-from .._core.ops import Shards, is_traced
+from .._core.ops import Shards, compiled, is_traced
 from ..soft.events import events_at
-from .batch import Batch
-from .codebook_layer import COMMITTING_STEPS, AbstractCodebookLayer, perplexity
+from .batch import Batch, perplexity
+from .codebook_layer import COMMITTING_STEPS, AbstractCodebookLayer
 from .events import AbstractEvents, ChosenEvents, Fired
-from .interface import (
-    NO_CODE,
-    Quantized,
-    straight_through,
-)
+from .interface import NO_CODE, Quantized, straight_through
 from .memory import CALIBRATION_STEPS, Memory
 from .revival import Revival
 from .updates import AbstractUpdate, MovingAverage
@@ -50,13 +47,15 @@ class VectorQuantizer(AbstractCodebookLayer):
         dim: The number of features, on the last axis of z.
         n_codes: The size of the codebook.
         n_events: How many codes are averaged. With more than one, codes gain a last axis.
+        metric: With "cosine", vectors are scaled to unit length, and with one event so are the
+            codes. A vector of zeros counts as the first axis.
         commitment: $\beta$, how hard the loss pulls z towards its codes. The default suits a task
             loss that is a mean squared error on data of about unit range; scale it with that loss.
         restraint: $\rho$. Straight-through gradients inflate z. This holds it in from all sides,
             where commitment alone would flatten it onto a few directions. Both may be traced.
         codebook: Codes to start from. By default k-means++ picks them from the first batch.
         events: `ChosenEvents()` or `SampledEvents()`.
-        update: `MovingAverage()` or `GradientUpdate()`.
+        update: `MovingAverage()`, `GradientUpdate()` or `TaskUpdate()`.
         revival: What to do about dead codes. With None they stay where they are.
         axis_name: The `shard_map`, `pmap` or `vmap` axis over which the batch is split.
         inference: Leave the state as it is. `eqx.nn.inference_mode` sets this.
@@ -66,6 +65,7 @@ class VectorQuantizer(AbstractCodebookLayer):
     dim: int = eqx.field(static=True)
     n_codes: int = eqx.field(static=True)
     n_events: int = eqx.field(static=True)
+    metric: str = eqx.field(static=True)
     commitment: float | Constant
     restraint: float | Constant
     axis_name: Hashable | None = eqx.field(static=True)
@@ -82,6 +82,7 @@ class VectorQuantizer(AbstractCodebookLayer):
         n_codes: int,
         n_events: int = 1,
         *,
+        metric: str = "euclidean",
         commitment: Scalar = 0.04,
         restraint: Scalar = 0.03,
         codebook: Float[ArrayLike, "codes dim"] | None = None,
@@ -94,10 +95,13 @@ class VectorQuantizer(AbstractCodebookLayer):
     ):
         self.dim, self.n_codes = check_count(dim, "dim"), check_count(n_codes, "n_codes")
         self.n_events = check_count(n_events, "n_events")
+        self.metric = metric_named(metric).name
         self.commitment = held(check_factor(commitment, "commitment"))
         self.restraint = held(check_factor(restraint, "restraint"))
         _check_kind(events, "events", AbstractEvents, "ChosenEvents() or SampledEvents()")
-        _check_kind(update, "update", AbstractUpdate, "MovingAverage() or GradientUpdate()")
+        _check_kind(
+            update, "update", AbstractUpdate, "MovingAverage(), GradientUpdate() or TaskUpdate()"
+        )
         _check_kind(revival, "revival", Revival | None, "Revival() or None")
         self.events = eqx.nn.inference_mode(events) if inference else events
         self.update, self.revival = update, revival
@@ -109,32 +113,51 @@ class VectorQuantizer(AbstractCodebookLayer):
         memory = Memory.fresh(codes, codebook is not None, self.shift, memory_key)
         self.memory = eqx.nn.StateIndex(memory)
 
+    @property
+    def is_straight_through(self) -> bool:
+        return metric_named(self.metric).is_flat
+
     def codebook(self, state: eqx.nn.State) -> Float[Array, "codes dim"]:
         """The codes as they stand, in the units of z."""
-        return state.get(self.memory).shifted(self.shift).codebook
+        return _current(self, state.get(self.memory)).codebook
+
+    def _ready(self, memory: Memory, batch: Batch) -> Memory:
+        """The memory whose codes this batch meets."""
+        memory = _current(self, memory)
+        return memory if self.inference else memory.started(batch, self.n_events)
+
+    def _on_surface(self, codebook: Float[Array, "codes dim"]) -> Float[Array, "codes dim"]:
+        # A mean of several codes lies nearer the centre than they do, so those are left free.
+        return metric_named(self.metric).project(codebook) if self.n_events == 1 else codebook
 
     def _quantize(
-        self, shards: Shards, memory: Memory, z: Array, mask: Array, key: PRNGKeyArray | None
+        self, shards: Shards, z: Array, mask: Array, memory: Memory, key: PRNGKeyArray | None
     ) -> tuple[Quantized, Memory]:
+        dtype, metric = z.dtype, metric_named(self.metric)
+        if not metric.is_flat:
+            rows = jnp.where(mask[..., None], z, 0).astype(memory.codebook.dtype)
+            z = jnp.reshape(metric.project(rows.reshape(-1, self.dim)), z.shape)
         live = Batch.of(z, mask, memory.codebook.dtype, shards)
         batch = live._replace(x=stop_gradient(live.x))
-        memory = memory.shifted(self.shift)
-        if not self.inference:
-            memory = memory.started(batch, self.n_events)
+        memory = self._ready(memory, batch)
+        trained = self._trained(memory)
         fired = self._fire(batch, memory.codebook, key)
         errors = fired.distortion(live.x, memory.codebook)
         distortion, variance = batch.mean(errors), live.scatter(live.mean(live.x))
         restrained = memory.ramp(CALIBRATION_STEPS) * value_of(self.restraint) * variance
         loss = value_of(self.commitment) * (memory.ramp(COMMITTING_STEPS) * distortion + restrained)
-        loss += self._codebook_loss(memory, batch, fired)
+        if self.shift is not None:
+            weight = value_of(self.commitment) if self.update.learns_from_task else 1
+            loss += weight * batch.mean(fired.distortion(batch.x, trained))
         # The distortion takes over for a batch with next to no variance, such as a single row.
         memory = memory.with_loss_unit(stop_gradient(jnp.maximum(variance, distortion / 2)))
 
         hits = batch.sum_by_code(jnp.ones_like(errors), fired.events, self.n_codes)
         codes = jnp.where(batch.valid[:, None], fired.events, NO_CODE).astype(jnp.int32)
-        values = jnp.reshape(soft.mean_code(fired.events, memory.codebook), z.shape)
+        read = trained if self.update.learns_from_task else stop_gradient(memory.codebook)
+        values = jnp.reshape(soft.mean_code(fired.events, read), z.shape)
         out = Quantized(
-            values=straight_through(z, values, mask),
+            values=straight_through(z, values, mask).astype(dtype),
             codes=codes.reshape(mask.shape + self.code_shape),
             loss=loss / jnp.where(memory.loss_unit > 0, memory.loss_unit, 1),
             perplexity=perplexity(hits),
@@ -160,13 +183,19 @@ class VectorQuantizer(AbstractCodebookLayer):
             events=events_at(fired.p, batch.own_share(uniform, key, self.n_events))
         )
 
-    def _codebook_loss(self, memory: Memory, batch: Batch, fired: Fired) -> Array | float:
-        """D1 + D2 again, as a function of `shift` alone."""
-        if self.shift is None:
-            return 0.0
-        shift = stop_gradient(self.shift) if self.inference else self.shift
-        codebook = memory.codebook + memory.spread * (shift - stop_gradient(shift))
-        return batch.mean(fired.distortion(batch.x, codebook))
+    def _trained(self, memory: Memory) -> Float[Array, "codes dim"]:
+        """The codes, as a function of `shift` alone."""
+        codebook = stop_gradient(memory.codebook)
+        if self.shift is None or self.inference:
+            return codebook
+        moved = self._on_surface(codebook + memory.moves(self.shift - stop_gradient(self.shift)))
+        return codebook + (moved - stop_gradient(moved))
+
+
+@compiled
+def _current(layer: VectorQuantizer, memory: Memory) -> Memory:
+    memory = memory.shifted(layer.shift)
+    return memory._replace(codebook=layer._on_surface(memory.codebook))
 
 
 def _given(codebook: ArrayLike, shape: tuple[int, int]) -> Float[Array, "codes dim"]:

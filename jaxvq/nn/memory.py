@@ -12,6 +12,7 @@ from .batch import Batch
 
 _SEEDING_ROWS = 4096
 CALIBRATION_STEPS = 100
+SHIFT_GAIN = 10.0  # lets codes keep up with the encoder at the network's learning rate
 _MOST_CHANGE = 3.0  # the most that the level changes by in a batch
 _MOST_UNIT_RATIO = 100.0  # how far the unit of the loss may be from the level
 
@@ -63,8 +64,12 @@ class Memory(NamedTuple):
         if shift is None or self.applied is None:
             return self
         shift = jax.lax.stop_gradient(shift).astype(self.applied.dtype)
-        moves = self.spread * (shift - self.applied)
-        return self._replace(codebook=self.codebook + moves, applied=shift)
+        codebook = self.codebook + self.moves(shift - self.applied)
+        return self._replace(codebook=codebook, applied=shift)
+
+    def moves(self, change: Float[Array, "codes d"]) -> Float[Array, "codes d"]:
+        """How far the codes move for this change in `shift`."""
+        return SHIFT_GAIN * self.spread * change
 
     def started(self, batch: Batch, n_events: int) -> Self:
         """Set up from this batch if it is the first to hold a row, and otherwise unchanged."""

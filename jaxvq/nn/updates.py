@@ -1,7 +1,7 @@
-"""The two ways in which a layer's codes learn."""
+"""The ways in which a layer's codes learn."""
 
 import abc
-from typing import final
+from typing import ClassVar, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -18,6 +18,8 @@ _LEAST_ROWS = 1000  # noise in the mean and spread shakes every code at once
 
 
 class AbstractUpdate(eqx.Module):
+    learns_from_task: ClassVar[bool] = False  # whether the gradient of the values reaches the codes
+
     @abc.abstractmethod
     def parameters(self, codebook: Float[Array, "codes d"]) -> Float[Array, "codes d"] | None:
         """What the layer must hold for the optimiser to train."""
@@ -74,9 +76,8 @@ class MovingAverage(AbstractUpdate):
         return memory._replace(codebook=memory.codebook + gain[:, None] * pull, counts=counts)
 
 
-@final
-class GradientUpdate(AbstractUpdate):
-    """The optimiser trains the codes, through the layer's loss and its parameter `shift`.
+class AbstractTrainedUpdate(AbstractUpdate):
+    """The optimiser trains the codes, through the layer's parameter `shift`.
 
     Codes are held relative to the running mean and spread of the input, as in Huh et al.,
     "Straightening Out the Straight-Through Estimator". So one learning rate suits any scale, and
@@ -100,3 +101,23 @@ class GradientUpdate(AbstractUpdate):
         growth = jnp.where(memory.spread > 0, spread / memory.spread - 1, 0)
         moves = origin - memory.origin + growth * (memory.codebook - memory.origin)
         return memory._replace(codebook=memory.codebook + moves, origin=origin, spread=spread)
+
+
+@final
+class GradientUpdate(AbstractTrainedUpdate):
+    """Your optimiser trains the codes on D1 + D2, which the layer adds to its loss.
+
+    It trains the layer's parameter `shift`, whose unit is ten times the running spread of z, so
+    one learning rate suits any scale.
+    """
+
+
+@final
+class TaskUpdate(AbstractTrainedUpdate):
+    """Your optimiser trains the codes on your own loss, through `shift` as in `GradientUpdate`.
+
+    The gradient of the values goes to the codes that fired, as well as straight through to z.
+    D1 + D2, weighted by the layer's `commitment`, keeps each code near its vectors.
+    """
+
+    learns_from_task: ClassVar[bool] = True

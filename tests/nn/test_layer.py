@@ -258,7 +258,7 @@ def test_a_saved_layer_goes_on_as_if_it_had_not_stopped(key, blobs, tmp_path):
         ({"commitment": -1}, "commitment must be"),
         ({"codebook": np.zeros((DIM, CODES))}, r"\(n_codes, dim\) = \(8, 3\)"),
         ({"codebook": np.full((CODES, DIM), np.nan)}, "codebook contains NaN at row 0"),
-        ({"update": "ema"}, r"MovingAverage\(\) or GradientUpdate\(\)"),
+        ({"update": "ema"}, r"MovingAverage\(\), GradientUpdate\(\) or TaskUpdate"),
         ({"events": nn.SampledEvents}, r"ChosenEvents\(\) or SampledEvents\(\)"),
         ({"revival": True}, r"Revival\(\) or None"),
     ],

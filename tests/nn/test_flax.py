@@ -1,0 +1,106 @@
+import functools
+
+import chex
+import jax
+import numpy as np
+import optax
+import pytest
+
+from jaxvq import nn
+
+pytest.importorskip("flax")
+
+from flax import linen, nnx, serialization  # noqa: E402
+
+from jaxvq.nn.flax import LinenQuantizer, Quantizer  # noqa: E402
+
+PLAIN = functools.partial(nn.VectorQuantizer, 3, 8)
+
+
+def projected(key):
+    return nn.Projected(PLAIN(key=key), 3, key=key)
+
+
+def stored(module):
+    return jax.tree.map(np.array, nnx.to_pure_dict(nnx.state(module)))
+
+
+def test_eval_freezes_the_module_and_train_thaws_it(key, blobs):
+    model = nnx.Sequential(module := Quantizer(PLAIN(key=key)))
+    out = model(blobs)
+    distances = ((blobs[:, None] - np.float64(module.codebook())) ** 2).sum(axis=2)
+    before = stored(model)
+    assert not np.array_equal(module.decode(out.codes), out.values)
+
+    nnx.view(model, use_running_average=True)(blobs)
+    module(blobs, use_running_average=True)
+    model.eval()
+    out = model(blobs)
+    chex.assert_trees_all_equal(stored(model), before)
+    np.testing.assert_array_equal(out.codes, distances.argmin(axis=1))
+    np.testing.assert_array_equal(module.decode(out.codes), out.values)
+    model.train()
+    model(blobs)
+    assert module.state["memory_steps"][...] == 2
+
+
+def test_an_optimiser_trains_the_parameters_while_the_codes_learn(key, blobs):
+    model, traces = Quantizer(projected(key)), []
+    optimizer = nnx.Optimizer(model, optax.adam(0.01), wrt=nnx.Param)
+
+    @nnx.jit
+    def train(model, optimizer):
+        traces.append(None)
+        loss, gradients = nnx.value_and_grad(lambda m: ((m(blobs).values + blobs) ** 2).mean())(
+            model
+        )
+        optimizer.update(model, gradients)
+        return loss
+
+    losses = [train(model, optimizer) for _ in range(150)]
+    assert losses[-1] < losses[0] / 10 and len(traces) == 1
+    assert model.state["part_memory_steps"][...] == 150
+    assert nnx.graphdef(model) == nnx.graphdef(Quantizer(projected(jax.random.key(5))))
+
+
+@pytest.mark.parametrize("make", [PLAIN, projected])
+@pytest.mark.parametrize("store", ["msgpack", "orbax"])
+def test_a_restored_module_goes_on_as_if_it_had_not_stopped(key, blobs, tmp_path, make, store):
+    model, restored = Quantizer(make(key=key)), Quantizer(make(key=jax.random.key(9)))
+    model(blobs)
+    if store == "orbax":
+        with pytest.importorskip("orbax.checkpoint").StandardCheckpointer() as checkpointer:
+            checkpointer.save(tmp_path / "saved", nnx.state(model))
+            checkpointer.wait_until_finished()
+            nnx.update(restored, checkpointer.restore(tmp_path / "saved", nnx.state(restored)))
+    else:
+        data = serialization.to_bytes(stored(model))
+        nnx.update(restored, serialization.from_bytes(stored(restored), data))
+    for _ in range(3):  # far away, so that the random revivals must agree too
+        chex.assert_trees_all_equal(restored(blobs + 100), model(blobs + 100))
+
+
+def test_linen_learns_nothing_from_the_example_that_it_is_built_on(key, blobs):
+    module = LinenQuantizer(projected)
+    variables = module.init(key, np.zeros_like(blobs), False)
+    assert set(variables["params"]) == {"down", "down_bias", "up", "up_bias"}
+    assert not variables["batch_stats"]["part_memory_is_placed"]
+
+    variables = serialization.from_bytes(variables, serialization.to_bytes(variables))
+    out, changed = module.apply(variables, blobs, False, mutable="batch_stats")
+    step = nn.pure(projected(key))[0]
+    expected = step(variables["params"], variables["batch_stats"], blobs)
+    chex.assert_trees_all_equal((out, changed["batch_stats"]), expected)
+
+    out = module.apply(variables | changed, blobs, True)
+    decoded = module.apply(variables | changed, out.codes, method="decode")
+    np.testing.assert_array_equal(decoded, out.values)
+
+
+def test_linen_nests_and_compiles(key, blobs):
+    model = linen.Sequential([linen.Dense(3), LinenQuantizer(PLAIN, use_running_average=False)])
+    variables = jax.jit(model.init)(key, blobs)
+    out, changed = jax.jit(lambda v: model.apply(v, blobs, mutable="batch_stats"))(variables)
+    assert out.perplexity > 4 and changed["batch_stats"]["layers_1"]["memory_steps"] == 1
+    with pytest.raises(ValueError, match="function that builds"):
+        LinenQuantizer(PLAIN(key=key)).init(key, blobs, True)

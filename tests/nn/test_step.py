@@ -1,0 +1,55 @@
+import subprocess
+import sys
+
+import equinox as eqx
+import jax
+import numpy as np
+import pytest
+
+from jaxvq import nn
+
+
+def built(key):
+    return nn.VectorQuantizer(3, 8, key=key)
+
+
+def test_the_step_scans_to_what_the_layer_learns(key, blobs):
+    step, params, state = nn.pure(built(key))
+    assert params == {} and all(isinstance(a, jax.Array) for a in state.values())
+
+    def once(state, z):
+        out, state = step(params, state, z)
+        return state, out.codes
+
+    state, codes = jax.lax.scan(once, state, np.float32([blobs] * 3))
+    layer, inner = eqx.nn.make_with_state(built)(key)
+    for expected in codes:
+        out, inner = layer(blobs, inner)
+        np.testing.assert_array_equal(out.codes, expected)
+    np.testing.assert_allclose(step.codebook(params, state), layer.codebook(inner), atol=1e-5)
+
+    again, _, taken = nn.pure(layer, inner)
+    assert again == step and hash(again) == hash(step) and taken["memory_steps"] == 3
+    with pytest.raises(ValueError, match=r"pure\(layer, state\)"):
+        nn.pure(layer)
+
+
+def test_only_what_an_optimiser_should_move_is_a_parameter(key):
+    part = nn.VectorQuantizer(2, 4, commitment=np.array(0.1), update=nn.TaskUpdate(), key=key)
+    step, params, state = nn.pure(nn.Projected(part, 5, key=key))
+    assert set(params) == {"down", "down_bias", "up", "up_bias", "part_shift"}
+    with pytest.raises(ValueError, match="params and then state"):
+        step(state, params, np.ones((4, 5)))
+    with pytest.raises(ValueError, match="other sizes"):
+        step(params | {"up": np.ones((2, 6))}, state, np.ones((4, 5)))
+    with pytest.raises(ValueError, match="no single codebook"):
+        step.codebook(params, state)
+
+
+def test_flax_is_loaded_only_on_request():
+    code = (
+        "import sys, jaxvq.nn; assert 'flax' not in sys.modules\n"
+        "sys.modules['flax'] = None; import jaxvq.nn.flax"
+    )
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "pip install 'jaxvq[flax]'" in result.stderr
