@@ -1,4 +1,6 @@
 import functools
+import re
+from pathlib import Path
 
 import chex
 import jax
@@ -104,3 +106,12 @@ def test_linen_nests_and_compiles(key, blobs):
     assert out.perplexity > 4 and changed["batch_stats"]["layers_1"]["memory_steps"] == 1
     with pytest.raises(ValueError, match="function that builds"):
         LinenQuantizer(PLAIN(key=key)).init(key, blobs, True)
+
+
+@pytest.mark.docs
+def test_the_flax_examples_on_the_layer_page(key):
+    """They are fenced as `py`, so that the page's other examples run without Flax."""
+    page = (Path(__file__).parents[2] / "docs" / "layer.md").read_text()
+    blocks = re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    assert blocks
+    exec("\n".join(blocks), {"nn": nn, "key": key, "z": jax.random.normal(key, (32, 10, 8))})
