@@ -65,7 +65,7 @@ def _shifts_to_format_2(content: Any, arrays: Arrays) -> None:
         fields = node["fields"]
         if node["class"].startswith("VectorQuantizer at "):
             found = memories.get(str(fields["memory"]["fields"]["marker"]))
-            shift, applied = fields["shift"], found and found.pop(0)["fields"]["applied"]
+            shift, applied = fields["shift"], found.pop(0)["fields"]["applied"] if found else None
             if shift and applied:
                 now = arrays[shift["array"]].view(jnp.dtype(shift["dtype"]))
                 before = arrays[applied["array"]]

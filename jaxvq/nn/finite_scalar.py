@@ -120,7 +120,7 @@ class FiniteScalar(AbstractQuantizer):
         return jnp.asarray(grid, dtype)[digits + np.cumsum((0, *self.levels[:-1]))]
 
     def _halves(self) -> np.ndarray:
-        return (np.float32(self.levels) - 1) / 2
+        return (np.array(self.levels, np.float32) - 1) / 2
 
     def _places(self) -> np.ndarray:
         return np.cumprod((1, *self.levels[:-1]), dtype=np.int32)

@@ -128,7 +128,9 @@ class VectorQuantizer(AbstractCodebookLayer):
 
     def _on_surface(self, codebook: Float[Array, "codes dim"]) -> Float[Array, "codes dim"]:
         # A mean of several codes lies nearer the centre than they do, so those are left free.
-        return metric_named(self.metric).project(codebook) if self.n_events == 1 else codebook
+        if self.n_events > 1:
+            return codebook
+        return jnp.asarray(metric_named(self.metric).project(codebook))
 
     def _quantize(
         self, shards: Shards, z: Array, mask: Array, memory: Memory, key: PRNGKeyArray | None
