@@ -252,6 +252,9 @@ def compress(
     vectors: Annotated[str, Argument(help="A .npy, .fvecs, .ivecs or .bvecs file, or 'digits'.")],
     output: Annotated[Path, Option("--output", "-o", help="The file to write.")],
     bits: Annotated[int, Option(help="Bits per vector, a multiple of 8.")] = 64,
+    metric: Annotated[
+        Literal["euclidean", "cosine", "dot"], Option(help="What a search of the file orders by.")
+    ] = "euclidean",
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
@@ -259,7 +262,7 @@ def compress(
     from . import compressing, files
 
     files.check_output(output, vectors)
-    compressing.compress(vectors, output, bits, seed, as_json)
+    compressing.compress(vectors, output, bits, metric, seed, as_json)
 
 
 @app.command(epilog=_examples("decompress embeddings.jvq -o embeddings.fvecs"))

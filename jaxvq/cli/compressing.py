@@ -10,11 +10,11 @@ from .notes import describe
 from .terminal import note, show, working
 
 
-def compress(name: str, output: Path, bits: int, seed: int, as_json: bool) -> None:
+def compress(name: str, output: Path, bits: int, metric: str, seed: int, as_json: bool) -> None:
     if is_table(name):
         raise ValueError(f"{name}: expected vectors, in one of {', '.join(io.VECTOR_SUFFIXES)}.")
     check_name(output)
-    data, estimator = read(name), Codec(bits, random_state=seed)
+    data, estimator = read(name), Codec(bits, metric=metric, random_state=seed)
     describe(data)
     with blaming(data):
         with working("Fitting") as progress:
@@ -47,8 +47,11 @@ def _report(stored: codec.Compressed, path: Path, plain_bytes: int, as_json: boo
         ("codebook_bytes", "  codebook and header", size - codes.size),
         ("bits_per_vector", "Bits per vector, in all", 8 * size / rows),
         ("ratio", "Times smaller", plain_bytes / size),
-        ("error", "Mean squared distance", error),
-        ("relative_error", "  share of variance", error / variance if variance else 0.0),
     ]
+    if error is not None:
+        figures += [
+            ("error", "Mean squared distance", error),
+            ("relative_error", "  share of variance", error / variance if variance else 0.0),
+        ]
     features = [f"x{i}" for i in range(cascade.n_features)]
     show(figures, {"rows": rows, "features": features, "bits": 8 * cascade.n_bytes}, as_json)

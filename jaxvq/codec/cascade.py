@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, UInt8
 
 from .. import soft
 from .._core.data import (
@@ -20,55 +20,69 @@ from .._core.data import (
     check_untraced,
     map_blocks,
 )
-from .._core.ops import compiled, to_host
+from .._core.ops import beam_search, compiled, to_host
 from .codes import Codes, check_codes
+from .decoder import Decoder
+from .measures import AbstractMeasure, check_near, measure_named
 from .multisets import Multisets
+from .trellis import Trellis
 
 MANY_FEATURES = 128
-_FARTHEST = 1e15  # in working units; squares must fit in float32
-_BLOCK_ELEMENTS = 2**17  # the host adds up codes in blocks that stay in the cache
+_BLOCK_SYMBOLS = 2**17  # the host unpacks codes in blocks that stay in the cache
 
 
 @final
 class Cascade(eqx.Module):
-    """A vector is the sum, over the stages, of the mean of the codes that fired.
+    """A vector is the sum, over the stages, of the mean of the codes that fired, and of
+    what the trellis adds.
 
     Attributes:
         frame: The change to working units.
         stages: Each stage's numbers of codes, events and bytes.
         codebooks: Each stage's codes, in working units.
         dtype: The name of the type that vectors are decoded to.
+        trellis: Codes what the stages leave, in the last bytes; or None.
+        metric: "euclidean", "cosine" or "dot".
     """
 
     frame: Frame
     stages: tuple[Multisets, ...] = eqx.field(static=True)
     codebooks: tuple[Float[np.ndarray, "codes d"], ...]
     dtype: str = eqx.field(static=True)
+    trellis: Trellis | None = None
+    metric: str = eqx.field(static=True, default="euclidean")
+
+    @property
+    def measure(self) -> AbstractMeasure:
+        return measure_named(self.metric)
 
     @property
     def n_features(self) -> int:
-        return self.codebooks[0].shape[1]
+        return self.frame.origin.shape[0]
 
     @property
     def n_bytes(self) -> int:
-        return sum(stage.n_bytes for stage in self.stages)
+        last = 0 if self.trellis is None else self.trellis.n_bytes
+        return sum(stage.n_bytes for stage in self.stages) + last
 
     @property
     def fingerprint(self) -> str:
         """A digest of everything that gives the bytes their meaning."""
         digest = hashlib.sha256(np.array(self.stages, "<i8").tobytes())
+        if self.trellis is not None:
+            digest.update(bytes(self.trellis.rates))
         digest.update(self.parameters())
         return digest.hexdigest()[:16]
 
     def parameters(self) -> bytes:
-        """The origin and the scale in float64, then the codebooks in float32, little-endian."""
+        """The origin and the scale in float64, then all else in float32, little-endian."""
         frame = np.append(self.frame.origin.value, self.frame.scale.value)
-        return frame.astype("<f8").tobytes() + np.vstack(self.codebooks).astype("<f4").tobytes()
+        arrays = self.codebooks + (() if self.trellis is None else self.trellis.arrays)
+        return b"".join([frame.astype("<f8").tobytes(), *(a.astype("<f4").tobytes() for a in arrays)])
 
     def encode(self, x: Float[ArrayLike, "rows d"] | Dataset, beam: int | None = None) -> Codes:
-        """Each row's events, as bytes."""
-        rows, codebooks = host_rows(x), jax.device_put(self.codebooks)
-        check_features(rows, self.n_features)
+        """Each row's events, and its path through the trellis, as bytes."""
+        rows, codebooks = self.rows(x), jax.device_put(self.codebooks)
         beam = default_beam(self.n_features) if beam is None else check_count(beam, "beam")
 
         def pack(block: np.ndarray) -> np.ndarray:
@@ -78,44 +92,42 @@ class Cascade(eqx.Module):
                 chosen.append(events)
             # Every stage is queued before the host waits for the first.
             pairs = zip(self.stages, chosen, strict=True)
-            return np.hstack([stage.pack(np.asarray(events)) for stage, events in pairs])
+            parts = [stage.pack(np.asarray(events)) for stage, events in pairs]
+            last = [] if self.trellis is None else [self.trellis.encode(np.asarray(rest))]
+            return np.hstack(parts + last)
 
         return Codes(map_blocks(pack, rows), self.fingerprint)
 
+    def rows(self, x: Float[ArrayLike, "rows d"] | Dataset) -> Float[np.ndarray, "rows d"]:
+        """Checked rows or queries, as the user gave them."""
+        rows = host_rows(x, self.metric)
+        check_features(rows, self.n_features)
+        return rows
+
+    def on_surface(self, rows: np.ndarray) -> Float[np.ndarray, "rows d"]:
+        """What is coded of the rows, in float64: for "cosine", their directions."""
+        return np.asarray(self.measure.space.enter(rows), np.float64)
+
     def enter(self, rows: np.ndarray) -> Float[np.ndarray, "rows d"]:
         """To working units, in float64."""
-        entered = np.asarray(self.frame.enter(rows, np.float64))
-        if (size := np.abs(entered).max()) > _FARTHEST:
-            raise ValueError(
-                f"A value lies {size:.3g} times the training rows' spread from their mean: "
-                "too far to code or search for. Check its units."
-            )
-        return entered
+        return check_near(np.asarray(self.frame.enter(self.measure.space.enter(rows), np.float64)))
 
     def decode(self, codes: ArrayLike) -> Float[np.ndarray, "rows d"]:
         """The vectors. They are added up on the host, so every device gives the same."""
-        packed, terms = self.checked(codes), self.terms()
+        packed, decoder = self.checked(codes), Decoder(self)
         vectors = np.empty((len(packed), self.n_features), self.dtype)
-        for where in blocks(len(packed), _BLOCK_ELEMENTS // self.n_features):
-            total = sum(terms[column] for column in self.events(packed[where]).T)
-            vectors[where] = self.frame.leave(np.asarray(total))
+        for where in blocks(len(packed), max(_BLOCK_SYMBOLS // len(decoder.widths), 1024)):
+            decoder.fill(self.symbols(packed[where]), vectors[where])
         return vectors
 
     def checked(self, codes: ArrayLike) -> np.ndarray:
         return check_codes(codes, self.n_bytes, self.fingerprint)
 
-    def terms(self) -> Float[np.ndarray, "all_codes d"]:
-        """What each code adds to a vector when it fires, in working units, stage after stage."""
-        pairs = zip(self.stages, self.codebooks, strict=True)
-        return np.vstack([codes.astype(np.float64) / stage.n_events for stage, codes in pairs])
-
-    def events(self, packed: np.ndarray) -> Int[np.ndarray, "rows all_events"]:
-        """The rows of `terms` that these bytes name."""
-        parts, first_byte, first_code = [], 0, 0
-        for stage in self.stages:
-            parts.append(first_code + stage.unpack(packed[:, first_byte:][:, : stage.n_bytes]))
-            first_byte, first_code = first_byte + stage.n_bytes, first_code + stage.n_codes
-        return np.hstack(parts)
+    def symbols(self, packed: UInt8[np.ndarray, "rows bytes"]) -> Int[np.ndarray, "symbols rows"]:
+        """What the bytes name: any levels and gain of the trellis, then each stage's events."""
+        *parts, last = np.split(packed, np.cumsum([s.n_bytes for s in self.stages], dtype=int), axis=1)
+        events = [stage.unpack(part).T for stage, part in zip(self.stages, parts, strict=True)]
+        return np.vstack(events if self.trellis is None else [self.trellis.unpack(last), *events])
 
 
 @compiled
@@ -123,15 +135,21 @@ def quantise(
     x: Float[Array, "rows d"], codebook: Float[Array, "codes d"], n_events: int, beam: int
 ) -> tuple[Int[Array, "rows n"], Float[Array, "rows d"]]:
     """One stage's events, and what they leave of the rows."""
-    origin = jnp.zeros_like(codebook[0])
-    events = soft.choose_events(x, codebook, n_events, beam=beam, sweeps=0, origin=origin)
+
+    def by_searches(x: Array, codebook: Array) -> Array:
+        origin = jnp.zeros_like(codebook[0])
+        return soft.choose_events(x, codebook, n_events, beam=beam, sweeps=0, origin=origin)
+
+    events = beam_search(x, codebook, n_events, min(beam, len(codebook)), by_searches)
     return events, x - soft.mean_code(events, codebook)
 
 
-def host_rows(x: Float[ArrayLike, "rows d"] | Dataset) -> np.ndarray:
+def host_rows(x: Float[ArrayLike, "rows d"] | Dataset, metric: str = "euclidean") -> np.ndarray:
     """Checked rows in NumPy, where the codec packs its bytes."""
     check_untraced("The codec", "soft.choose_events and soft.mean_code", x)
-    return to_host(Dataset.of(x if isinstance(x, Dataset) else as_matrix(x)).reader.rows)
+    rows = to_host(Dataset.of(x if isinstance(x, Dataset) else as_matrix(x)).reader.rows)
+    measure_named(metric).space.check(lambda: ~rows.any(axis=1), "x")
+    return rows
 
 
 def default_beam(n_features: int) -> int:

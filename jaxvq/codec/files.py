@@ -6,7 +6,7 @@ in four bytes. The description comes last because the error is known only then.
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +14,10 @@ from jaxtyping import ArrayLike, Float
 
 from .. import io
 from .._core.data import Dataset, Frame, blocks
-from .cascade import Cascade, host_rows
+from .cascade import Cascade
 from .codes import Codes
 from .multisets import Multisets
+from .trellis import Trellis
 
 _BLOCK_ELEMENTS = 2**22
 
@@ -27,15 +28,16 @@ class Compressed(NamedTuple):
     Attributes:
         cascade: The codec.
         codes: The codes, as a memory map.
-        error: The mean squared distance from a vector to its decoded form.
-        variance: The mean squared distance from a vector to the codec's origin, for comparison.
+        error: The mean squared distance from a vector to its decoded form; None if the file was
+            written from codes.
+        variance: The mean squared distance from a vector to the codec's origin, or likewise None.
         names: The features' names, if the codec was fitted with any.
     """
 
     cascade: Cascade
     codes: Codes
-    error: float
-    variance: float
+    error: float | None
+    variance: float | None
     names: list[str] | None
 
     def write_vectors(self, path: str | os.PathLike) -> None:
@@ -54,22 +56,51 @@ def write_compressed(
     names: list[str] | None = None,
 ) -> None:
     """Encode the rows into a file, a block at a time."""
+    rows, figures = cascade.rows(x), {"error": 0.0, "variance": 0.0}
+
+    def encoded() -> Iterator[np.ndarray]:
+        for where in _blocks(*rows.shape):
+            codes = cascade.encode(Dataset.trusted(rows[where]), beam)
+            yield codes
+            block = cascade.on_surface(rows[where])
+            figures["error"] += np.sum((block - cascade.decode(codes)) ** 2) / len(rows)
+            figures["variance"] += np.sum((block - cascade.frame.origin.value) ** 2) / len(rows)
+            if progress is not None:
+                progress(where.stop, len(rows), figures["error"] * len(rows) / where.stop)
+
+    _write(path, cascade, encoded(), figures, names)
+
+
+def write_codes(
+    path: str | os.PathLike, cascade: Cascade, codes: ArrayLike, names: list[str] | None = None
+) -> None:
+    """Write the same file from rows that are already encoded. It cannot state their error."""
+    packed = cascade.checked(codes)
+    parts = (packed[where] for where in _blocks(*packed.shape))
+    _write(path, cascade, parts, {"error": None, "variance": None}, names)
+
+
+def _write(
+    path: str | os.PathLike,
+    cascade: Cascade,
+    parts: Iterable[np.ndarray],
+    figures: dict,
+    names: list[str] | None,
+) -> None:
+    """`figures` is read after the last of the parts."""
     check_name(path)
-    rows = host_rows(x)
+    trellis = cascade.trellis
+    layout = {
+        "features": cascade.n_features,
+        "stages": cascade.stages,
+        "trellis": trellis and {"rates": trellis.rates, "gains": len(trellis.gains)},
+        "metric": cascade.metric,
+        "dtype": cascade.dtype,
+    }
 
     def pieces() -> Iterator[bytes]:
         yield cascade.parameters()
-        error = variance = 0.0
-        for where in _blocks(*rows.shape):
-            block = rows[where].astype(np.float64)
-            codes = cascade.encode(Dataset.trusted(block), beam)
-            yield codes.tobytes()
-            error += np.sum((block - cascade.decode(codes)) ** 2)
-            variance += np.sum((block - cascade.frame.origin.value) ** 2)
-            if progress is not None:
-                progress(done := where.start + len(block), len(rows), error / done)
-        layout = {"features": cascade.n_features, "stages": cascade.stages, "dtype": cascade.dtype}
-        figures = {"error": error / len(rows), "variance": variance / len(rows)}
+        yield from (codes.tobytes() for codes in parts)
         description = json.dumps(layout | figures | {"names": names}).encode()
         yield description + len(description).to_bytes(4, "little")
 
@@ -87,18 +118,24 @@ def read_compressed(path: str | os.PathLike) -> Compressed:
     """Check the whole file, and open it. The codes stay on disk."""
     content = io.read_sealed(path)
     end = len(content) - 4 - int.from_bytes(content[-4:].tobytes(), "little")
-    about = json.loads(content[end:-4].tobytes())
+    # Format 1 had neither of these.
+    about = {"trellis": None, "metric": "euclidean"} | json.loads(content[end:-4].tobytes())
     d, stages = about["features"], tuple(Multisets(*stage) for stage in about["stages"])
-    last_codes = np.cumsum([stage.n_codes for stage in stages])
-    frame, codebooks, packed = np.split(
-        content[:end], np.cumsum([8 * d + 8, 4 * d * last_codes[-1]])
-    )
-    frame, codebooks = np.array(frame).view("<f8"), np.array(codebooks).view("<f4").reshape(-1, d)
+    packed = content[:end]
+
+    def take(*shape: int, dtype: str = "<f4") -> np.ndarray:
+        nonlocal packed
+        taken, packed = np.split(packed, [np.prod(shape) * np.dtype(dtype).itemsize])
+        return np.array(taken).view(dtype).reshape(shape)
+
+    frame, trellis = take(d + 1, dtype="<f8"), None
+    codebooks = tuple(take(stage.n_codes, d) for stage in stages)
+    if about["trellis"] is not None:
+        rates, gains = tuple(about["trellis"]["rates"]), about["trellis"]["gains"]
+        levels = sum(2 << rate for rate in rates)
+        trellis = Trellis(rates, take(len(rates), d), take(len(rates)), take(levels), take(gains))
     cascade = Cascade(
-        Frame(frame[:-1], frame[-1]),
-        stages,
-        tuple(np.split(codebooks, last_codes[:-1])),
-        about["dtype"],
+        Frame(frame[:-1], frame[-1]), stages, codebooks, about["dtype"], trellis, about["metric"]
     )
     codes = Codes(packed.reshape(-1, cascade.n_bytes), cascade.fingerprint)
     return Compressed(cascade, codes, about["error"], about["variance"], about["names"])

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int, UInt8, UInt64
 
-_STAGE_BYTES = 8  # a rank must fit in 64 bits
+_KEY_SHIFT = 41  # leaves 11 bits of a float64's fraction, which part any two of the binomials
+STAGE_BYTES = 8  # a rank must fit in 64 bits
 _MOST_CODES = 1024  # more would slow every search, and gain little
 _ROWS_PER_CODE = 2  # with shrinkage, even so few do better than a smaller codebook
 _MOST_EVENTS_PER_BYTE = 2
@@ -43,7 +44,7 @@ class Multisets(NamedTuple):
 
     def unpack(self, packed: UInt8[np.ndarray, "rows bytes"]) -> Int[np.ndarray, "rows n"]:
         """The events again, sorted."""
-        padded = np.zeros((len(packed), _STAGE_BYTES), np.uint8)
+        padded = np.zeros((len(packed), STAGE_BYTES), np.uint8)
         padded[:, : self.n_bytes] = packed
         ranks = padded.view("<u8")[:, 0]
         if int(ranks.max(initial=0)) >= self.size:
@@ -51,11 +52,14 @@ class Multisets(NamedTuple):
                 "The codes hold bytes that this codec never writes: they are damaged, or come from "
                 "another codec. Use the codec that encoded them."
             )
-        events = np.empty((len(packed), self.n_events), np.int32)
-        for place, terms in reversed(list(enumerate(_binomials(self)))):
-            events[:, place] = np.searchsorted(terms, ranks, side="right") - 1
-            ranks -= terms[events[:, place]]
-        return events
+        events = np.empty((self.n_events, len(packed)), np.int32)
+        for place in range(self.n_events - 1, 0, -1):
+            terms, guesses = _binomials(self)[place], _guesses(self)[place]
+            guess = guesses.take(_key(ranks))
+            events[place] = guess = guess - (terms.take(guess) > ranks)
+            ranks -= terms.take(guess)
+        events[0] = ranks
+        return events.T
 
 
 def plan(n_bytes: int, n_rows: int) -> tuple[Multisets, ...]:
@@ -70,7 +74,7 @@ def plan(n_bytes: int, n_rows: int) -> tuple[Multisets, ...]:
         options = [Multisets.filling(n_bytes, n_events) for n_events in counts]
         return next((option for option in options if option.n_codes <= most_codes), options[-1])
 
-    return tuple(map(stage, even_shares(n_bytes, -(-n_bytes // _STAGE_BYTES))))
+    return tuple(map(stage, even_shares(n_bytes, -(-n_bytes // STAGE_BYTES))))
 
 
 def even_shares(total: int, count: int) -> list[int]:
@@ -82,3 +86,16 @@ def even_shares(total: int, count: int) -> list[int]:
 def _binomials(layout: Multisets) -> UInt64[np.ndarray, "n codes"]:
     codes, places = range(layout.n_codes), range(layout.n_events)
     return np.array([[math.comb(y + i, i + 1) for y in codes] for i in places], np.uint64)
+
+
+def _key(ranks: UInt64[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+    """The leading bits of each rank as a float, which rise with it from 0."""
+    return ((ranks + 1.0).view(np.int64) >> _KEY_SHIFT) - (1023 << 52 - _KEY_SHIFT)
+
+
+@functools.cache
+def _guesses(layout: Multisets) -> list[Int[np.ndarray, " keys"]]:
+    """For each place and key, the event or the one after it. Bisection is ten times slower."""
+    size = _key(np.array([layout.size - 1], np.uint64))[0] + 1
+    counts = (np.bincount(_key(terms), minlength=size) for terms in _binomials(layout))
+    return [(np.cumsum(count) - 1).astype(np.int16) for count in counts]

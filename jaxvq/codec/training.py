@@ -8,11 +8,14 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from .. import hard
 from .._core.data import Dataset, batcher, check_count, from_first_host, map_blocks
+from .._core.data.metric import AbstractMetric
 from .._core.fit import Report, journal, nearest_codes, repeat
 from .._core.ops import float_dtype, host_generator
 from .cascade import MANY_FEATURES, Cascade, default_beam, host_rows, quantise
 from .learner import Round, StageState, play
-from .multisets import Multisets, plan
+from .measures import measure_named
+from .multisets import STAGE_BYTES, Multisets, plan
+from .trellis_training import Spectrum, train_trellis
 
 _SAMPLE_ELEMENTS, _SAMPLE_ROWS = 2**26, (2**14, 2**17)
 _BATCH = 4096
@@ -21,6 +24,9 @@ _LAST_STEP = 0.3
 _REVIVING = 0.7  # the share of the rounds in which rare codes move
 _START_ROWS, _START_ITERATIONS = 8192, 8
 _MOST_AXES = 2048  # with more features, finding the principal axes costs more than it gains
+_FEW_BYTES = 16  # up to so many, multisets get them all
+_MOST_STAGES = 6  # before a trellis; each costs about as much time as the whole of that
+_UNSEEN_SHARE, _MOST_UNSEEN = 16, 2048  # one row in so many is kept back, to judge the stages
 
 Rows = Float[np.ndarray, "rows d"]
 
@@ -31,22 +37,39 @@ def train(
     rounds: int,
     *,
     key: PRNGKeyArray,
+    metric: str = "euclidean",
     progress: Callable[[int, int, float], None] | None = None,
 ) -> Cascade:
     """A codec of `n_bytes` for each row. Each stage trains for `rounds` batches of 4,096 rows.
 
-    `progress` is called with the rounds done, their total, and the last batch's error.
+    Beyond 16 bytes, stages are added while they beat a trellis, which then gets the other bytes.
+    `progress` is called with the rounds done, the most there may be, and the last batch's error.
     """
     dataset = x if isinstance(x, Dataset) else Dataset.trusted(host_rows(x))
     journal.Loop(
         (), lambda: dataset.signature
     )  # so that a checkpoint knows the rows not sampled too
-    rows, rng, rounds = host_rows(dataset), host_generator(key), check_count(rounds, "rounds")
-    sample = _sample(rows, rng)
+    rows, rng = host_rows(dataset, metric), host_generator(key)
+    n_bytes, rounds = check_count(n_bytes, "n_bytes"), check_count(rounds, "rounds")
+    sample = _sample(rows, measure_named(metric).space, rng)
     frame = Dataset.trusted(sample).frame
     rest = map_blocks(lambda block: frame.enter(block, np.float32), sample)
-    stages = plan(check_count(n_bytes, "n_bytes"), len(rest))
+    # A trellis takes at most four bits a feature.
+    least = max(0, -(-(n_bytes - rows.shape[1] // 2) // STAGE_BYTES))
+    is_open = n_bytes > max(_FEW_BYTES, least * STAGE_BYTES)
+    n_unseen = min(len(rest) // _UNSEEN_SHARE, _MOST_UNSEEN) if is_open else 0
+    if is_open:
+        rest, most = rng.permutation(rest), max(least, _MOST_STAGES)
+        shares = np.diff(np.minimum(STAGE_BYTES * np.arange(most + 1), n_bytes))
+        stages = [plan(int(share), len(rest) - n_unseen)[0] for share in shares if share]
+    else:
+        stages = plan(n_bytes, len(rest))
     codebooks = []
+
+    def spectrum_of(rest: Rows) -> Spectrum:
+        return Spectrum.of(rest[n_unseen:], rest[: n_unseen or None])
+
+    spectrum = spectrum_of(rest) if is_open and not least else None
 
     def report(done: int, error: float) -> None:
         if progress is not None:
@@ -54,18 +77,30 @@ def train(
             progress(done, rounds * len(stages), error * float(frame.scale.value) ** 2)
 
     for stage in stages:
-        codebooks.append(_train_stage(rest, stage, rounds, rng, report))
-        if len(codebooks) < len(stages):
-            rest = _left_by(rest, codebooks[-1], stage)
-    return Cascade(frame, stages, tuple(codebooks), float_dtype(rows).name)
+        if is_open or codebooks:
+            # A checkpoint of format 1 holds such a stage on the axes of other residuals.
+            shape = stage.n_codes, rows.shape[1]
+            journal.pass_over_migrated(lambda entry, shape=shape: entry.shapes[:1] == [shape])
+        codebook = _train_stage(rest[n_unseen:], stage, rounds, rng, report)
+        left = _left_by(rest, codebook, stage) if is_open or n_bytes > stage.n_bytes else rest
+        if is_open and len(codebooks) + 1 >= least:
+            after = spectrum_of(left)
+            if spectrum and spectrum.error(n_bytes) <= after.error(n_bytes - stage.n_bytes):
+                break
+            spectrum = after
+        codebooks.append(codebook)
+        rest, n_bytes = left, n_bytes - stage.n_bytes
+    trellis = train_trellis(spectrum, rest, n_bytes) if spectrum and n_bytes else None
+    kept = tuple(stages[: len(codebooks)])
+    return Cascade(frame, kept, tuple(codebooks), float_dtype(rows).name, trellis, metric)
 
 
-def _sample(rows: Rows, rng: np.random.Generator) -> Rows:
+def _sample(rows: Rows, space: AbstractMetric, rng: np.random.Generator) -> Rows:
     most = int(np.clip(_SAMPLE_ELEMENTS // rows.shape[1], *_SAMPLE_ROWS))
     index = np.arange(len(rows))
     if len(rows) > most:
         index = np.sort(rng.choice(len(rows), most, replace=False))
-    rows = rows[index]
+    rows = np.asarray(space.enter(rows[index]))
     centre = np.median(rows[:: len(rows) // 1000 + 1], axis=0).astype(np.float64)
     radii = map_blocks(lambda block: np.linalg.norm(block - centre, axis=1)[:, None], rows)[:, 0]
     usual = np.quantile(radii, 0.99, method="lower")

@@ -1,5 +1,6 @@
 """A vector codec, with scikit-learn's conventions."""
 
+import copy
 import os
 from typing import Any, Self, final
 
@@ -8,11 +9,12 @@ from jaxtyping import ArrayLike, Float, Int
 from sklearn.utils.validation import check_is_fitted
 
 from .. import codec
-from .._core.data import check_count
+from .._core.data import Dataset, check_count
 from .base import AbstractEstimator, Progress, all_or_nothing
+from .inputs import validated
 from .pipelines import feature_names
 
-_MOST_BITS = 1024
+_MOST_BITS, _MOST_BITS_PER_FEATURE = 1024, 4  # whichever allows more
 
 
 @final
@@ -20,8 +22,10 @@ class Codec(AbstractEstimator):
     """Stores each vector in a fixed number of bits, as unordered events from a shared codebook.
 
     Args:
-        bits: Bits per vector, a multiple of 8. The numbers of codes and events follow from it and
-            from the number of rows.
+        bits: Bits per vector: a multiple of 8, up to 1,024 or 4 for each feature. Beyond 128, a
+            trellis gets those that it uses better than events do.
+        metric: What a search orders by: "euclidean", "cosine" or "dot". With "cosine", only the
+            rows' directions are stored.
         beam: How many partial choices `encode` keeps. More is slower and lowers the error. By
             default 3, or 2 beyond 128 features. It may be changed after `fit`, which ignores it.
         max_iter: The training rounds for each stage of up to 64 bits.
@@ -42,11 +46,13 @@ class Codec(AbstractEstimator):
         self,
         bits: int = 64,
         *,
+        metric: str = "euclidean",
         beam: int | None = None,
         max_iter: int = 40,
         random_state: Any = None,
     ):
         self.bits = bits
+        self.metric = metric
         self.beam = beam
         self.max_iter = max_iter
         self.random_state = random_state
@@ -58,12 +64,18 @@ class Codec(AbstractEstimator):
     @all_or_nothing
     def fit(self, X: ArrayLike, y: None = None, *, progress: Progress | None = None) -> Self:
         """Learn the codebooks. X may be a memory map; of very many rows, a sample is used."""
-        if (bits := check_count(self.bits, "bits", least=8)) % 8 or bits > _MOST_BITS:
-            raise ValueError(f"bits must be a multiple of 8 up to {_MOST_BITS}, got {bits}.")
+        if (bits := check_count(self.bits, "bits", least=8)) % 8:
+            raise ValueError(f"bits must be a multiple of 8, got {bits}.")
         if self.beam is not None:
             check_count(self.beam, "beam")
         rounds, dataset = check_count(self.max_iter, "max_iter"), self._dataset_to_fit(X, None)
-        self.model_ = codec.train(dataset, bits // 8, rounds, key=self._key(), progress=progress)
+        if bits > (most := max(_MOST_BITS, _MOST_BITS_PER_FEATURE * dataset.n_features // 8 * 8)):
+            raise ValueError(
+                f"bits must be at most {most} for {dataset.n_features} features, got {bits}."
+            )
+        self.model_ = codec.train(
+            dataset, bits // 8, rounds, key=self._key(), metric=self.metric, progress=progress
+        )
         self.n_iter_ = rounds
         return self
 
@@ -78,37 +90,52 @@ class Codec(AbstractEstimator):
     def search(
         self, queries: ArrayLike, codes: ArrayLike, k: int = 10
     ) -> tuple[Int[np.ndarray, "queries k"], Float[np.ndarray, "queries k"]]:
-        """The `k` coded vectors nearest to each query, found without decoding them.
+        """The `k` coded vectors nearest to each query. To search again, `index` is quicker.
 
         Returns:
-            Their rows in `codes` and their squared distances, nearest first.
+            Their rows in `codes` and their distances, nearest first. As in `jaxvq.nearest`, these
+            are squared distances, those between unit vectors, or minus the products.
         """
         return codec.search(self._model, self._dataset(queries), codes, k)
 
+    def index(self, codes: ArrayLike | None = None) -> codec.Index:
+        """The codes, prepared once for many searches. More can be added later."""
+        index = codec.Index(self._model, copy.copy(self)._dataset)  # a refit leaves it as it is
+        return index if codes is None else index.add(codes)
+
     def score(self, X: ArrayLike, y: None = None) -> float:
-        """Minus the mean squared distance from a row to its decoded form."""
-        dataset = self._dataset(X)
-        misses = self.decode(self._model.encode(dataset, self.beam)) - np.asarray(
-            dataset.reader.rows
-        )
+        """Minus the mean squared distance from a row, or its direction, to its decoded form."""
+        model, dataset = self._model, self._dataset(X)
+        decoded = model.decode(model.encode(dataset, self.beam))
+        misses = decoded - model.measure.space.enter(model.rows(dataset))
         return -float(np.einsum("ij,ij->", misses, misses, dtype=np.float64)) / len(dataset)
 
     def write(
         self, X: ArrayLike, path: str | os.PathLike, *, progress: Progress | None = None
     ) -> None:
         """Encode X into one checksummed file that also holds the codec, a block at a time."""
+        if isinstance(X, codec.Codes):
+            raise TypeError("write takes vectors, and these are codes. Call write_codes.")
         names = feature_names(self)
         codec.write_compressed(path, self._model, self._dataset(X), self.beam, progress, names)
+
+    def write_codes(self, codes: ArrayLike, path: str | os.PathLike) -> None:
+        """Write the same file from codes that `encode` has already given."""
+        codec.write_codes(path, self._model, codes, feature_names(self))
 
     @classmethod
     def read(cls, path: str | os.PathLike) -> tuple[Self, codec.Codes]:
         """The codec and the memory-mapped codes of a file from `write` or `jaxvq compress`."""
         model, codes, *_, names = codec.read_compressed(path)
-        fitted = cls(8 * model.n_bytes)
+        fitted = cls(8 * model.n_bytes, metric=model.metric)
         fitted.model_, fitted.n_features_in_ = model, model.n_features
         if names is not None:
             fitted.feature_names_in_ = np.array(names, object)
         return fitted, codes
+
+    def _checked(self, X: ArrayLike, sample_weight: ArrayLike | None, reset: bool) -> Dataset:
+        """The model applies its own metric, a block at a time."""
+        return Dataset.of(validated(self, X, reset), sample_weight)
 
     @property
     def _model(self) -> codec.Cascade:

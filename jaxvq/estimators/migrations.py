@@ -47,6 +47,8 @@ def _to_format_2(content: Any, arrays: Arrays) -> None:
         fields = node["fields"]
         if node["class"] == "Quantizer":
             fields["metric"] = "euclidean"
+        elif node["class"] == "Cascade":
+            fields |= {"trellis": None, "metric": "euclidean"}
         elif node["class"] in ("KMeans", "SOM") and "codebook_" in fields:
             codebook = arrays[fields["codebook_"]["array"]]
             fields["code_checksums_"] = _added(arrays, checksums(codebook))

@@ -25,6 +25,7 @@ def saved_classes() -> dict[str, type]:
         "Graph": graphs.Graph,
         "Cascade": codec.Cascade,
         "Multisets": codec.Multisets,
+        "Trellis": codec.Trellis,
         "Codec": estimators.Codec,
         "GrowingCellStructures": estimators.GrowingCellStructures,
         "GrowingGrid": estimators.GrowingGrid,

@@ -10,7 +10,7 @@ import numpy as np
 from .atomic import atomic_write
 
 _SIGNATURE = b"\x89JAXVQ\r\n"
-_VERSION = 1
+_VERSION = 2
 _OPENING = _SIGNATURE + _VERSION.to_bytes(4, "little")
 _SEAL = hashlib.sha256().digest_size
 
@@ -40,9 +40,8 @@ def read_sealed(path: str | os.PathLike) -> np.ndarray:
             f"{path} is truncated or altered: its checksum fails. "
             "Restore it from a copy, or compress the vectors again."
         )
-    if opening != _OPENING:
-        version = int.from_bytes(opening[len(_SIGNATURE) :], "little")
+    if not 1 <= (version := int.from_bytes(opening[len(_SIGNATURE) :], "little")) <= _VERSION:
         raise ValueError(
-            f"{path} is in format {version}, and this jaxvq reads format {_VERSION}. Upgrade jaxvq."
+            f"{path} is in format {version}, and this jaxvq reads up to {_VERSION}. Upgrade jaxvq."
         )
     return stored[len(_OPENING) : -_SEAL]

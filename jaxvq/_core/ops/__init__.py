@@ -5,11 +5,15 @@ from .arithmetic import blur, distances_to, largest_places, matmul, squared_dist
 from .backends import (
     Layout,
     Notes,
+    add_terms,
+    beam_search,
+    best_path,
     blank_notes,
     distance_table,
     layout,
     list_width,
     runs_directly,
+    scan_records,
     search_backend,
 )
 from .chunk import Cells, Chunk, cells_of
@@ -27,6 +31,7 @@ from .devices import (
 )
 from .draws import Draws, host_generator, locate, locate_across, running_total, scramble
 from .firing import AnyFiring, DenseFiring, Firing, leading_logits
+from .lookups import Lookups
 from .mixing import mix
 from .precision import (
     AnyArray,
@@ -68,13 +73,17 @@ __all__ = [
     "Firing",
     "Found",
     "Layout",
+    "Lookups",
     "Notes",
     "SMALLEST_CHUNK",
     "Shards",
     "SparseRows",
+    "add_terms",
     "all_distances",
     "along_simplex",
     "array_module",
+    "beam_search",
+    "best_path",
     "blank_notes",
     "block_rows",
     "blur",
@@ -118,6 +127,7 @@ __all__ = [
     "revisit",
     "running_total",
     "runs_directly",
+    "scan_records",
     "scramble",
     "search",
     "search_backend",

@@ -166,6 +166,28 @@ def sparse_product(
     return _choose(True, cpu.sparse_product, xla.sparse_product, *given)
 
 
+def beam_search(
+    x: Float[Array, "rows d"],
+    codebook: Float[Array, "codes d"],
+    n_events: int,
+    width: int,
+    in_xla: Callable[[Array, Array], Array],
+) -> Int[Array, "rows n"]:
+    """Events whose mean code is near each row. `in_xla` finds them by nearest-code searches."""
+    in_kernel = functools.partial(cpu.beam_search, n_events=n_events, width=width)
+    return _choose(x.dtype == codebook.dtype == np.float32, in_kernel, in_xla, x, codebook)
+
+
+def _on_host(in_kernel: Callable, in_xla: Callable) -> Callable:
+    """For arrays that lie on the host and stay there, the kernel serves beside any accelerator."""
+    return functools.wraps(in_xla)(lambda *given: (in_kernel if cpu.build() else in_xla)(*given))
+
+
+add_terms = _on_host(cpu.add_terms, xla.add_terms)
+best_path = _on_host(cpu.best_path, xla.best_path)
+scan_records = _on_host(cpu.scan, xla.scan)
+
+
 def _has_kernel() -> bool:
     return search_backend() not in ("xla", "hopper")
 

@@ -1,5 +1,6 @@
 """The CPU kernels: C++ behind `jax.ffi`, or called directly. Without them, XLA does it all."""
 
+from .coding import add_terms, beam_search, best_path, scan
 from .direct import distances
 from .firing import MOST_MIXED, leading_logits, listed_product, mix
 from .loading import build
@@ -18,6 +19,9 @@ __all__ = [
     "MOST_MIXED",
     "MOST_RANKS",
     "Notes",
+    "add_terms",
+    "beam_search",
+    "best_path",
     "build",
     "chunk_rows",
     "distances",
@@ -27,6 +31,7 @@ __all__ = [
     "nearest",
     "notes_pay",
     "rank",
+    "scan",
     "sparse_product",
     "sum_cells",
 ]

@@ -16,7 +16,7 @@ from .calls import count_threads
 _WORK_PER_THREAD = 2**22  # products that take longer than starting a thread does
 
 
-def _structure(integers: str, flags: str, pointers: str) -> Any:
+def structure(integers: str, flags: str, pointers: str) -> Any:
     kinds = zip(
         (integers, flags, pointers), (ctypes.c_int64, ctypes.c_bool, ctypes.c_void_p), strict=True
     )
@@ -25,12 +25,12 @@ def _structure(integers: str, flags: str, pointers: str) -> Any:
 
 
 # These mirror `Problem` in search.h and `DistanceProblem` in distances.h.
-_Search = _structure(
+_Search = structure(
     "rows live d n_codes k slots tasks",
     "gaps",
     "x codebook excluded order weight previous index distance bounds mass offset error present",
 )
-_Distances = _structure("rows d n_points tasks", "by_point rooted", "x points table")
+_Distances = structure("rows d n_points tasks", "by_point rooted", "x points table")
 
 
 def threads_for(rows: int, n_codes: int, n_features: int) -> int:
@@ -45,14 +45,14 @@ def search(
     (x, codebook), index = given[:2], results[0]
     assert x is not None and codebook is not None and index is not None
     sizes = len(x), len(x), x.shape[1], len(codebook), index.shape[1], 0, tasks
-    problem = _Search(*sizes, gaps, *map(_address, given + results))
-    _call("search", ctypes.byref(problem), x.itemsize, threads_for(len(x), *codebook.shape))
+    problem = _Search(*sizes, gaps, *map(address, given + results))
+    call("search", ctypes.byref(problem), x.itemsize, threads_for(len(x), *codebook.shape))
 
 
 def group(codebook: Float[np.ndarray, "codes d"]) -> Int[np.ndarray, " codes"]:
     order = np.empty(len(codebook), np.int32)
-    pointers = map(ctypes.c_void_p, map(_address, (codebook, order)))
-    _call("group", *pointers, codebook.itemsize, *codebook.shape)
+    pointers = map(ctypes.c_void_p, map(address, (codebook, order)))
+    call("group", *pointers, codebook.itemsize, *codebook.shape)
     return order
 
 
@@ -68,17 +68,17 @@ def distances(
     table = np.empty((len(points), len(x)) if by_point else (len(x), len(points)), x.dtype)
     threads = threads_for(len(x), *points.shape)
     sizes = *x.shape, len(points), 1 if threads == 1 else 4 * threads
-    problem = _Distances(*sizes, by_point, rooted, *map(_address, (x, points, table)))
-    _call("distances", ctypes.byref(problem), x.itemsize, threads)
+    problem = _Distances(*sizes, by_point, rooted, *map(address, (x, points, table)))
+    call("distances", ctypes.byref(problem), x.itemsize, threads)
     return table
 
 
-def _address(array: np.ndarray | None) -> int | None:
+def address(array: np.ndarray | None) -> int | None:
     assert array is None or array.flags.c_contiguous
     return None if array is None else array.ctypes.data
 
 
-def _call(name: str, *arguments: Any) -> None:
+def call(name: str, *arguments: Any) -> None:
     if not getattr(_library(loading.build()), f"jaxvq_{name}_directly")(*arguments):
         raise MemoryError("The search could not get the memory that it needs.")
 

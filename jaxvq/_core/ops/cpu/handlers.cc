@@ -8,12 +8,16 @@
 #include <sys/mman.h>
 #endif
 
+#include "beam.h"
 #include "blend.h"
 #include "distances.h"
 #include "leading.h"
 #include "listed.h"
+#include "scan.h"
 #include "search.h"
 #include "sparse.h"
+#include "terms.h"
+#include "viterbi.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace ffi = xla::ffi;
@@ -245,6 +249,16 @@ ffi::Future sparse(ffi::ThreadPool pool, Any values, Indices columns, Indices st
   return values.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
 }
 
+ffi::Future beam(ffi::ThreadPool pool, Any x, Any panels, Any lengths, Any products,
+                 ffi::Result<Indices> events, int64_t width) {
+  const BeamProblem p{x.dimensions()[0],       x.dimensions()[1],    lengths.dimensions()[0],
+                      events->dimensions()[1], width,                data<float>(x),
+                      data<float>(panels),     data<float>(lengths), data<float>(products),
+                      events->typed_data()};
+  return share_out(pool, (p.rows - 1) / p.kTile + 1, p.rows * p.padded * (p.d + 64),
+                   [=] { return std::make_unique<BeamSearch>(p); });
+}
+
 void put_in_groups(const void* codebook, int32_t* order, int bytes, int64_t n, int64_t d) {
   std::iota(order, order + n, 0);
   if (bytes == 8)
@@ -333,6 +347,17 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_sparse, sparse,
                                   .Arg<Table>()
                                   .Ret<Table>());
 
+EXPORT XLA_FFI_Error* jaxvq_beam(XLA_FFI_CallFrame*);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_beam, beam,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Arg<Any>()
+                                  .Arg<Any>()
+                                  .Arg<Any>()
+                                  .Arg<Any>()
+                                  .Ret<Indices>()
+                                  .Attr<int64_t>("width"));
+
 EXPORT XLA_FFI_Error* jaxvq_group(XLA_FFI_CallFrame*);
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxvq_group, group, ffi::Ffi::Bind().Arg<Any>().Ret<Indices>());
 
@@ -354,6 +379,33 @@ EXPORT int jaxvq_distances_directly(const void* problem, int bytes, int count) {
 
 EXPORT int jaxvq_group_directly(const void* codebook, int32_t* order, int bytes, int n, int d) {
   return succeeds([&] { put_in_groups(codebook, order, bytes, n, d); });
+}
+
+EXPORT int jaxvq_terms_directly(const void* problem, int bytes, int count) {
+  auto typed = [&](auto zero) {
+    using Sums = TermSums<decltype(zero)>;
+    const Sums sums{load<TermsProblem>(problem)};
+    share_out(OwnThreads{count}, (sums.p.rows + Sums::kTile - 1) / Sums::kTile, 0,
+              [=] { return std::make_unique<Sums>(sums); });
+  };
+  return succeeds([&] { bytes == 8 ? typed(0.0) : typed(0.0f); });
+}
+
+EXPORT int jaxvq_scan_directly(const void* problem, int in_lanes, int count) {
+  auto typed = [&](auto zero) {
+    using Pass = Scan<decltype(zero)>;
+    const auto p = load<ScanProblem>(problem);
+    share_out(OwnThreads{count}, Pass::tasks(p), 0, [=] { return std::make_unique<Pass>(p); });
+  };
+  return succeeds([&] { in_lanes ? typed(Floats{}) : typed(0.0f); });
+}
+
+EXPORT int jaxvq_path_directly(const void* problem, int count) {
+  const auto p = load<PathProblem>(problem);
+  return succeeds([&] {
+    share_out(OwnThreads{count}, (p.rows + LANES - 1) / LANES, 0,
+              [=] { return std::make_unique<Viterbi>(p); });
+  });
 }
 
 // The number of float32 lanes of the widest build that this processor runs.

@@ -32,6 +32,6 @@ def library(name: str) -> ctypes.CDLL:
 
 def register(handlers: ctypes.CDLL, name: str) -> None:
     jax.local_devices(backend="cpu")  # started, so that a version mismatch raises here
-    for call in ("search", "group", "blend", "leading", "listed", "sparse"):
+    for call in ("search", "group", "blend", "leading", "listed", "sparse", "beam"):
         capsule = jax.ffi.pycapsule(getattr(handlers, f"jaxvq_{call}"))
         jax.ffi.register_ffi_target(f"jaxvq_{call}_{name}", capsule, platform="cpu")

@@ -1,0 +1,77 @@
+"""What a cascade's symbols stand for: as vectors, and as products with queries."""
+
+from typing import TYPE_CHECKING, final
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from .._core.ops import add_terms
+
+if TYPE_CHECKING:
+    from .cascade import Cascade
+
+
+@final
+class Decoder:
+    """Tables that are made once. A row's symbols are those of `Cascade.symbols`.
+
+    Attributes:
+        widths: The bits that hold each symbol.
+        starts: Where each symbol's entries start in a line of `products`.
+        n_axes: The symbols that are levels of the trellis. If there are any, its gain comes next.
+    """
+
+    def __init__(self, cascade: "Cascade"):
+        stages, trellis = cascade.stages, cascade.trellis
+        self.origin, self.scale = cascade.frame.origin.value, cascade.frame.scale.value
+        sizes, repeats = np.array([stage[:2] for stage in stages], int).reshape(-1, 2).T
+        self._terms = np.vstack([np.empty((0, cascade.n_features)), *cascade.codebooks])
+        self._terms /= np.repeat(repeats, sizes)[:, None]
+        self._first_terms = np.repeat(np.cumsum(sizes) - sizes, repeats).astype(np.int32)
+        self._trellis, self.n_axes = trellis, 0 if trellis is None else len(trellis.rates)
+        if trellis is not None:
+            # On these grids a float64 matrix product is exact, in whatever order it adds. So equal
+            # codes give equal vectors on every machine.
+            longest = np.abs(values := trellis.values()).max() * np.sqrt(self.n_axes)
+            self._axes = _rounded(trellis.axes, -23)
+            self._values = _rounded(values, np.frexp(longest)[1] - 29)
+            self._counts = trellis.counts
+            sizes = np.concatenate([self._counts, [len(trellis.gains)], sizes])
+            repeats = np.concatenate([np.ones(self.n_axes + 1, int), repeats])
+        self._first_event = self.n_axes + (trellis is not None)
+        self.starts = np.repeat(np.cumsum(sizes) - sizes, repeats)
+        self.widths = np.repeat([max(int(size - 1).bit_length(), 1) for size in sizes], repeats)
+
+    def fill(
+        self, symbols: Int[np.ndarray, "symbols rows"], out: Float[np.ndarray, "rows d"]
+    ) -> Float[np.ndarray, "rows d"]:
+        """The vectors, added up in float64 on the host, so that every device gives the same."""
+        start, n = None, self.n_axes
+        if self._trellis is not None:
+            along = self._values[self.starts[:n, None] + symbols[:n]]
+            start = along.T @ self._axes
+            start *= self._trellis.gains[symbols[n], None]
+        events = symbols[self._first_event :] + self._first_terms[:, None]
+        add_terms(events, self._terms, start, self.scale, self.origin, out)
+        return out
+
+    def vectors(self, symbols: Int[np.ndarray, "symbols rows"]) -> Float[np.ndarray, "rows d"]:
+        return self.fill(symbols, np.empty((symbols.shape[1], len(self.origin))))
+
+    def products(self, x: Float[np.ndarray, "rows d"]) -> Float[np.ndarray, "rows entries"]:
+        """Each row's product with each level and each term, in working units; and the gains."""
+        # The last symbol's bits can name entries past its codes.
+        table = np.zeros((len(x), self.starts[-1] + 2 ** self.widths[-1]), np.float32)
+        first = 0
+        if self._trellis is not None:
+            along = np.repeat(x @ self._axes.T, self._counts, axis=1)
+            np.multiply(along, self._values, out=table[:, : len(self._values)])
+            first = len(self._values) + len(self._trellis.gains)
+            table[:, len(self._values) : first] = self._trellis.gains
+        table[:, first : first + len(self._terms)] = x @ self._terms.T
+        return table
+
+
+def _rounded(x: Float[np.ndarray, "*shape"], exponent: int) -> Float[np.ndarray, "*shape"]:
+    """To whole multiples of 2^exponent, in float64."""
+    return np.rint(np.multiply(x, 2.0**-exponent, dtype=np.float64)) * 2.0**exponent
