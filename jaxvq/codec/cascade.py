@@ -43,6 +43,7 @@ class Cascade(eqx.Module):
         dtype: The name of the type that vectors are decoded to.
         trellis: Codes what the stages leave, in the last bytes; or None.
         metric: "euclidean", "cosine" or "dot".
+        beam: The default for `encode`; None stands for `narrow_beam`.
     """
 
     frame: Frame
@@ -51,6 +52,7 @@ class Cascade(eqx.Module):
     dtype: str = eqx.field(static=True)
     trellis: Trellis | None = None
     metric: str = eqx.field(static=True, default="euclidean")
+    beam: int | None = eqx.field(static=True, default=None)
 
     @property
     def measure(self) -> AbstractMeasure:
@@ -83,7 +85,8 @@ class Cascade(eqx.Module):
     def encode(self, x: Float[ArrayLike, "rows d"] | Dataset, beam: int | None = None) -> Codes:
         """Each row's events, and its path through the trellis, as bytes."""
         rows, codebooks = self.rows(x), jax.device_put(self.codebooks)
-        beam = default_beam(self.n_features) if beam is None else check_count(beam, "beam")
+        beam = self.beam if beam is None else check_count(beam, "beam")
+        beam = beam or narrow_beam(self.n_features)
 
         def pack(block: np.ndarray) -> np.ndarray:
             rest, chosen = self.enter(block).astype(np.float32), []
@@ -152,6 +155,6 @@ def host_rows(x: Float[ArrayLike, "rows d"] | Dataset, metric: str = "euclidean"
     return rows
 
 
-def default_beam(n_features: int) -> int:
-    """With many features a search costs more, and a wider beam gains less."""
+def narrow_beam(n_features: int) -> int:
+    """For when each partial choice costs a search, which with many features gains less."""
     return 3 if n_features <= MANY_FEATURES else 2

@@ -1,5 +1,6 @@
 """What a cascade's symbols stand for: as vectors, and as products with queries."""
 
+import functools
 from typing import TYPE_CHECKING, final
 
 import numpy as np
@@ -62,14 +63,20 @@ class Decoder:
         """Each row's product with each level and each term, in working units; and the gains."""
         # The last symbol's bits can name entries past its codes.
         table = np.zeros((len(x), self.starts[-1] + 2 ** self.widths[-1]), np.float32)
-        first = 0
+        x, (axes, terms), first = x.astype(np.float32), self._narrow, 0
         if self._trellis is not None:
-            along = np.repeat(x @ self._axes.T, self._counts, axis=1)
+            along = np.repeat(x @ axes.T, self._counts, axis=1)
             np.multiply(along, self._values, out=table[:, : len(self._values)])
             first = len(self._values) + len(self._trellis.gains)
             table[:, len(self._values) : first] = self._trellis.gains
-        table[:, first : first + len(self._terms)] = x @ self._terms.T
+        table[:, first : first + len(self._terms)] = x @ terms.T
         return table
+
+    @functools.cached_property
+    def _narrow(self) -> tuple[Float[np.ndarray, "axes d"], Float[np.ndarray, "terms d"]]:
+        """In float32, since reading them is much of the time that one query takes."""
+        axes = self._terms[:0] if self._trellis is None else self._trellis.axes
+        return np.asarray(axes, np.float32), self._terms.astype(np.float32)
 
 
 def _rounded(x: Float[np.ndarray, "*shape"], exponent: int) -> Float[np.ndarray, "*shape"]:

@@ -95,6 +95,7 @@ def _write(
         "stages": cascade.stages,
         "trellis": trellis and {"rates": trellis.rates, "gains": len(trellis.gains)},
         "metric": cascade.metric,
+        "beam": cascade.beam,
         "dtype": cascade.dtype,
     }
 
@@ -118,8 +119,9 @@ def read_compressed(path: str | os.PathLike) -> Compressed:
     """Check the whole file, and open it. The codes stay on disk."""
     content = io.read_sealed(path)
     end = len(content) - 4 - int.from_bytes(content[-4:].tobytes(), "little")
-    # Format 1 had neither of these.
-    about = {"trellis": None, "metric": "euclidean"} | json.loads(content[end:-4].tobytes())
+    # Format 1 had none of these.
+    about = {"trellis": None, "metric": "euclidean", "beam": None}
+    about |= json.loads(content[end:-4].tobytes())
     d, stages = about["features"], tuple(Multisets(*stage) for stage in about["stages"])
     packed = content[:end]
 
@@ -134,9 +136,8 @@ def read_compressed(path: str | os.PathLike) -> Compressed:
         rates, gains = tuple(about["trellis"]["rates"]), about["trellis"]["gains"]
         levels = sum(2 << rate for rate in rates)
         trellis = Trellis(rates, take(len(rates), d), take(len(rates)), take(levels), take(gains))
-    cascade = Cascade(
-        Frame(frame[:-1], frame[-1]), stages, codebooks, about["dtype"], trellis, about["metric"]
-    )
+    settings = about["dtype"], trellis, about["metric"], about["beam"]
+    cascade = Cascade(Frame(frame[:-1], frame[-1]), stages, codebooks, *settings)
     codes = Codes(packed.reshape(-1, cascade.n_bytes), cascade.fingerprint)
     return Compressed(cascade, codes, about["error"], about["variance"], about["names"])
 

@@ -10,12 +10,12 @@ from .. import hard
 from .._core.data import Dataset, batcher, check_count, from_first_host, map_blocks
 from .._core.data.metric import AbstractMetric
 from .._core.fit import Report, journal, nearest_codes, repeat
-from .._core.ops import float_dtype, host_generator
-from .cascade import MANY_FEATURES, Cascade, default_beam, host_rows, quantise
+from .._core.ops import float_dtype, host_generator, wide_beams_are_cheap
+from .cascade import MANY_FEATURES, Cascade, host_rows, narrow_beam, quantise
 from .learner import Round, StageState, play
 from .measures import measure_named
 from .multisets import STAGE_BYTES, Multisets, plan
-from .trellis_training import Spectrum, train_trellis
+from .trellis_training import fit_trellis
 
 _SAMPLE_ELEMENTS, _SAMPLE_ROWS = 2**26, (2**14, 2**17)
 _BATCH = 4096
@@ -24,9 +24,10 @@ _LAST_STEP = 0.3
 _REVIVING = 0.7  # the share of the rounds in which rare codes move
 _START_ROWS, _START_ITERATIONS = 8192, 8
 _MOST_AXES = 2048  # with more features, finding the principal axes costs more than it gains
-_FEW_BYTES = 16  # up to so many, multisets get them all
-_MOST_STAGES = 6  # before a trellis; each costs about as much time as the whole of that
+_MOST_STAGES = 16
+_WORTH = 0.98  # a stage slows every search, so it must leave at most this share of the error
 _UNSEEN_SHARE, _MOST_UNSEEN = 16, 2048  # one row in so many is kept back, to judge the stages
+_WIDE_BEAM = 16  # twice that takes over twice the time, for at most 1% less error
 
 Rows = Float[np.ndarray, "rows d"]
 
@@ -42,7 +43,7 @@ def train(
 ) -> Cascade:
     """A codec of `n_bytes` for each row. Each stage trains for `rounds` batches of 4,096 rows.
 
-    Beyond 16 bytes, stages are added while they beat a trellis, which then gets the other bytes.
+    Beyond 8 bytes, stages are added while they beat a trellis, which then gets the other bytes.
     `progress` is called with the rounds done, the most there may be, and the last batch's error.
     """
     dataset = x if isinstance(x, Dataset) else Dataset.trusted(host_rows(x))
@@ -56,7 +57,7 @@ def train(
     rest = map_blocks(lambda block: frame.enter(block, np.float32), sample)
     # A trellis takes at most four bits a feature.
     least = max(0, -(-(n_bytes - rows.shape[1] // 2) // STAGE_BYTES))
-    is_open = n_bytes > max(_FEW_BYTES, least * STAGE_BYTES)
+    is_open = n_bytes > max(least, 1) * STAGE_BYTES
     n_unseen = min(len(rest) // _UNSEEN_SHARE, _MOST_UNSEEN) if is_open else 0
     if is_open:
         rest, most = rng.permutation(rest), max(least, _MOST_STAGES)
@@ -64,12 +65,9 @@ def train(
         stages = [plan(int(share), len(rest) - n_unseen)[0] for share in shares if share]
     else:
         stages = plan(n_bytes, len(rest))
-    codebooks = []
+    codebooks, (beam, training_beam) = [], _beams(dataset)
 
-    def spectrum_of(rest: Rows) -> Spectrum:
-        return Spectrum.of(rest[n_unseen:], rest[: n_unseen or None])
-
-    spectrum = spectrum_of(rest) if is_open and not least else None
+    last = fit_trellis(rest, n_unseen, n_bytes) if is_open and not least else None
 
     def report(done: int, error: float) -> None:
         if progress is not None:
@@ -81,18 +79,25 @@ def train(
             # A checkpoint of format 1 holds such a stage on the axes of other residuals.
             shape = stage.n_codes, rows.shape[1]
             journal.pass_over_migrated(lambda entry, shape=shape: entry.shapes[:1] == [shape])
-        codebook = _train_stage(rest[n_unseen:], stage, rounds, rng, report)
-        left = _left_by(rest, codebook, stage) if is_open or n_bytes > stage.n_bytes else rest
+        codebook = _train_stage(rest[n_unseen:], stage, rounds, training_beam, rng, report)
+        left = _left_by(rest, codebook, stage, beam) if is_open or n_bytes > stage.n_bytes else rest
         if is_open and len(codebooks) + 1 >= least:
-            after = spectrum_of(left)
-            if spectrum and spectrum.error(n_bytes) <= after.error(n_bytes - stage.n_bytes):
+            after = fit_trellis(left, n_unseen, n_bytes - stage.n_bytes)
+            if last is not None and _WORTH * last.error <= after.error:
                 break
-            spectrum = after
+            last = after
         codebooks.append(codebook)
         rest, n_bytes = left, n_bytes - stage.n_bytes
-    trellis = train_trellis(spectrum, rest, n_bytes) if spectrum and n_bytes else None
+    trellis = None if last is None else last.trellis
     kept = tuple(stages[: len(codebooks)])
-    return Cascade(frame, kept, tuple(codebooks), float_dtype(rows).name, trellis, metric)
+    return Cascade(frame, kept, tuple(codebooks), float_dtype(rows).name, trellis, metric, beam)
+
+
+def _beams(dataset: Dataset) -> tuple[int, int]:
+    """For encoding, and for training."""
+    beam = _WIDE_BEAM if wide_beams_are_cheap() else narrow_beam(dataset.n_features)
+    # With many features, greedy events train at least as good a codebook.
+    return beam, 1 if dataset.n_features > MANY_FEATURES else beam
 
 
 def _sample(rows: Rows, space: AbstractMetric, rng: np.random.Generator) -> Rows:
@@ -114,8 +119,7 @@ def _sample(rows: Rows, space: AbstractMetric, rng: np.random.Generator) -> Rows
     return rows
 
 
-def _left_by(rows: Rows, codebook: np.ndarray, stage: Multisets) -> Rows:
-    beam = default_beam(rows.shape[1])
+def _left_by(rows: Rows, codebook: np.ndarray, stage: Multisets, beam: int) -> Rows:
     return map_blocks(lambda block: quantise(block, codebook, stage.n_events, beam)[1], rows)
 
 
@@ -123,6 +127,7 @@ def _train_stage(
     rows: Rows,
     stage: Multisets,
     rounds: int,
+    beam: int,
     rng: np.random.Generator,
     report: Callable[[int, float], None],
 ) -> Float[np.ndarray, "codes d"]:
@@ -135,8 +140,6 @@ def _train_stage(
         np.array(error, np.float32),
         power=np.zeros((), np.float32),
     )
-    # With many features, greedy events train as good a codebook, in half the time.
-    beam = 1 if rows.shape[1] > MANY_FEATURES else default_beam(rows.shape[1])
     dataset, ages = Dataset.trusted(rows), np.linspace(0, 1, rounds)
     batches, order, size = (
         batcher(dataset, None),

@@ -5,7 +5,7 @@ convolutional code, which names the subset, and the others choose within that. S
 twice the levels that its bits could name, and the encoder picks the best path through them all.
 """
 
-from typing import final
+from typing import NamedTuple, final
 
 import equinox as eqx
 import numpy as np
@@ -16,6 +16,14 @@ from .fields import pack_fields, unpack_fields
 
 # Ungerboeck's code of 256 states: the past bits whose parities are a subset's low and high bit.
 _MEMORY, _TAPS = 8, (0o362, 0o515)
+
+
+class Paths(NamedTuple):
+    """Each row's gain, its level on each axis, and its squared miss along the axes."""
+
+    gain: Int[np.ndarray, " rows"]
+    chosen: Int[np.ndarray, "axes rows"]
+    error: Float[np.ndarray, " rows"]
 
 
 @final
@@ -58,24 +66,31 @@ class Trellis(eqx.Module):
         """The levels in the axes' own units."""
         return self.levels * np.repeat(self.spreads.astype(np.float64), self.counts)
 
-    def standardise(
-        self, x: Float[np.ndarray, "rows d"]
-    ) -> tuple[Float[np.ndarray, "axes rows"], Int[np.ndarray, " rows"]]:
-        """The rows in the units of the levels, and the gain that each gets."""
-        along = self.axes @ x.T / self.spreads[:, None]
-        sizes = np.sqrt(np.mean(np.square(along, dtype=np.float64), axis=0))
-        gain = np.searchsorted(np.sqrt(self.gains[1:] * self.gains[:-1]), sizes)
-        # Beyond this the outermost level wins anyway, and squares could overflow.
-        return np.clip(along / self.gains[gain], -1e4, 1e4), gain
+    def follow(self, along: Float[np.ndarray, "axes rows"], gain: Int[np.ndarray, " rows"]) -> Paths:
+        """The best paths at these gains, for rows that are given along the axes."""
+        values, counts, gains = self.values().astype(np.float32), self.counts, self.gains[gain]
+        # Beyond this the outermost level wins anyway, and float32 could no longer tell so.
+        reach = 1e3 * self.spreads[:, None]
+        chosen = best_path(np.clip(along / gains, -reach, reach), values, counts, _SUBSETS)
+        misses = along - gains * values.take(chosen + (np.cumsum(counts) - counts)[:, None])
+        return Paths(gain, chosen, np.einsum("ij,ij->j", misses, misses, dtype=np.float64))
 
-    def choose(self, along: Float[np.ndarray, "axes rows"]) -> Int[np.ndarray, "axes rows"]:
-        """The levels on the best path, numbered within each axis."""
-        values = self.values().astype(np.float32) / (unit := self.spreads.max())
-        return best_path(along * (self.spreads / unit)[:, None], values, self.counts, _SUBSETS)
+    def search(self, along: Float[np.ndarray, "axes rows"]) -> Paths:
+        """From the gain that matches a row's size, go up, or else down, while the error falls."""
+        first = np.searchsorted(np.sqrt(self.gains[1:] * self.gains[:-1]), sizes(along, self.spreads))
+        best = self.follow(along, first.copy())
+        for step in (1, -1):
+            rows = np.flatnonzero(best.gain == first)
+            while (rows := rows[np.isin(best.gain[rows] + step, range(len(self.gains)))]).size:
+                other = self.follow(along.take(rows, axis=1), best.gain[rows] + step)
+                is_better = other.error < best.error[rows]
+                rows = rows[is_better]
+                for kept, found in zip(best, other, strict=True):
+                    kept[..., rows] = found[..., is_better]
+        return best
 
     def encode(self, x: Float[np.ndarray, "rows d"]) -> UInt8[np.ndarray, "rows bytes"]:
-        along, gain = self.standardise(x)
-        chosen = self.choose(along)
+        gain, chosen, _ = self.search(self.axes @ x.T)
         return pack_fields(np.vstack([chosen >> 2 << 1 | _driving_bits(chosen), gain]), self.widths)
 
     def unpack(self, packed: UInt8[np.ndarray, "rows bytes"]) -> Int[np.ndarray, "axes+1 rows"]:
@@ -84,6 +99,13 @@ class Trellis(eqx.Module):
         bits = (fields[:-1] & 1).astype(np.uint8)
         fields[:-1] = fields[:-1] >> 1 << 2 | _filter(bits, _TAPS[1]) << 1 | _filter(bits, _TAPS[0])
         return fields
+
+
+def sizes(
+    along: Float[np.ndarray, "axes rows"], spreads: Float[np.ndarray, " axes"]
+) -> Float[np.ndarray, " rows"]:
+    """Each row's root mean square, in units of the spreads."""
+    return np.sqrt(np.mean(np.square(along / spreads[:, None], dtype=np.float64), axis=0))
 
 
 def _filter(bits: UInt8[np.ndarray, "steps rows"], taps: int) -> UInt8[np.ndarray, "steps rows"]:

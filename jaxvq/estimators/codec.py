@@ -22,17 +22,19 @@ class Codec(AbstractEstimator):
     """Stores each vector in a fixed number of bits, as unordered events from a shared codebook.
 
     Args:
-        bits: Bits per vector: a multiple of 8, up to 1,024 or 4 for each feature. Beyond 128, a
+        bits: Bits per vector: a multiple of 8, up to 1,024 or 4 for each feature. Beyond 64, a
             trellis gets those that it uses better than events do.
         metric: What a search orders by: "euclidean", "cosine" or "dot". With "cosine", only the
             rows' directions are stored.
         beam: How many partial choices `encode` keeps. More is slower and lowers the error. By
-            default 3, or 2 beyond 128 features. It may be changed after `fit`, which ignores it.
+            default 16; without the CPU kernel 3, or 2 beyond 128 features. It may be changed after
+            `fit`, which ignores it.
         max_iter: The training rounds for each stage of up to 64 bits.
         random_state: Seeds the training.
 
     Attributes:
-        model_: The `codec.Cascade`. Its `stages` give the numbers of codes and events.
+        model_: The `codec.Cascade`. Its `stages` give the numbers of codes and events, and its
+            `trellis`, if there is one, has the other bits.
         fingerprint_: Tells this codec from others. The array from `encode` carries it too.
         n_iter_: The rounds run for each stage.
     """

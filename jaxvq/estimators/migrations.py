@@ -48,7 +48,7 @@ def _to_format_2(content: Any, arrays: Arrays) -> None:
         if node["class"] == "Quantizer":
             fields["metric"] = "euclidean"
         elif node["class"] == "Cascade":
-            fields |= {"trellis": None, "metric": "euclidean"}
+            fields |= {"trellis": None, "metric": "euclidean", "beam": None}
         elif node["class"] in ("KMeans", "SOM") and "codebook_" in fields:
             codebook = arrays[fields["codebook_"]["array"]]
             fields["code_checksums_"] = _added(arrays, checksums(codebook))

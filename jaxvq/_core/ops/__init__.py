@@ -15,6 +15,7 @@ from .backends import (
     runs_directly,
     scan_records,
     search_backend,
+    wide_beams_are_cheap,
 )
 from .chunk import Cells, Chunk, cells_of
 from .deferred import deferred
@@ -145,5 +146,6 @@ __all__ = [
     "to_host",
     "to_jax",
     "voided",
+    "wide_beams_are_cheap",
     "zeros_of",
 ]

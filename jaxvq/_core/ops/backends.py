@@ -178,6 +178,11 @@ def beam_search(
     return _choose(x.dtype == codebook.dtype == np.float32, in_kernel, in_xla, x, codebook)
 
 
+def wide_beams_are_cheap() -> bool:
+    """Whether `beam_search` takes a row's products once, and not once for each partial choice."""
+    return _has_kernel()
+
+
 def _on_host(in_kernel: Callable, in_xla: Callable) -> Callable:
     """For arrays that lie on the host and stay there, the kernel serves beside any accelerator."""
     return functools.wraps(in_xla)(lambda *given: (in_kernel if cpu.build() else in_xla)(*given))
