@@ -80,7 +80,9 @@ class Cascade(eqx.Module):
         """The origin and the scale in float64, then all else in float32, little-endian."""
         frame = np.append(self.frame.origin.value, self.frame.scale.value)
         arrays = self.codebooks + (() if self.trellis is None else self.trellis.arrays)
-        return b"".join([frame.astype("<f8").tobytes(), *(a.astype("<f4").tobytes() for a in arrays)])
+        return b"".join(
+            [frame.astype("<f8").tobytes(), *(a.astype("<f4").tobytes() for a in arrays)]
+        )
 
     def encode(self, x: Float[ArrayLike, "rows d"] | Dataset, beam: int | None = None) -> Codes:
         """Each row's events, and its path through the trellis, as bytes."""
@@ -128,7 +130,9 @@ class Cascade(eqx.Module):
 
     def symbols(self, packed: UInt8[np.ndarray, "rows bytes"]) -> Int[np.ndarray, "symbols rows"]:
         """What the bytes name: any levels and gain of the trellis, then each stage's events."""
-        *parts, last = np.split(packed, np.cumsum([s.n_bytes for s in self.stages], dtype=int), axis=1)
+        *parts, last = np.split(
+            packed, np.cumsum([s.n_bytes for s in self.stages], dtype=int), axis=1
+        )
         events = [stage.unpack(part).T for stage, part in zip(self.stages, parts, strict=True)]
         return np.vstack(events if self.trellis is None else [self.trellis.unpack(last), *events])
 

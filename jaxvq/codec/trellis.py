@@ -66,7 +66,9 @@ class Trellis(eqx.Module):
         """The levels in the axes' own units."""
         return self.levels * np.repeat(self.spreads.astype(np.float64), self.counts)
 
-    def follow(self, along: Float[np.ndarray, "axes rows"], gain: Int[np.ndarray, " rows"]) -> Paths:
+    def follow(
+        self, along: Float[np.ndarray, "axes rows"], gain: Int[np.ndarray, " rows"]
+    ) -> Paths:
         """The best paths at these gains, for rows that are given along the axes."""
         values, counts, gains = self.values().astype(np.float32), self.counts, self.gains[gain]
         # Beyond this the outermost level wins anyway, and float32 could no longer tell so.
@@ -77,7 +79,9 @@ class Trellis(eqx.Module):
 
     def search(self, along: Float[np.ndarray, "axes rows"]) -> Paths:
         """From the gain that matches a row's size, go up, or else down, while the error falls."""
-        first = np.searchsorted(np.sqrt(self.gains[1:] * self.gains[:-1]), sizes(along, self.spreads))
+        first = np.searchsorted(
+            np.sqrt(self.gains[1:] * self.gains[:-1]), sizes(along, self.spreads)
+        )
         best = self.follow(along, first.copy())
         for step in (1, -1):
             rows = np.flatnonzero(best.gain == first)

@@ -46,9 +46,7 @@ def fit_trellis(rows: Rows, n_unseen: int, n_bytes: int) -> Fit:
     return Fit(trellis, (outside + trellis.search(along).error.sum()) / len(unseen))
 
 
-def _spectrum(
-    seen: Rows, unseen: Rows
-) -> tuple[Float[np.ndarray, "d d"], Float[np.ndarray, " d"]]:
+def _spectrum(seen: Rows, unseen: Rows) -> tuple[Float[np.ndarray, "d d"], Float[np.ndarray, " d"]]:
     """Principal axes, and the variance that new rows will have along each, the largest first."""
     own, axes = np.linalg.eigh((seen.T @ seen).astype(np.float64))
     own = np.maximum(own, 0) + _FLOOR

@@ -54,3 +54,14 @@ def test_bad_input_leaves_one_message_and_no_file(command, x, line, message):
     result = command(line)
     assert result.status == 2 and message in result.err
     assert [path.name for path in Path().iterdir()] == ["x.npy"]
+
+
+def test_a_metric_is_kept_and_a_file_of_codes_states_no_error(command, x):
+    np.save("x.npy", x)
+    assert command("compress x.npy --bits 32 --metric cosine -o x.jvq").status == 0
+    codec, codes = jaxvq.Codec.read("x.jvq")
+    assert codec.metric == "cosine"
+    codec.write_codes(codes[:100], "some.jvq")
+    said = json.loads(command("decompress some.jvq -o back.npy --json").out)
+    assert said["rows"] == 100 and "error" not in said
+    np.testing.assert_array_equal(np.load("back.npy"), codec.decode(codes[:100]))

@@ -54,11 +54,23 @@ def test_held_out_error_is_below_that_of_a_residual_quantiser_of_equal_bits(code
     assert -codec.score(x[1500:]) < np.sum(held_out**2) / len(held_out)
 
 
-def test_more_stages_and_a_wider_beam_lower_the_error(codec, staged, x):
-    assert len(staged.model_.stages) == 2 and staged.encode(x).shape == (len(x), 12)
+def test_more_bits_and_a_wider_beam_lower_the_error(codec, staged, x):
+    assert staged.encode(x).shape == (len(x), 12)
     assert -staged.score(x[1500:]) < -0.6 * codec.score(x[1500:])
     greedy = pickle.loads(pickle.dumps(codec)).set_params(beam=1)
     assert -codec.score(x) < -0.98 * greedy.score(x)
+
+
+def test_bits_that_a_trellis_cannot_take_go_to_stages(x):
+    narrow = x[:300, 18:23] + np.random.default_rng(0).normal(size=(300, 5))
+    for bits, stages in [(128, 2), (144, 2)]:
+        codec = jaxvq.Codec(bits, max_iter=2, random_state=0).fit(narrow)
+        codes = codec.encode(narrow)
+        assert len(codec.model_.stages) >= stages and codes.shape == (300, bits // 8)
+        assert -codec.score(narrow) < 0.01 * narrow.var(axis=0).sum()
+        found = codec.search(narrow[:9], codes, 3)[1]
+        table = cdist(narrow[:9], codec.decode(codes), "sqeuclidean")
+        np.testing.assert_allclose(found, np.sort(table)[:, :3], rtol=1e-6)
 
 
 def test_a_code_is_the_mean_of_the_events_that_its_bytes_rank(codec, codes, x):

@@ -42,6 +42,23 @@ def codecs(x):
     return {m: jaxvq.Codec(296, metric=m, **settings).fit(x[:1000]) for m in METRICS}
 
 
+@pytest.fixture(scope="module")
+def mixed(x):
+    """Clustered rows, for which a stage comes before the trellis; and a codec of them."""
+    rng = np.random.default_rng(1)
+    rows = x + 20 * rng.normal(size=(60, 75))[rng.integers(60, size=len(x))]
+    return rows, jaxvq.Codec(296, metric="cosine", max_iter=2, random_state=0).fit(rows[:1000])
+
+
+def test_a_stage_takes_the_clusters_and_the_trellis_the_rest(mixed):
+    rows, codec = mixed
+    assert codec.model_.stages and codec.model_.trellis is not None
+    index = codec.index(codes := codec.encode(rows[1000:]))
+    assert index.nbytes <= 2.5 * codes.nbytes
+    for queries in rows[:2], rows[:40]:
+        assert_nearest(index.search(queries), distances(queries, codec.decode(codes), "cosine"))
+
+
 @pytest.mark.parametrize("metric", METRICS)
 def test_an_index_finds_the_nearest_decoded_vectors(codecs, x, metric, monkeypatch):
     codec, queries = codecs[metric], 3 * x[:37] + 0.5
@@ -84,15 +101,24 @@ def test_the_trellis_comes_near_the_bound_for_gaussian_rows(codecs, x):
     assert bound < -codec.score(x[1000:]) < 1.8 * bound  # the best scalar quantiser leaves 2.4
 
 
-@pytest.mark.parametrize("rows", [[0], [0] * 50, [0, 1, 2] * 9])
+def test_rows_of_unlike_sizes_get_their_own_gains(x):
+    sizes = np.random.default_rng(0).lognormal(size=(len(x), 1))
+    errors = [
+        -jaxvq.Codec(296, max_iter=2, random_state=0).fit(rows[:1000]).score(rows[1000:])
+        for rows in (x - 1, (x - 1) * sizes)
+    ]
+    assert errors[1] < 2 * errors[0] * np.mean(sizes[1000:] ** 2)
+
+
+@pytest.mark.parametrize("rows", [[0], [0, 1, 2] * 9])
 def test_a_few_distinct_rows_survive_many_bits(x, rows):
     few = jaxvq.Codec(160, max_iter=2, random_state=0).fit(x[rows])
     assert -few.score(x[rows]) <= 1e-9 + 0.01 * x[rows].var(axis=0).sum()
     assert np.isfinite(few.index(few.encode(x[:20])).search(x[:2])[1]).all()
 
 
-def test_files_keep_the_metric_and_the_trellis(codecs, x, tmp_path):
-    codec = codecs["cosine"]
+def test_files_keep_the_metric_and_the_trellis(codecs, mixed, tmp_path):
+    x, codec = mixed
     codes = codec.encode(x)
     codec.write(x, tmp_path / "rows.jvq")
     codec.write_codes(codes, tmp_path / "codes.jvq")

@@ -30,7 +30,9 @@ def test_fields_are_the_bits_of_one_little_endian_number():
     np.testing.assert_array_equal(unpack_fields(packed, widths), values)
 
 
-@pytest.mark.parametrize("queries, n_scaled, multiplies", [(1, 7, False), (19, 7, True), (3, 0, False)])
+@pytest.mark.parametrize(
+    "queries, n_scaled, multiplies", [(1, 7, False), (19, 7, True), (3, 0, False)]
+)
 def test_a_scan_keeps_the_least_sums(backend, queries, n_scaled, multiplies):
     rng, widths = np.random.default_rng(0), np.array([9, 5, 3, 3, 2, 2, 2, 3, 10, 10, 7])
     starts = rng.integers(0, 500, len(widths))
@@ -81,7 +83,9 @@ def test_terms_add_up_to_the_last_bit(backend, dtype):
         np.testing.assert_array_equal(out, (total * 0.3 + origin).astype(dtype))
 
 
-@pytest.mark.parametrize("n_codes, n_events, beam", [(70, 4, 1), (70, 3, 5), (130, 3, 20), (2, 5, 2)])
+@pytest.mark.parametrize(
+    "n_codes, n_events, beam", [(70, 4, 1), (70, 3, 5), (130, 3, 20), (2, 5, 2)]
+)
 def test_the_beam_holds_the_best_distinct_multisets(n_codes, n_events, beam):
     rng = np.random.default_rng(0)
     x, codebook = (rng.normal(size=(n, 7)).astype(np.float32) for n in (53, n_codes))
@@ -89,7 +93,9 @@ def test_the_beam_holds_the_best_distinct_multisets(n_codes, n_events, beam):
     for row, found in zip(np.float64(x), events, strict=True):
         kept = [()]
         for _ in range(n_events):
-            grown = list({tuple(sorted((*k, y))) for k, y in itertools.product(kept, range(n_codes))})
+            grown = list(
+                {tuple(sorted((*k, y))) for k, y in itertools.product(kept, range(n_codes))}
+            )
             errors = np.sum((row - codebook[grown].sum(axis=1) / n_events) ** 2, axis=1)
             kept = [grown[i] for i in np.argsort(errors)[:beam]]
         assert tuple(sorted(found)) == kept[0]

@@ -55,12 +55,14 @@ class BeamSearch {
 #pragma GCC unroll 6
       for (int i = 0; i < kRows; ++i)
 #pragma GCC unroll 4
-        for (int v = 0; v < kVectors; ++v) sums[i][v] += row[i][j] * load<Floats>(panel + v * LANES);
+        for (int v = 0; v < kVectors; ++v)
+          sums[i][v] += row[i][j] * load<Floats>(panel + v * LANES);
 #pragma GCC unroll 6
     for (int i = 0; i < kRows; ++i)
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v)
-        first_[(r + i) * line_ + y / LANES + v] = sums[i][v] + load<Floats>(p.lengths + y + v * LANES);
+        first_[(r + i) * line_ + y / LANES + v] =
+            sums[i][v] + load<Floats>(p.lengths + y + v * LANES);
   }
 
   void choose(const Floats* first, int32_t* events) {

@@ -61,7 +61,8 @@ class Viterbi {
         if (cost[s][lane] < cost[state[lane]][lane]) state[lane] = s;
     for (int64_t t = p.steps; t--;)
       for (int64_t lane = 0; lane < lanes; ++lane) {
-        const int64_t branch = state[lane] + (turns_[t * states + state[lane]] >> lane & 1) * states;
+        const bool turned = turns_[t * states + state[lane]] >> lane & 1;
+        const int64_t branch = state[lane] + turned * states;
         p.chosen[t * p.rows + first + lane] = nearest_[4 * t + subsets[branch]][lane];
         state[lane] = branch / 2;
       }

@@ -29,7 +29,9 @@ def scan(
             jnp.asarray(_tile(a, first, size).T, np.float32) for a in (lookups.table, lookups.base)
         )
         settings = fields, table, base, lookups.n_scaled, lookups.multiplies, min(k, _ROWS)
-        best = [_least(tile, np.int32(min(len(records) - a, _ROWS)), *settings) for a, tile in tiles]
+        best = [
+            _least(tile, np.int32(min(len(records) - a, _ROWS)), *settings) for a, tile in tiles
+        ]
         index = [a + np.int64(i) for (a, _), (i, _) in zip(tiles, best, strict=True)]
         found.append((np.hstack(index), np.hstack([score for _, score in best])))
     index, score = (np.vstack(parts)[:n_queries] for parts in zip(*found, strict=True))
