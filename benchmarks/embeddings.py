@@ -68,7 +68,10 @@ def ours(data: Split, bits: int) -> Result:
 
 
 def peer(data: Split, factory: str) -> Result:
-    """Its recall is that of its own search, then that of an exact one over its decoded vectors."""
+    """Its recall is that of its own search, then that of an exact one over its decoded vectors.
+
+    RaBitQ decodes only its first bit of each feature, so with more its error means nothing.
+    """
     index = faiss.index_factory(data.training.shape[1], factory)
     _, training = clock(lambda: index.train(data.training))
     _, encoding = clock(lambda: index.add(data.stored))

@@ -128,11 +128,26 @@ class Cascade(eqx.Module):
     def checked(self, codes: ArrayLike) -> np.ndarray:
         return check_codes(codes, self.n_bytes, self.fingerprint)
 
+    def terms(self) -> Float[np.ndarray, "all_codes d"]:
+        """What each code adds to a vector when it fires, in working units, stage after stage."""
+        pairs = zip(self.stages, self.codebooks, strict=True)
+        terms = [np.divide(codes, stage.n_events, dtype=np.float64) for stage, codes in pairs]
+        return np.vstack([np.empty((0, self.n_features)), *terms])
+
+    def first_terms(self) -> Int[np.ndarray, " all_events"]:
+        """For each event, the row of `terms` at which its stage's codes start."""
+        sizes, n_events = np.array(self.stages, np.int32).reshape(-1, 3).T[:2]
+        return np.repeat(np.cumsum(sizes, dtype=np.int32) - sizes, n_events)
+
+    def events(self, packed: np.ndarray) -> Int[np.ndarray, "rows all_events"]:
+        """The rows of `terms` that these bytes name."""
+        symbols, first = self.symbols(packed), self.first_terms()
+        return symbols[len(symbols) - len(first) :].T + first
+
     def symbols(self, packed: UInt8[np.ndarray, "rows bytes"]) -> Int[np.ndarray, "symbols rows"]:
         """What the bytes name: any levels and gain of the trellis, then each stage's events."""
-        *parts, last = np.split(
-            packed, np.cumsum([s.n_bytes for s in self.stages], dtype=int), axis=1
-        )
+        ends = np.cumsum([stage.n_bytes for stage in self.stages], dtype=int)
+        *parts, last = np.split(packed, ends, axis=1)
         events = [stage.unpack(part).T for stage, part in zip(self.stages, parts, strict=True)]
         return np.vstack(events if self.trellis is None else [self.trellis.unpack(last), *events])
 

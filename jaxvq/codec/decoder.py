@@ -24,19 +24,21 @@ class Decoder:
 
     def __init__(self, cascade: "Cascade"):
         stages, trellis = cascade.stages, cascade.trellis
-        self.origin, self.scale = cascade.frame.origin.value, cascade.frame.scale.value
+        self.origin, self.scale = (
+            np.asarray(cascade.frame.origin.value),
+            float(cascade.frame.scale.value),
+        )
         sizes, repeats = np.array([stage[:2] for stage in stages], int).reshape(-1, 2).T
-        self._terms = np.vstack([np.empty((0, cascade.n_features)), *cascade.codebooks])
-        self._terms /= np.repeat(repeats, sizes)[:, None]
-        self._first_terms = np.repeat(np.cumsum(sizes) - sizes, repeats).astype(np.int32)
-        self._trellis, self.n_axes = trellis, 0 if trellis is None else len(trellis.rates)
+        self._terms = _aligned(cascade.terms())
+        self._first_terms = cascade.first_terms()
+        self.n_axes = 0 if trellis is None else len(trellis.rates)
         if trellis is not None:
             # On these grids a float64 matrix product is exact, in whatever order it adds. So equal
             # codes give equal vectors on every machine.
             longest = np.abs(values := trellis.values()).max() * np.sqrt(self.n_axes)
             self._axes = _rounded(trellis.axes, -23)
             self._values = _rounded(values, np.frexp(longest)[1] - 29)
-            self._counts = trellis.counts
+            self._counts, self._gains = trellis.counts, trellis.gains
             sizes = np.concatenate([self._counts, [len(trellis.gains)], sizes])
             repeats = np.concatenate([np.ones(self.n_axes + 1, int), repeats])
         self._first_event = self.n_axes + (trellis is not None)
@@ -48,10 +50,10 @@ class Decoder:
     ) -> Float[np.ndarray, "rows d"]:
         """The vectors, added up in float64 on the host, so that every device gives the same."""
         start, n = None, self.n_axes
-        if self._trellis is not None:
+        if n:
             along = self._values[self.starts[:n, None] + symbols[:n]]
             start = along.T @ self._axes
-            start *= self._trellis.gains[symbols[n], None]
+            start *= self._gains[symbols[n], None]
         events = symbols[self._first_event :] + self._first_terms[:, None]
         add_terms(events, self._terms, start, self.scale, self.origin, out)
         return out
@@ -64,19 +66,27 @@ class Decoder:
         # The last symbol's bits can name entries past its codes.
         table = np.zeros((len(x), self.starts[-1] + 2 ** self.widths[-1]), np.float32)
         x, (axes, terms), first = x.astype(np.float32), self._narrow, 0
-        if self._trellis is not None:
+        if self.n_axes:
             along = np.repeat(x @ axes.T, self._counts, axis=1)
             np.multiply(along, self._values, out=table[:, : len(self._values)])
-            first = len(self._values) + len(self._trellis.gains)
-            table[:, len(self._values) : first] = self._trellis.gains
+            first = len(self._values) + len(self._gains)
+            table[:, len(self._values) : first] = self._gains
         table[:, first : first + len(self._terms)] = x @ terms.T
         return table
 
     @functools.cached_property
     def _narrow(self) -> tuple[Float[np.ndarray, "axes d"], Float[np.ndarray, "terms d"]]:
         """In float32, since reading them is much of the time that one query takes."""
-        axes = self._terms[:0] if self._trellis is None else self._trellis.axes
+        axes = self._axes if self.n_axes else self._terms[:0]
         return np.asarray(axes, np.float32), self._terms.astype(np.float32)
+
+
+def _aligned(table: Float[np.ndarray, "rows d"]) -> Float[np.ndarray, "rows d"]:
+    """A copy that starts on a cache line, so that no load of the kernel straddles two."""
+    memory = np.empty(table.size + 8)
+    copy = memory[-memory.ctypes.data % 64 // 8 :][: table.size].reshape(table.shape)
+    copy[:] = table
+    return copy
 
 
 def _rounded(x: Float[np.ndarray, "*shape"], exponent: int) -> Float[np.ndarray, "*shape"]:

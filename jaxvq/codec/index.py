@@ -6,7 +6,14 @@ from typing import Any, Self, final
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int, UInt8
 
-from .._core.data import Dataset, as_matrix, blocks, check_count
+from .._core.data import (
+    as_matrix,
+    blocks,
+    check_count,
+    check_features,
+    check_finite,
+    check_untraced,
+)
 from .._core.ops import Lookups, scan_records
 from .cascade import Cascade
 from .decoder import Decoder
@@ -34,6 +41,7 @@ class Index:
 
     def __init__(self, cascade: Cascade, check: Callable[[Any], Any] | None = None):
         self._cascade, self._check, self._decoder = cascade, check, Decoder(cascade)
+        self._metric = cascade.measure
         self._segments: list[Records] = []
 
     def __len__(self) -> int:
@@ -57,7 +65,7 @@ class Index:
 
     def search(
         self,
-        queries: Float[ArrayLike, "queries d"] | Dataset,
+        queries: Float[ArrayLike, "queries d"],
         k: int = 10,
         *,
         rerank: Float[ArrayLike, "rows d"] | None = None,
@@ -88,8 +96,13 @@ class Index:
         return _least(found, self._measure(rows, found, lambda i: self._read(originals, i)), k)
 
     def _checked(self, queries: Any) -> Float[np.ndarray, "queries d"]:
-        rows = self._cascade.rows(queries if self._check is None else self._check(queries))
-        return self._cascade.on_surface(rows)
+        """A `Dataset` would take as long to make as one query does to answer."""
+        check_untraced("A search of codes", "jaxvq.nearest(x, decoded_vectors)", queries)
+        rows = np.asarray(as_matrix(queries if self._check is None else self._check(queries)))
+        check_features(rows, len(self._decoder.origin))
+        check_finite(rows)
+        self._metric.space.check(lambda: ~rows.any(axis=1), "x")
+        return np.asarray(self._metric.space.enter(rows), np.float64)
 
     def _prepare(self, packed: UInt8[np.ndarray, "rows bytes"]) -> Iterable[Records]:
         """Segments of records: each row's symbols as bit fields, then its own number."""
@@ -99,7 +112,7 @@ class Index:
             records = np.empty((len(packed[part]), width + 4), np.uint8)
             for where in blocks(len(records), _BLOCK_ELEMENTS // cascade.n_features):
                 symbols = cascade.symbols(packed[part][where])
-                own = cascade.measure.own(decoder.vectors(symbols), decoder.origin, decoder.scale)
+                own = self._metric.own(decoder.vectors(symbols), decoder.origin, decoder.scale)
                 records[where, :width] = pack_fields(symbols, decoder.widths)
                 records[where, width:] = own.astype(np.float32)[:, None].view(np.uint8)
             yield records
@@ -122,11 +135,12 @@ class Index:
         return best
 
     def _scan(self, queries: np.ndarray, records: Records, k: int) -> Neighbours:
-        decoder, measure = self._decoder, self._cascade.measure
+        decoder, measure = self._decoder, self._metric
         probes, base = measure.probes(queries, decoder.origin, decoder.scale)
         layout = decoder.widths, decoder.starts, decoder.n_axes
         lookups = Lookups(*layout, decoder.products(probes), base, measure.multiplies)
-        return _least(*scan_records(records, lookups, k), k)
+        found, score = scan_records(records, lookups, k)
+        return _least(found, score, k)
 
     def _measure(
         self, queries: np.ndarray, found: Int[np.ndarray, "queries k"], read: Callable
@@ -137,7 +151,7 @@ class Index:
             for ranks in blocks(found.shape[1], size):
                 rows = found[some, ranks]
                 vectors = read(rows.ravel()).reshape(*rows.shape, -1)
-                distances[some, ranks] = self._cascade.measure.distances(queries[some], vectors)
+                distances[some, ranks] = self._metric.distances(queries[some], vectors)
         return distances
 
     def _decode(self, records: Records) -> Float[np.ndarray, "rows d"]:
@@ -154,7 +168,7 @@ class Index:
 
 
 def search(
-    cascade: Cascade, queries: Float[ArrayLike, "queries d"] | Dataset, codes: ArrayLike, k: int
+    cascade: Cascade, queries: Float[ArrayLike, "queries d"], codes: ArrayLike, k: int
 ) -> Neighbours:
     """`Index.search` for one use. It prepares a segment at a time, so codes may outgrow memory."""
     index, packed = Index(cascade), cascade.checked(codes)
@@ -171,5 +185,5 @@ def _check_k(k: int, n_rows: int) -> int:
 def _least(
     rows: Int[np.ndarray, "queries n"], score: Float[np.ndarray, "queries n"], k: int
 ) -> Neighbours:
-    order = np.lexsort((rows, score))[:, :k]
-    return np.take_along_axis(rows, order, 1), np.take_along_axis(score, order, 1)
+    order = np.arange(len(rows))[:, None], np.lexsort((rows, score))[:, :k]
+    return rows[order], score[order]

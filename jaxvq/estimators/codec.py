@@ -1,6 +1,7 @@
 """A vector codec, with scikit-learn's conventions."""
 
 import copy
+import functools
 import os
 from typing import Any, Self, final
 
@@ -98,11 +99,12 @@ class Codec(AbstractEstimator):
             Their rows in `codes` and their distances, nearest first. As in `jaxvq.nearest`, these
             are squared distances, those between unit vectors, or minus the products.
         """
-        return codec.search(self._model, self._dataset(queries), codes, k)
+        return codec.search(self._model, self._dataset(queries).reader.rows, codes, k)
 
     def index(self, codes: ArrayLike | None = None) -> codec.Index:
         """The codes, prepared once for many searches. More can be added later."""
-        index = codec.Index(self._model, copy.copy(self)._dataset)  # a refit leaves it as it is
+        # With a copy of the column names, which a refit would replace.
+        index = codec.Index(self._model, functools.partial(validated, copy.copy(self), reset=False))
         return index if codes is None else index.add(codes)
 
     def score(self, X: ArrayLike, y: None = None) -> float:

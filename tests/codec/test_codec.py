@@ -79,6 +79,8 @@ def test_a_code_is_the_mean_of_the_events_that_its_bytes_rank(codec, codes, x):
     fired = model.frame.leave(model.codebooks[0])[model.stages[0].unpack(codes)]
     assert decoded.dtype == np.float32
     np.testing.assert_allclose(decoded, fired.mean(axis=1), atol=1e-5)
+    summed = model.terms()[model.events(codes)].sum(axis=1)
+    np.testing.assert_allclose(decoded, model.frame.leave(summed), atol=1e-5)
     assert -codec.score(x) == pytest.approx(np.sum((decoded - x) ** 2.0) / len(x), rel=1e-5)
     np.testing.assert_array_equal(codec.encode(x[5:6]), codes[5:6])
     assert codec.decode(codes[:0]).shape == (0, 64)

@@ -72,7 +72,7 @@ def add_terms(
     events: Int[np.ndarray, "n rows"],
     terms: Float[np.ndarray, "terms d"],
     start: Float[np.ndarray, "rows d"] | None,
-    scale: Float[np.ndarray, ""],
+    scale: float,
     origin: Float[np.ndarray, " d"],
     out: Float[np.ndarray, "rows d"],
 ) -> None:

@@ -17,12 +17,19 @@ struct ScanProblem {
   float* score;               // likewise; infinite where a share has fewer than k rows
 };
 
+#if defined(X86) && LANES == 16
+#define PERMUTES 1  // one instruction looks up 16 values among 32
+#else
+#define PERMUTES 0
+#endif
+
 // V holds one query's number, or those of LANES queries. A task is their pass over one share.
 template <class V>
 class Scan {
   static constexpr int kQueries = sizeof(V) / sizeof(float), kRows = 8;
-  // Neighbouring fields are read as one, up to the width at which the table outgrows the cache.
-  static constexpr int kFusedBits = kQueries == 1 ? 8 : 6;
+  static constexpr bool kPermutes = PERMUTES && kQueries == 1;
+  // Neighbouring fields are read as one, while their table fits in registers or in the cache.
+  static constexpr int kFusedBits = kPermutes ? 5 : kQueries == 1 ? 8 : 6;
   struct Field {
     uint32_t byte, shift, mask, start;
   };
@@ -41,6 +48,10 @@ class Scan {
     for (auto& heap : heaps_) heap.assign(p.k, {kInfinity, 0});
     worst_ = V{} + kInfinity;
     int64_t row = p.rows * share / p.shares;
+#if PERMUTES
+    if constexpr (kPermutes)
+      for (; n_scaled_ && row + kBlocks * LANES <= stop; row += kBlocks * LANES) visit_blocks(row);
+#endif
     for (; row + kRows <= stop; row += kRows) visit<kRows>(row);
     for (; row < stop; ++row) visit<1>(row);
     for (int64_t lane = 0; lane < kQueries && first_query_ + lane < p.queries; ++lane)
@@ -88,6 +99,7 @@ class Scan {
       }
       if (f < p.n_scaled) n_scaled_ = fields_.size();
     }
+    table_.resize(table_.size() + (kPermutes ? 2 * LANES : 0));  // read, but never chosen
   }
 
   // Reading four bytes is safe, since a record ends with four that belong to no field.
@@ -116,6 +128,84 @@ class Scan {
       if (const uint32_t lanes = is_better(score)) keep(first + i, score, lanes);
     }
   }
+
+#if PERMUTES
+  static constexpr int kBlocks = 4;
+
+  // The same for one query, with a row in each lane.
+  void visit_blocks(int64_t first) {
+    words_.resize((p.bytes / sizeof(Ints) + 2) * LANES * kBlocks);
+    for (int block = 0; block < kBlocks; ++block)
+      for (int64_t byte = 0; byte < p.bytes; byte += sizeof(Ints))
+        transpose(p.records + (first + block * LANES) * p.bytes + byte, p.bytes - byte,
+                  &words_[byte / 4 * kBlocks + block]);
+    Floats sums[kBlocks] = {};
+    auto add = [&](int i, Floats entry) { sums[i] += entry; };
+    size_t f = 0;
+    for (; f < n_scaled_; ++f) look_up_blocks(fields_[f], add);
+    look_up_blocks(fields_[f++], [&](int i, Floats gain) { sums[i] *= gain; });
+    for (; f < fields_.size(); ++f) look_up_blocks(fields_[f], add);
+#pragma GCC unroll 4
+    for (int i = 0; i < kBlocks; ++i) {
+      const Floats own = (Floats)bits_from(8 * (p.bytes - sizeof(float)), i);
+      const Floats score = p.multiplies ? (sums[i] + base_) * own : sums[i] + base_ + own;
+      for (uint32_t lanes = below(score, Floats{} + worst_); lanes; lanes &= lanes - 1)
+        if (const int lane = __builtin_ctz(lanes); is_better(score[lane]))
+          keep(first + i * LANES + lane, score[lane], 1);
+    }
+  }
+
+  // Up to 16 words of 16 records. Each round interleaves the lines that lie 8 apart.
+  void transpose(const uint8_t* records, int64_t bytes, Ints* words) const {
+    const uint64_t present = bytes < 64 ? (uint64_t{1} << bytes) - 1 : ~uint64_t{0};
+    const Ints low = lane_numbers() / 2 + lane_numbers() % 2 * LANES, high = low + LANES / 2;
+    __m512i lines[2][LANES];
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; ++i)
+      lines[0][i] = _mm512_maskz_loadu_epi8(present, records + i * p.bytes);
+#pragma GCC unroll 4
+    for (int round = 0; round < 4; ++round)
+#pragma GCC unroll 16
+      for (int i = 0; i < LANES; ++i)
+        lines[~round & 1][i] =
+            _mm512_permutex2var_epi32(lines[round & 1][i / 2], (__m512i)(i % 2 ? high : low),
+                                      lines[round & 1][i / 2 + LANES / 2]);
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; ++i) words[i * kBlocks] = (Ints)lines[0][i];
+  }
+
+  // The 32 bits of each record that start at `bit`. These shifts give 0 for a count of 32.
+  [[gnu::always_inline]] Ints bits_from(uint32_t bit, int block) const {
+    const Ints *word = &words_[bit / 32 * kBlocks + block], shift = Ints{} + int32_t(bit % 32);
+    return (Ints)(_mm512_srlv_epi32((__m512i)word[0], (__m512i)shift) |
+                  _mm512_sllv_epi32((__m512i)word[kBlocks], (__m512i)(32 - shift)));
+  }
+
+  template <class Use>
+  [[gnu::always_inline]] void look_up_blocks(Field field, Use use) const {
+    const float* entries = &table_[field.start];
+    auto values = [&](int i) {
+      return (__m512i)(bits_from(8 * field.byte + field.shift, i) & int32_t(field.mask));
+    };
+    auto among_32 = [&](int i, int first) {
+      return _mm512_permutex2var_ps(load<Floats>(entries + first), values(i),
+                                    load<Floats>(entries + first + LANES));
+    };
+    if (field.mask < 32) {
+#pragma GCC unroll 4
+      for (int i = 0; i < kBlocks; ++i) use(i, among_32(i, 0));
+    } else if (field.mask < 64) {
+#pragma GCC unroll 4
+      for (int i = 0; i < kBlocks; ++i)
+        use(i, (Ints)values(i) < 32 ? among_32(i, 0) : among_32(i, 32));
+    } else {
+#pragma GCC unroll 4
+      for (int i = 0; i < kBlocks; ++i) use(i, _mm512_i32gather_ps(values(i), entries, 4));
+    }
+  }
+
+  std::vector<Ints> words_;  // (words of a record, blocks)
+#endif
 
   uint32_t is_better(V score) const {
     if constexpr (kQueries == 1)
