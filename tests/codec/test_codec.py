@@ -54,11 +54,23 @@ def test_held_out_error_is_below_that_of_a_residual_quantiser_of_equal_bits(code
     assert -codec.score(x[1500:]) < np.sum(held_out**2) / len(held_out)
 
 
-def test_more_stages_and_a_wider_beam_lower_the_error(codec, staged, x):
-    assert len(staged.model_.stages) == 2 and staged.encode(x).shape == (len(x), 12)
+def test_more_bits_and_a_wider_beam_lower_the_error(codec, staged, x):
+    assert staged.encode(x).shape == (len(x), 12)
     assert -staged.score(x[1500:]) < -0.6 * codec.score(x[1500:])
     greedy = pickle.loads(pickle.dumps(codec)).set_params(beam=1)
     assert -codec.score(x) < -0.98 * greedy.score(x)
+
+
+def test_bits_that_a_trellis_cannot_take_go_to_stages(x):
+    narrow = x[:300, 18:23] + np.random.default_rng(0).normal(size=(300, 5))
+    for bits, stages in [(128, 2), (144, 2)]:
+        codec = jaxvq.Codec(bits, max_iter=2, random_state=0).fit(narrow)
+        codes = codec.encode(narrow)
+        assert len(codec.model_.stages) >= stages and codes.shape == (300, bits // 8)
+        assert -codec.score(narrow) < 0.01 * narrow.var(axis=0).sum()
+        found = codec.search(narrow[:9], codes, 3)[1]
+        table = cdist(narrow[:9], codec.decode(codes), "sqeuclidean")
+        np.testing.assert_allclose(found, np.sort(table)[:, :3], rtol=1e-6)
 
 
 def test_a_code_is_the_mean_of_the_events_that_its_bytes_rank(codec, codes, x):
@@ -67,6 +79,8 @@ def test_a_code_is_the_mean_of_the_events_that_its_bytes_rank(codec, codes, x):
     fired = model.frame.leave(model.codebooks[0])[model.stages[0].unpack(codes)]
     assert decoded.dtype == np.float32
     np.testing.assert_allclose(decoded, fired.mean(axis=1), atol=1e-5)
+    summed = model.terms()[model.events(codes)].sum(axis=1)
+    np.testing.assert_allclose(decoded, model.frame.leave(summed), atol=1e-5)
     assert -codec.score(x) == pytest.approx(np.sum((decoded - x) ** 2.0) / len(x), rel=1e-5)
     np.testing.assert_array_equal(codec.encode(x[5:6]), codes[5:6])
     assert codec.decode(codes[:0]).shape == (0, 64)
@@ -154,9 +168,9 @@ def test_any_cut_or_changed_byte_of_a_file_is_noticed(codec, x, tmp_path):
             path.write_bytes(damaged)
             with pytest.raises(ValueError, match="x.jvq is .*altered"):
                 jaxvq.Codec.read(path)
-    newer = whole[:8] + b"\2" + whole[9:-32]
+    newer = whole[:8] + b"\3" + whole[9:-32]
     path.write_bytes(newer + hashlib.sha256(newer).digest())
-    with pytest.raises(ValueError, match="format 2.*Upgrade"):
+    with pytest.raises(ValueError, match="format 3.*Upgrade"):
         jaxvq.Codec.read(path)
 
 

@@ -5,12 +5,17 @@ from .arithmetic import blur, distances_to, largest_places, matmul, squared_dist
 from .backends import (
     Layout,
     Notes,
+    add_terms,
+    beam_search,
+    best_path,
     blank_notes,
     distance_table,
     layout,
     list_width,
     runs_directly,
+    scan_records,
     search_backend,
+    wide_beams_are_cheap,
 )
 from .chunk import Cells, Chunk, cells_of
 from .deferred import deferred
@@ -27,6 +32,7 @@ from .devices import (
 )
 from .draws import Draws, host_generator, locate, locate_across, running_total, scramble
 from .firing import AnyFiring, DenseFiring, Firing, leading_logits
+from .lookups import Lookups
 from .mixing import mix
 from .precision import (
     AnyArray,
@@ -68,13 +74,17 @@ __all__ = [
     "Firing",
     "Found",
     "Layout",
+    "Lookups",
     "Notes",
     "SMALLEST_CHUNK",
     "Shards",
     "SparseRows",
+    "add_terms",
     "all_distances",
     "along_simplex",
     "array_module",
+    "beam_search",
+    "best_path",
     "blank_notes",
     "block_rows",
     "blur",
@@ -118,6 +128,7 @@ __all__ = [
     "revisit",
     "running_total",
     "runs_directly",
+    "scan_records",
     "scramble",
     "search",
     "search_backend",
@@ -135,5 +146,6 @@ __all__ = [
     "to_host",
     "to_jax",
     "voided",
+    "wide_beams_are_cheap",
     "zeros_of",
 ]
