@@ -37,7 +37,7 @@ def absorb(
     with dataset.computing():
         sums = to_host(sum_rule(rule, dataset.site.enter(prototypes), dataset)[0])
     cells = Cells(*(dataset.mean_weight * a.astype(float) for a in sums if a is not None))
-    counts = counts + (cells.mass[:, None] if cells.present is None else cells.present)
+    counts = counts + cells.feature_mass
     if isinstance(rule, KMeansRule):  # NumPy can do it all, and is done before a program starts
         prototypes, counts = _absorb(rule, prototypes, counts, cells, dataset.metric)
     else:

@@ -22,6 +22,7 @@ from .._core.ops import (
     has_float64,
     is_traced,
     matmul,
+    rounded_up,
     search,
     sum_tiles,
     tile_rows,
@@ -120,7 +121,7 @@ def total_pull(
     if isinstance(sums, Pull):
         return sums
     if isinstance(rule, KMeansRule):
-        return Pull(_mass_of(sums), sums.offset, sums.error.sum() / 2)
+        return Pull(sums.feature_mass, sums.offset, sums.error.sum() / 2)
     assert isinstance(rule, AbstractWinnerRule)
     codes = prototypes.astype(sums.mass.dtype)
 
@@ -138,8 +139,7 @@ def total_pull(
 
 def most_winners(n_rows: int, n_codes: int) -> int | None:
     """For `total_pull`: one of a few numbers, so that other row counts compile nothing."""
-    unit = 1 << max(8, n_rows.bit_length() - 3)
-    most = -(-n_rows // unit) * unit
+    most = rounded_up(n_rows, per_doubling=4, least=256)
     return most if 1024 < n_codes and 2 * most <= n_codes else None
 
 
@@ -148,7 +148,7 @@ def _pull(
 ) -> Pull:
     """The pull of rows that are summed up about some places, each of which has one psi."""
     psi, places, cells, codes = cast_floats((psi, places, cells, codes), float)
-    own, offset = _mass_of(cells), cells.offset
+    own, offset = cells.feature_mass, cells.offset
     if has_float64():  # the matrix form is far quicker, but cancels in float32
         origin = jax.lax.stop_gradient(codes[0])
         places, codes = places - origin, codes - origin
@@ -169,10 +169,6 @@ def _pull(
     return sum_tiles(
         jax.checkpoint(tile), tile_rows(codes.size), psi, places, own, offset, cells.error
     )
-
-
-def _mass_of(cells: Cells) -> Float[Array, "codes _"]:
-    return cells.mass[:, None] if cells.present is None else cells.present
 
 
 def rank_depth(rule: Rule, n_codes: int) -> int | None:

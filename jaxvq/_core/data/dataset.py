@@ -121,10 +121,9 @@ class Dataset:
     def site(self) -> Site:
         if self.is_traced:
             return Site(self.platform, self.devices, self.dtype, ops.has_float64())
-        platform = platform_under(self.reader.rows) if self.in_jax else self.platform
         need = "the model, rule or metric needs it for these rows" if self.needs_float64 else None
         need = "sparse rows need it" if self.is_sparse else need
-        return Site.of(self.reader, platform, self.devices, need)
+        return Site.of(self.reader, self._home_platform, self.devices, need)
 
     def computing(self, wide: bool = True) -> contextlib.AbstractContextManager:
         """The setting for work on these rows: with float64 if `wide` and their site has it."""
@@ -141,7 +140,7 @@ class Dataset:
         """The same rows, for work that no accelerator would speed up."""
         if self.is_traced or (cpu := ops.cpu_device()) is None:
             return self
-        if (platform_under(self.reader.rows) if self.in_jax else self.platform) == "cpu":
+        if self._home_platform == "cpu":
             return self
         return dataclasses.replace(self._in_numpy(), devices=(cpu,), platform="cpu")
 
@@ -286,6 +285,11 @@ class Dataset:
     def running_weight(self) -> Any:
         return ops.running_total(self.relative_weight)
 
+    @property
+    def _home_platform(self) -> str:
+        """Where the rows lie or are meant to go, before any move to the CPU."""
+        return platform_under(self.reader.rows) if self.in_jax else self.platform
+
     def _searched_moments(self) -> tuple[AnyArray, AnyArray] | None:
         """From the search with one code, which makes a pass in a tenth of NumPy's time."""
         if self.is_traced or not self.placement.is_direct or self.gaps is not None:
@@ -318,9 +322,8 @@ class Dataset:
     def _in_numpy(self) -> "Dataset":
         if not self.in_jax:
             return self
-        rows = self.reader.rows
-        reader = NumpyReader(ops.to_host(rows), self.dtype)
-        return dataclasses.replace(self, reader=reader, platform=platform_under(rows))
+        reader = NumpyReader(ops.to_host(self.reader.rows), self.dtype)
+        return dataclasses.replace(self, reader=reader, platform=self._home_platform)
 
     def _narrowed_for(self, codebook: np.ndarray, needed: np.dtype) -> "Dataset":
         """For a TPU, where the codes are rounded as the rows are, unless that would merge some."""

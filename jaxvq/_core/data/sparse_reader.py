@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
 
-from ..ops import Chunk, SparseRows, float_dtype
+from ..ops import Chunk, SparseRows, float_dtype, rounded_up
 from .metric import AbstractMetric
 from .placement import Whole
 from .reader import AbstractReader
@@ -61,7 +61,7 @@ class SparseReader(AbstractReader):
     def place(self, weight: Any, site: Site) -> Whole:
         """On one device, padded so that matrices of about the same size compile alike."""
         rows, counts = self.rows, np.diff(self.rows.indptr)
-        n_rows, n_entries = _rounded(len(counts)), _rounded(rows.nnz)
+        n_rows, n_entries = rounded_up(len(counts)), rounded_up(rows.nnz)
 
         def pad(values: np.ndarray, size: int, dtype: Any, fill: int = 0) -> np.ndarray:
             return np.pad(values.astype(dtype), (0, size - len(values)), constant_values=fill)
@@ -86,9 +86,3 @@ class SparseReader(AbstractReader):
     def _per_row(self, terms: np.ndarray) -> Float[np.ndarray, " rows"]:
         rows = self.rows
         return scipy.sparse.csr_array((terms, rows.indices, rows.indptr), rows.shape).sum(axis=1)
-
-
-def _rounded(count: int) -> int:
-    """Up to one of eight sizes in each doubling."""
-    unit = max(512, 1 << max(0, int(count).bit_length() - 4))
-    return max(1, -(-count // unit)) * unit

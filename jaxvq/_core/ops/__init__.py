@@ -58,7 +58,7 @@ from .search import (
 )
 from .shards import Shards, by_shard, map_shards, take_rows
 from .simplex import along_simplex, simplex_level
-from .sizes import CHUNK_ELEMENTS, SMALLEST_CHUNK, block_rows, table_rows
+from .sizes import CHUNK_ELEMENTS, SMALLEST_CHUNK, block_rows, rounded_up, table_rows
 from .sparse_rows import SparseRows
 from .sums import sum_by_code
 from .tiles import flagged_rows, map_tiles, revisit, sum_tiles, tile_rows, zeros_of
@@ -126,6 +126,7 @@ __all__ = [
     "platform_of",
     "products_with",
     "revisit",
+    "rounded_up",
     "running_total",
     "runs_directly",
     "scan_records",

@@ -55,6 +55,11 @@ class Cells(NamedTuple):
     error: Float[Array, " codes"]
     present: Float[Array, "codes d"] | None = None
 
+    @property
+    def feature_mass(self) -> Float[Array, "codes _"]:
+        """The weight behind the offsets: one column, or one for each feature if there are gaps."""
+        return self.mass[:, None] if self.present is None else self.present
+
 
 def cells_of(
     chunk: Chunk, codebook: Float[Array, "codes d"], winner: Int[Array, " rows"]

@@ -15,13 +15,13 @@ def chunk_rows(n_rows: int, n_features: int) -> int:
     if not is_accelerator():
         return table_rows(n_rows, n_features)
     most = max(SMALLEST_CHUNK, min(2**28, device_memory() // 64) // n_features)
-    return _rounded_up(-(-n_rows // max(1, -(-n_rows // most))))
+    return _filling_rows(-(-n_rows // max(1, -(-n_rows // most))))
 
 
 def table_rows(n_rows: int, width: int) -> int:
     """For work that builds a table this wide."""
     if is_accelerator():
-        return min(_rounded_up(n_rows), max(SMALLEST_CHUNK, tile_rows(width)))
+        return min(_filling_rows(n_rows), max(SMALLEST_CHUNK, tile_rows(width)))
     rows, limit = SMALLEST_CHUNK, min(n_rows // 2, CHUNK_ELEMENTS // width)
     while rows * 8 <= limit:
         rows *= 8
@@ -35,9 +35,14 @@ def block_rows(n_rows: int, n_features: int) -> int:
     return table_rows(n_rows, n_features) if is_accelerator() else 2048
 
 
-def _rounded_up(rows: int) -> int:
+def rounded_up(count: int, per_doubling: int = 8, least: int = SMALLEST_CHUNK) -> int:
+    """Up to one of so many sizes in each doubling, and to a multiple of `least`: powers of two."""
+    unit = max(least, (1 << int(count).bit_length()) // (2 * per_doubling))
+    return max(1, -(-count // unit)) * unit
+
+
+def _filling_rows(rows: int) -> int:
     """Padding costs little until the rows fill the device, and then adds at most an eighth."""
     if rows > 2**15:
-        unit = 1 << (rows.bit_length() - 4)
-        return -(-rows // unit) * unit
+        return rounded_up(rows)
     return next(size for size in (SMALLEST_CHUNK, 2**12, 2**15) if size >= rows)
