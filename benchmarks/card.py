@@ -48,7 +48,7 @@ def on_backend(card: Card, backend: str, function: str, *arguments: Any) -> Iter
     """What a generator yields with "xla" or "hopper" searching. A CPU runs a GPU's programs."""
     if jax.default_backend() != card.platform:
         raise RuntimeError(f"Expected to run on a {card.platform}, got {jax.default_backend()}.")
-    os.environ["JAXVQ_KERNEL"] = "hopper" if backend == "hopper" else ""
+    os.environ["JAXVQ_KERNEL"] = "hopper" if backend == "hopper" else "0"
     with jaxvq.compiling_for("gpu") if card.is_cpu else contextlib.nullcontext():
         if (found := jaxvq.search_backend()) != backend:
             raise RuntimeError(f"Expected the search backend {backend}, got {found}.")

@@ -46,6 +46,13 @@ def batch_map(rows: int = 480_000, d: int = 34, side: int = 30) -> Program:
     return Program(f"batch map {rows, d, side**2}", fit, (floats(rows, d), floats(side**2, d)))
 
 
+def neural_gas(rows: int = 65_536, d: int = 128, n_codes: int = 1024) -> Program:
+    def fit(x: jax.Array, codes: jax.Array) -> Any:
+        return hard.train_batch(hard.NeuralGasRule(3.0), codes, x, max_iter=10)
+
+    return Program(f"Neural Gas {rows, d, n_codes}", fit, (floats(rows, d), floats(n_codes, d)))
+
+
 def training_step(encoder: str, rows: int = 65_536, d: int = 128, n_codes: int = 1024) -> Program:
     def start(x: jax.Array) -> soft.Quantizer:
         return soft.Quantizer.init(x, n_codes, 4, encoder, key=KEY)
@@ -76,6 +83,6 @@ def codec_stage(rows: int = 65_536, d: int = 128, n_codes: int = 1024) -> Progra
 
 
 def programs() -> Iterator[Program]:
-    yield from (search(), kmeans(), batch_map())
+    yield from (search(), kmeans(), batch_map(), neural_gas())
     yield from map(training_step, soft.ENCODERS)
     yield from (layer(), codec_stage())

@@ -1,8 +1,10 @@
 """What XLA makes of jaxvq's programs for an H100. It runs as `h100_card` does, and times nothing.
 
-Exits with status 1 if a loop makes the host wait on a common route, or memory follows rows x codes.
+It fails if a loop makes the host wait on a common route, if memory follows rows x codes, or if a
+sum is of the kind that XLA is slow to tune.
 """
 
+import math
 import os
 import re
 import sys
@@ -34,6 +36,8 @@ class Census(NamedTuple):
         with jaxvq.compiling_for("gpu"):
             compiled = compile_for_h100(program.function, *program.shapes)
         steps = list(_steps(compiled.as_text()))
+        if sums := list(_plain_pairwise_sums(compiled.as_text())):
+            raise ValueError(f"{program.name} could take minutes to compile on a card: {sums}")
         loops = [common for op, line, common in steps if op == "while" and "known_trip" not in line]
         return cls(
             compiled.memory_analysis().temp_size_in_bytes / 1e6,
@@ -59,6 +63,20 @@ def _steps(text: str) -> Iterator[tuple[str, str, bool]]:
                     yield from walk(inner, common and op != "conditional")
 
     return walk(next(name for is_entry, name, _ in found if is_entry), True)
+
+
+def _plain_pairwise_sums(text: str) -> Iterator[str]:
+    """Kernels that should use `ops.sum_pairwise`: their one sum has far more terms than inputs."""
+    for inputs, body in re.findall(r"^%fused\S* \((.*?)\) -> .*?\{\n(.*?)^\}", text, re.M | re.S):
+        terms = max(_sizes(body))
+        is_plain = re.search(r"= \w\S* reduce\(", body) and " gather(" not in body
+        if is_plain and terms >= max(2**22, 16 * max(_sizes(inputs), default=1)):
+            yield f"{terms:,} terms from {inputs}"
+
+
+def _sizes(text: str) -> Iterator[int]:
+    shapes = re.findall(r"\w\[([\d,]*)\]", text)
+    return (math.prod(map(int, filter(None, shape.split(",")))) for shape in shapes)
 
 
 def report(program: Program, note: str = "") -> Census:

@@ -19,7 +19,7 @@ from .harness import Row
 # Each backend's screens, and their numbers of features. Float32 is the second tier of both.
 _SCREENS = {
     "xla": {Arithmetic.SPLIT: (1, 16, 256), Arithmetic.FLOAT16: (600,), Arithmetic.FLOAT32: (128,)},
-    "hopper": {Arithmetic.FLOAT16: (1, 16, 128, 600)},
+    "hopper": {Arithmetic.SPLIT: (1, 42), Arithmetic.FLOAT16: (43, 128, 600)},
 }
 _REPEATS = 5
 
@@ -51,19 +51,17 @@ def _share_of_bound(arithmetic: Arithmetic, d: int, fused: bool) -> float:
 
 def _screened(arithmetic: Arithmetic, fused: bool, x: jax.Array, codes: jax.Array) -> tuple:
     """Codes, their scores, what those were lowered by, their bounds, and the screen's units."""
+    screen = Screen.of(codes, arithmetic, False)
+    operand, doubt = screen.enter(x)
     if fused:  # the kernel names only each row's best code
         from jaxvq._core.ops.gpu import hopper
 
-        screen = Screen.of(codes, arithmetic, False)
-        operand, lengths = screen.enter(x)
         code, rough, _ = (a[:, None] for a in hopper.two_lowest(operand, screen.codes, screen.bias))
     else:
-        screen = Screen.of(codes, arithmetic, False)
-        operand, lengths = screen.enter(x)
         rough = scores(operand, screen.codes, screen.bias)
         code = jnp.broadcast_to(jnp.arange(len(codes)), rough.shape)
-    bound = screen.ceiling(lengths, code, jnp.zeros_like(rough)) / 2  # it allows for two scores
-    lowered = 3 * screen.rounding * screen.lengths[code]
+    lowered = screen.doubt[code]
+    bound = doubt[:, None] + lowered
     return code, rough, lowered, bound, screen.origin, screen.gain
 
 

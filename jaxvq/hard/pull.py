@@ -24,6 +24,7 @@ from .._core.ops import (
     matmul,
     rounded_up,
     search,
+    sum_pairwise,
     sum_tiles,
     tile_rows,
 )
@@ -31,6 +32,7 @@ from .rule import AbstractRankRule, AbstractUnitFreeRule, AbstractWinnerRule, Ru
 from .winner_takes_all import AbstractNearestRule, KMeansRule
 
 _NEGLIGIBLE = 1e-9  # of the winner's weight
+_MOST_LISTED_ROWS = 2**15
 _CUT_ROWS = 8
 
 
@@ -105,7 +107,8 @@ def summarise(given: tuple[Rule, Array, int | None], chunk: Chunk) -> Cells | Pu
         return sum_tiles(literal, rows, chunk.x, chunk.weight)
     assert isinstance(rule, AbstractRankRule)
     listed = functools.partial(_listed_pull, rule, prototypes, depth)
-    return sum_tiles(listed, 8 * tile_rows(max(prototypes.shape)), chunk.x, chunk.weight)
+    rows = tile_rows(max(prototypes.shape))
+    return sum_tiles(listed, max(rows, min(8 * rows, _MOST_LISTED_ROWS)), chunk.x, chunk.weight)
 
 
 def total_pull(
@@ -162,8 +165,8 @@ def _pull(
     def tile(psi: Array, places: Array, own: Array, offset: Array, error: Array) -> Pull:
         apart = places[:, None] - codes
         moved = offset[:, None] + own[:, None] * apart
-        squares = error[:, None] + jnp.sum(apart * (offset[:, None] + moved), axis=2)
-        drift = jnp.sum(psi[..., None] * moved, axis=0)
+        squares = error[:, None] + sum_pairwise(apart * (offset[:, None] + moved))
+        drift = sum_pairwise(jnp.moveaxis(psi[..., None] * moved, 0, -1))
         return Pull(matmul(psi.T, own), drift, jnp.sum(psi * squares) / 2)
 
     return sum_tiles(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._core.ops import AnyArray, is_traced, matmul
+from .._core.ops import AnyArray, is_traced, matmul, sum_pairwise
 
 _PRODUCT_SUMS_FASTER = jax.__version_info__ < (0, 12)  # from there on, it is three times slower
 
@@ -72,7 +72,7 @@ class AbstractRankRule(AbstractUnitFreeRule):
     ) -> Float[Array, " codes"]:
         distances = distances_from(prototypes, v)
         if len(distances) <= 1024:  # comparing all pairs beats sorting
-            rank = jnp.sum(distances < distances[:, None], axis=1, dtype=distances.dtype)
+            rank = sum_pairwise((distances < distances[:, None]).astype(distances.dtype))
         else:
             rank = jnp.searchsorted(jnp.sort(distances), distances).astype(distances.dtype)
         return self.weigh(rank, jnp.argmin(distances)).astype(distances.dtype)
@@ -94,7 +94,7 @@ def distances_from(
     # the barrier gives every comparison the same roundings.
     if _PRODUCT_SUMS_FASTER and len(w) % 16 == 0:
         return jax.lax.optimization_barrier(matmul(squares, np.ones(w.shape[1], squares.dtype)))
-    return jax.lax.optimization_barrier(squares.sum(axis=1))
+    return jax.lax.optimization_barrier(sum_pairwise(squares))
 
 
 def setting(value: ArrayLike, name: str, most: float = np.inf) -> AnyArray:

@@ -79,9 +79,7 @@ def sum_stages(
             return sums
 
         def with_the_rest() -> Any:
-            size = min(
-                max(_LEAST_GROUP, -(-len(x) // _GROUPS)), tile_rows(len(model.codes) // 16 + 1)
-            )
+            size = _group_size(len(x), len(model.codes))
             rest = _sum_groups(by_table, chunk, key, *flagged_rows(overflows), size)
             return jax.tree.map(jnp.add, sums, rest)
 
@@ -114,6 +112,12 @@ def map_stages(
 
 def _may_overflow(stage: Stage) -> bool:
     return isinstance(stage.firing, Firing) and stage.firing.may_overflow
+
+
+def _group_size(n_rows: int, n_codes: int) -> int:
+    """Each group is a branch, so where tiles are large there are fewer groups."""
+    size = max(_LEAST_GROUP, -(-n_rows // _GROUPS), min(n_rows, tile_rows(n_codes)) // 8)
+    return min(size, tile_rows(n_codes // 16 + 1))
 
 
 def _sum_groups(

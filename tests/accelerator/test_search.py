@@ -12,6 +12,7 @@ from jaxvq._core import ops
 from jaxvq._core.ops import backends
 from jaxvq._core.ops.xla import search
 from jaxvq._core.ops.xla.screen import Arithmetic, Screen
+from jaxvq._core.ops.xla.selection import few_lowest
 
 RNG = np.random.default_rng(0)
 DATA = {name: x for name, x in awkward_data(1500).items() if x.dtype != np.float64} | {
@@ -80,6 +81,18 @@ def test_a_fused_screen_hands_its_close_calls_to_the_same_settling(name):
     np.testing.assert_array_equal(found[:, 0], best(cdist(x, x[:100], "sqeuclidean"), 1))
 
 
+@pytest.mark.parametrize(("width", "count"), [(7, 7), (257, 32), (900, 8), (70_001, 16), (300, 33)])
+def test_the_few_lowest_are_those_of_sorting(platform, rng, width, count):
+    table = np.float32(rng.integers(width // 2, size=(6, width)))
+    table[1, 3:], table[2], table[3] = np.inf, np.arange(width, 0, -1), np.nan
+    places, values = map(np.asarray, jax.jit(lambda table: few_lowest(table, count))(table))
+    np.testing.assert_array_equal(values[:3], np.sort(table)[:3, :count])
+    assert places.min() >= 0 and places.max() < width and not np.isfinite(values[3]).any()
+    for row, own, value in zip(table, places, values, strict=True):
+        own = own[np.isfinite(value)]
+        assert len(set(own)) == len(own) and (row[own] == value[: len(own)]).all()
+
+
 def on_tensor_cores(rows, codes):
     """Products at their worst: the smallest values flushed, and every sum cut towards zero."""
     least = float(jnp.finfo(rows.dtype).tiny)
@@ -102,14 +115,14 @@ def test_the_rounding_bound_holds_and_is_not_idle(rng, arithmetic, n_features):
     codes = np.float32(np.vstack([even, -even, mixed, -mixed]))
     x = np.float32(np.vstack([even, 30 * mixed, np.abs(mixed)]))
     screen = Screen.of(jnp.asarray(codes), arithmetic, products=False)
-    operand, lengths = screen.enter(jnp.asarray(x))
+    operand, doubt = screen.enter(jnp.asarray(x))
     rough = np.float32(np.asarray(screen.bias) + on_tensor_cores(operand, screen.codes))
 
     unit, origin = 64 * float(screen.gain), np.asarray(screen.origin, float)
     near, centred = unit * (x - origin), unit * (codes - origin)
     true = np.sum(centred**2, axis=1) - 2 * near @ centred.T
     every = np.broadcast_to(np.arange(len(codes)), true.shape)
-    allowed = np.asarray(screen.ceiling(lengths, every, jnp.zeros(true.shape)))
+    allowed = np.asarray(screen.ceiling(doubt, every, jnp.zeros(true.shape)))
     # Whatever a rival's score lost, with what the code's own gained, stays within the allowance.
     error = (true - rough) + (rough - true).max(axis=1, keepdims=True)
     assert 0.2 < (error / allowed).max() < 1

@@ -54,7 +54,8 @@ def test_an_encoder_that_needs_a_key_gets_a_new_one_at_each_step(blobs, key, kin
     assert not np.allclose(plain, keyed)
     np.testing.assert_array_equal(plain, model.probabilities(blobs))
     if kind == "dropout":  # which is off without a key
-        logits = jax.vmap(network.layers[0])(model.enter(blobs))
+        first = network.layers[0]
+        logits = np.asarray(model.enter(blobs)) @ np.asarray(first.weight).T + first.bias
         np.testing.assert_allclose(plain, jax.nn.softmax(logits), atol=1e-6)
 
 

@@ -1,7 +1,7 @@
 """The arithmetic, as pure functions of arrays. Only `backends` knows what runs it."""
 
 from . import control
-from .arithmetic import blur, distances_to, largest_places, matmul, squared_distances
+from .arithmetic import blur, distances_to, largest_places, matmul, squared_distances, sum_pairwise
 from .backends import (
     Layout,
     Notes,
@@ -140,6 +140,7 @@ __all__ = [
     "squared_distances",
     "sum_by_code",
     "sum_cells",
+    "sum_pairwise",
     "sum_tiles",
     "table_rows",
     "take_rows",

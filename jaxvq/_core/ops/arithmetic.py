@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from .devices import likely_platform
 from .precision import AnyArray
 from .tiles import map_tiles, tile_rows
 
@@ -105,7 +106,31 @@ def argsmallest(table: Float[Array, "rows codes"], k: int) -> Int[Array, "rows k
     return jnp.column_stack([first, second]).astype(jnp.int32)
 
 
-def _squared_length(offset: Float[Array, "*batch d"], gaps: bool) -> Float[Array, "*batch"]:
-    return (
-        jnp.nanmean(offset**2, axis=-1) * offset.shape[-1] if gaps else jnp.sum(offset**2, axis=-1)
+def sum_pairwise(terms: Float[Array, "*batch d"]) -> Float[Array, "*batch"]:
+    """The sum over the last axis, of terms that pair each of vectors with each of others.
+
+    On a GPU, XLA would try a plain sum of those in Triton, with tiles that take minutes to compile.
+    It does not try a reduction that has two results.
+    """
+    return _sum_halves(terms) if likely_platform() == "gpu" else terms.sum(axis=-1)
+
+
+@jax.custom_jvp
+def _sum_halves(terms: Float[Array, "*batch d"]) -> Float[Array, "*batch"]:
+    even = jnp.pad(terms, [(0, 0)] * (terms.ndim - 1) + [(0, terms.shape[-1] % 2)])
+    halves, zero = tuple(jnp.split(even, 2, axis=-1)), jnp.zeros((), terms.dtype)
+    sums = jax.lax.reduce(
+        halves, (zero, zero), lambda a, b: (a[0] + b[0], a[1] + b[1]), [terms.ndim - 1]
     )
+    return sums[0] + sums[1]
+
+
+_sum_halves.defjvps(lambda change, _, __: change.sum(axis=-1))
+
+
+def _squared_length(offset: Float[Array, "*batch d"], gaps: bool) -> Float[Array, "*batch"]:
+    if not gaps:
+        return sum_pairwise(offset**2)
+    present = ~jnp.isnan(offset)
+    total = sum_pairwise(jnp.where(present, offset, 0) ** 2)
+    return total / sum_pairwise(present.astype(offset.dtype)) * offset.shape[-1]

@@ -1,7 +1,6 @@
 """The one place that chooses between XLA and a kernel, for each operation that has both."""
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from . import cpu, xla
+from . import cpu, gpu, xla
 from .arithmetic import distances_to
 from .chunk import Cells, Chunk, cells_of
 from .devices import known_platform, likely_platform
@@ -29,7 +28,7 @@ plain_listed_product = xla.listed_product
 def search_backend() -> str:
     """What searches now: "xla", the GPU kernel "hopper", or the CPU kernel's build, which is
     "avx512", "avx2" or "baseline"."""
-    if likely_platform() == "gpu" and os.environ.get("JAXVQ_KERNEL") == "hopper":
+    if likely_platform() == "gpu" and gpu.has_kernel():
         return "hopper"
     return (likely_platform() == "cpu" and cpu.build()) or "xla"
 

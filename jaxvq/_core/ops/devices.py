@@ -70,8 +70,12 @@ def compiling_for(platform: str) -> Iterator[None]:
     """
     if platform not in list(_PLATFORMS):
         raise ValueError(f"platform must be one of {', '.join(_PLATFORMS)}; got {platform!r}.")
-    with _holding(_platform, _PLATFORMS[platform]), _holding(_assumed, _PLATFORMS[platform]):
-        yield
+    name = _PLATFORMS[platform]
+    with contextlib.ExitStack() as stack:
+        if name == "cpu":  # no other device can call the CPU's kernel
+            _move_to_cpu(stack)
+        with _holding(_platform, name), _holding(_assumed, name):
+            yield
 
 
 def check_cpu_device() -> Any:
@@ -106,12 +110,17 @@ def _entered(wide: bool, platform: str | None) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if not jax.sharding.get_abstract_mesh().empty:
             stack.enter_context(jax.set_mesh(None))
-        if platform == "cpu" and _default_devices()[0].platform != "cpu":
-            stack.enter_context(jax.default_device(check_cpu_device()))
+        if platform == "cpu":
+            _move_to_cpu(stack)
         if platform == "cpu" and _assumed.get():
             stack.enter_context(_holding(_assumed, None))
         with jax.enable_x64(wide), _holding(_platform, platform):
             yield
+
+
+def _move_to_cpu(stack: contextlib.ExitStack) -> None:
+    if _default_devices()[0].platform != "cpu":
+        stack.enter_context(jax.default_device(check_cpu_device()))
 
 
 @contextlib.contextmanager

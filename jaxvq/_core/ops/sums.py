@@ -17,7 +17,7 @@ _BLOCK = 32
 def sum_by_code(terms: Any, code: Int[Array, " rows"], n_codes: int) -> Any:
     """For each array of a pytree, the sum of each code's rows. Those of code -1 are left out."""
     if is_accelerator():
-        return sum_in_order(lambda rows: jax.tree.map(lambda a: a[rows], terms), code, n_codes)
+        return sum_in_order(lambda rows: _take(terms, rows), code, n_codes)
 
     def scatter(terms: Array, code: Array) -> Array:
         return jax.ops.segment_sum(terms, code, n_codes)
@@ -63,7 +63,7 @@ def _find(ordered: Array, count: int, side: str) -> Int[Array, " count"]:
 
 
 def _take(tree: Any, places: Array) -> Any:
-    return jax.tree.map(lambda a: a[places], tree)
+    return jax.tree.map(lambda a: jnp.asarray(a)[places], tree)
 
 
 def _only(is_real: Array, terms: Array) -> Array:

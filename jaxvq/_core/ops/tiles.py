@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Int
 from .control import scan, while_loop
 from .devices import is_accelerator
 
-_CPU_TILE, _ACCELERATOR_TILE = 2**18, 2**24
+_CPU_TILE, _ACCELERATOR_TILE = 2**18, 2**26
 
 
 def tile_rows(width: int) -> int:

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
-from jaxtyping import Array, Float16, Float32, Int32
+from jaxtyping import Array, Float, Float32, Int32
 
 _ROWS = 128  # to a warpgroup
 _BLOCK = 2 * _ROWS
@@ -27,16 +27,17 @@ _STAGES = 4
 
 
 def two_lowest(
-    rows: Float16[Array, "rows d"],
-    codes: Float16[Array, "codes d"],
+    rows: Float[Array, "rows d"],
+    codes: Float[Array, "codes d"],
     bias: Float32[Array, " codes"],
     *,
     interpret: Any = None,
 ) -> tuple[Int32[Array, " rows"], Float32[Array, " rows"], Float32[Array, " rows"]]:
     """For the scores `bias + rows @ codes.T`: each row's first argmin, minimum and runner-up.
 
-    Products are summed in float32, and the bias is added last. The runner-up is the lowest score of
-    any other code, or infinity if there is none. The index names a real code whatever the input.
+    Both operands are float16, or both bfloat16. Products are summed in float32, and the bias is
+    added last. The runner-up is the lowest score of any other code, or infinity if there is none.
+    The index names a real code whatever the input.
     `interpret` takes Pallas's `InterpretGPUParams`, to run on a CPU.
     """
     (n_rows, d), n_codes = rows.shape, len(codes)
@@ -46,8 +47,8 @@ def two_lowest(
     transforms = plgpu.TilingTransform((8, swizzle // 2)), plgpu.SwizzleTransform(swizzle)
     row_slots = min(_STAGES, rows.shape[1] // depth)
     shared = _Shared(
-        rows=plgpu.SMEM((row_slots, _BLOCK, depth), jnp.float16, transforms=transforms),
-        codes=plgpu.SMEM((_STAGES, _TILE, depth), jnp.float16, transforms=transforms),
+        rows=plgpu.SMEM((row_slots, _BLOCK, depth), rows.dtype, transforms=transforms),
+        codes=plgpu.SMEM((_STAGES, _TILE, depth), rows.dtype, transforms=transforms),
         bias=plgpu.SMEM((_STAGES, _TILE), jnp.float32),
         rows_ready=plgpu.Barrier(num_barriers=row_slots),
         codes_ready=plgpu.Barrier(num_arrivals=2, num_barriers=_STAGES),

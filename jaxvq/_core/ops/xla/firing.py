@@ -9,9 +9,10 @@ from ..devices import is_accelerator
 from ..lists import Wanted, spread_out
 from ..sums import sum_in_order
 from ..tiles import map_tiles, sum_tiles, tile_rows
+from .selection import few_lowest
 
 _GATHER_COST = 16  # of moving a value by its index, beside a term of a matrix product
-_WIDEST_ON_ACCELERATORS = 15  # XLA finds up to 16 largest values on a GPU without a full sort
+_WIDEST_ON_ACCELERATORS = 15  # each slot costs a gather for every row, filled or not
 
 
 def list_width(n_codes: int, wanted: int) -> int | None:
@@ -30,9 +31,9 @@ def leading_logits(
 ) -> tuple[Int[Array, "rows width"], Float[Array, "rows width"]]:
     def tile(x: Array) -> tuple[Array, Array]:
         logits = matmul(x, weight.T) + bias
-        # One more than fits shows whether the rest matter. The barrier keeps XLA from sorting all.
-        top, code = jax.lax.optimization_barrier(jax.lax.top_k(logits, min(width + 1, len(bias))))
-        top, level = top - logits.max(axis=1, keepdims=True), -reach
+        # One more than fits shows whether the rest matter.
+        code, depth = few_lowest(-logits, min(width + 1, len(bias)))
+        top, level = -depth - logits.max(axis=1, keepdims=True), -reach
         if pooled:
             counts = jnp.arange(1, top.shape[1] + 1, dtype=top.dtype)
             level = jnp.max((jnp.cumsum(top, axis=1) - reach) / counts, axis=1, keepdims=True)

@@ -18,15 +18,17 @@ from ..arithmetic import lowest, near_one
 from ..deferred import deferred
 from ..devices import is_accelerator, likely_platform
 from ..tiles import map_tiles, revisit, revisit_some, tile_rows
-from .screen import Arithmetic, Screen, few_lowest, scores
+from .screen import Arithmetic, Screen, scores
+from .selection import few_lowest, two_lowest_in_one_pass
 from .settling import settle
 
 _SPARE_CANDIDATES = 6
 _MOST_SPLIT_FEATURES = 256  # past this, three products outlast the table's trip through memory
+_MOST_FUSED_SPLIT_FEATURES = 42  # and past this, they outlast a fused kernel's ranking
 
 
 TwoLowest = Callable[[Array, Array, Array], tuple[Array, Array, Array]]
-"""A kernel that does the work of `two_lowest` in float16."""
+"""A kernel that does the work of `two_lowest`, on operands of 16 bits."""
 
 
 def rank(
@@ -62,8 +64,7 @@ def two_lowest(
     rows: Float[Array, "rows d"], codes: Float[Array, "codes d"], bias: Float[Array, " codes"]
 ) -> tuple[Int[Array, " rows"], Float[Array, " rows"], Float[Array, " rows"]]:
     """Of bias + rows @ codes.T: a code with the lowest score, that score, and the next lowest."""
-    code, score = few_lowest(scores(rows, codes, bias), 1)
-    return code[:, 0], score[:, 0], score[:, 1]
+    return two_lowest_in_one_pass(scores(rows, codes, bias))
 
 
 class _Search(NamedTuple):
@@ -75,10 +76,10 @@ class _Search(NamedTuple):
     products: bool
 
     def run(self, fused: TwoLowest | None) -> Int[Array, "rows k"]:
-        first, second = _arithmetic(self.x.shape[1])
-        if fused is not None and self.k == 1 and self.excluded is None:
-            first = Arithmetic.FLOAT16
-            index, sure = self._screen_fused(fused)
+        fused = fused if self.k == 1 and self.excluded is None else None
+        first, second = _arithmetic(self.x.shape[1], fused is not None)
+        if fused is not None:
+            index, sure = self._screen_fused(fused, self._screen(first))
         else:
             index, sure = self._map(self._screen_tile, self._screen(first), self._tile_rows)
         screen = self._screen(second)
@@ -99,9 +100,9 @@ class _Search(NamedTuple):
         if not is_accelerator():
             few = max(8, tile_rows(self.codebook.size) // 4)
             return revisit(~sure, index, to_the_end, max(few, self._tile_rows // 4))
-        # The host waits at every trip of a loop, so the usual number of close calls needs none.
-        group = max(256, len(index) // (8 if first is Arithmetic.FLOAT16 else 16))
-        few = max(256, group // 16)
+        # The host waits at every trip of a loop, so the first close calls go without one.
+        group = max(256, min(len(index) // 16, self._tile_rows))
+        few = max(64, group // 16)
         index, sure = revisit_some(~sure, (index, sure), second_look, group)
         return control.cond(
             ~sure.all(), lambda: revisit(~sure, index, to_the_end, group), lambda: index
@@ -125,37 +126,38 @@ class _Search(NamedTuple):
         return map_tiles(functools.partial(function, screen), rows, self.x, *given)
 
     def _table(self, screen: Screen, x: Array, excluded: Array | None) -> tuple[Array, Array]:
-        operand, lengths = screen.enter(x)
+        operand, doubt = screen.enter(x)
         table = scores(operand, screen.codes, screen.bias)
-        return table if excluded is None else _marked(table, excluded, jnp.inf), lengths
+        return table if excluded is None else _marked(table, excluded, jnp.inf), doubt
 
     def _screen_tile(
         self, screen: Screen, x: Array, excluded: Array | None = None
     ) -> tuple[Int[Array, "rows k"], Bool[Array, " rows"]]:
-        table, lengths = self._table(screen, x, excluded)
+        table, doubt = self._table(screen, x, excluded)
         if not is_accelerator():  # a CPU is quicker at two plain passes than at one of three values
-            return lowest(table, self.k, screen.margin(lengths))
-        code, score = few_lowest(table, self.k)
-        return code, screen.is_in_order(lengths, code, score)
+            return lowest(table, self.k, screen.margin(doubt))
+        code, score = _leaders(table, self.k)
+        return code, screen.is_in_order(doubt, code, score)
 
-    def _screen_fused(self, fused: TwoLowest) -> tuple[Int[Array, "rows 1"], Bool[Array, " rows"]]:
-        screen = self._screen(Arithmetic.FLOAT16)
-        operand, lengths = screen.enter(self.x)
+    def _screen_fused(
+        self, fused: TwoLowest, screen: Screen
+    ) -> tuple[Int[Array, "rows 1"], Bool[Array, " rows"]]:
+        operand, doubt = screen.enter(self.x)
         code, *score = deferred(
             lambda *given: list(fused(*given)),
             lambda *given: list(two_lowest(*given)),
             *(operand, screen.codes, screen.bias),
             wide=False,
         )
-        return code[:, None], screen.is_in_order(lengths, code[:, None], jnp.stack(score, axis=1))
+        return code[:, None], screen.is_in_order(doubt, code[:, None], jnp.stack(score, axis=1))
 
     def _settle_candidates(
         self, screen: Screen, x: Array, excluded: Array | None = None
     ) -> tuple[Int[Array, "rows k"], Bool[Array, " rows"]]:
         """The best of the codes with the lowest scores, and whether no other can be as good."""
-        k, (table, lengths) = self.k, self._table(screen, x, excluded)
-        code, score = few_lowest(table, min(k + _SPARE_CANDIDATES, len(self.codebook)))
-        ceiling = screen.ceiling(lengths, code[:, :k], score[:, :k]).max(axis=1)
+        k, (table, doubt) = self.k, self._table(screen, x, excluded)
+        code, score = _leaders(table, min(k + _SPARE_CANDIDATES, len(self.codebook)))
+        ceiling = screen.ceiling(doubt, code[:, :k], score[:, :k]).max(axis=1)
         code, listed = jax.lax.sort_key_val(code, score[:, :-1])  # so that ties go to the lowest
         best = settle(x, self.codebook[code], listed == jnp.inf, k, self.products, self.gaps)
         return jnp.take_along_axis(code, best, axis=1), score[:, -1] > ceiling
@@ -167,11 +169,29 @@ class _Search(NamedTuple):
         return settle(x, self.codebook[None], hidden, self.k, self.products, self.gaps)
 
 
-def _arithmetic(n_features: int) -> tuple[Arithmetic, Arithmetic]:
+def _arithmetic(n_features: int, is_fused: bool) -> tuple[Arithmetic, Arithmetic]:
     """Of the first two tiers. A TPU's float32 products have no stated bound."""
-    on_gpu = Arithmetic.SPLIT if n_features <= _MOST_SPLIT_FEATURES else Arithmetic.FLOAT16
-    choices = {"cpu": (Arithmetic.FLOAT32, Arithmetic.FLOAT64), "gpu": (on_gpu, Arithmetic.FLOAT32)}
-    return choices.get(likely_platform(), (Arithmetic.SPLIT, Arithmetic.SPLIT))
+    if likely_platform() == "cpu":
+        return Arithmetic.FLOAT32, Arithmetic.FLOAT64
+    if likely_platform() != "gpu":
+        return Arithmetic.SPLIT, Arithmetic.SPLIT
+    if n_features > _MOST_SPLIT_FEATURES:
+        return Arithmetic.FLOAT16, Arithmetic.FLOAT32
+    if is_fused and n_features > _MOST_FUSED_SPLIT_FEATURES:
+        return Arithmetic.FLOAT16, Arithmetic.SPLIT
+    return Arithmetic.SPLIT, Arithmetic.FLOAT32
+
+
+def _leaders(
+    table: Float[Array, "rows codes"], k: int
+) -> tuple[Int[Array, "rows k"], Float[Array, "rows k+1"]]:
+    """The codes of the `k` lowest scores; and those scores and the next, which may be infinite."""
+    if k == 1:
+        code, *score = two_lowest_in_one_pass(table)
+        return code[:, None], jnp.stack(score, axis=1)
+    code, score = few_lowest(table, min(k + 1, table.shape[1]))
+    missing = k + 1 - score.shape[1]
+    return code[:, :k], jnp.pad(score, ((0, 0), (0, missing)), constant_values=jnp.inf)
 
 
 def _marked(table: Array, code: Int[Array, "rows slots"], mark: float | bool) -> Array:

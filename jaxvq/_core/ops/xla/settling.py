@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from ..arithmetic import argsmallest, near_one
+from ..arithmetic import argsmallest, near_one, sum_pairwise
 from ..devices import has_native_float64
 
 Pair = tuple[Array, Array]
@@ -28,7 +28,7 @@ def settle(
     if has_native_float64() or x.dtype == jnp.float64:
         x, codes = x.astype(float), codes.astype(float)
         terms = -x * codes if products else jnp.where(present, x - codes, 0) ** 2
-        return argsmallest(_hide(terms.sum(axis=2), hidden), k)
+        return argsmallest(_hide(sum_pairwise(terms), hidden), k)
     terms = _product(-x, codes) if products else _squared_offset(x, codes, present)
     zero = jnp.zeros((), x.dtype)
     high, low = jax.lax.reduce(terms, (zero, zero), _add, [2])
