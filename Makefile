@@ -9,8 +9,7 @@ BUILT_FROM = pyproject.toml CMakeLists.txt $(wildcard jaxvq/_core/ops/cpu/*.h ja
 
 demo: $(VENV)/.runtime
 	mkdir -p demo
-	$(BIN)/jaxvq fit digits -o demo/digits.npz
-	$(BIN)/python docs/draw_digits.py demo/digits.npz demo/digits.png
+	$(BIN)/python docs/draw_quantiser.py demo/quantiser.png
 
 test: $(VENV)/.dev
 	$(BIN)/python $(PYTEST) -m 'not devices and not docs' --ignore tests/accelerator

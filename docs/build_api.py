@@ -17,6 +17,7 @@ _INNER_MODULES = [
     "estimators.clustering",
     "estimators.exchange",
     "estimators.scaling",
+    "nn.flax",
     "report.table",
 ]
 _SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?:(?: {4}.*)?(?:\n|$))+)", re.M)

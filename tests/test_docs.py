@@ -55,6 +55,7 @@ def test_page(path, tmp_path, monkeypatch):
 
 
 def test_the_api_reference_is_current():
+    pytest.importorskip("flax")
     built = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["build"]()
     assert (ROOT / "docs" / "api.md").read_text() == built, "Run: python docs/build_api.py"
 

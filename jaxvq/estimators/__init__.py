@@ -7,6 +7,7 @@ from .kmeans import KMeans
 from .neural_gas import NeuralGas
 from .persistence import load, save
 from .recruiting import RecruitingRegressor
+from .sequence import SequenceVQ
 from .som import SOM
 from .stochastic import StochasticVQ
 
@@ -20,6 +21,7 @@ __all__ = [
     "NeuralGas",
     "RecruitingRegressor",
     "SOM",
+    "SequenceVQ",
     "StochasticVQ",
     "checkpoint",
     "load",

@@ -46,8 +46,10 @@ def _to_format_2(content: Any, arrays: Arrays) -> None:
         return _loops_to_format_2(content["checkpoint"], arrays)
     for node in _objects(content):
         fields = node["fields"]
-        if node["class"] == "Quantizer" or node["class"].startswith("VectorQuantizer at "):
+        if node["class"] == "Quantizer":
             fields["metric"] = "euclidean"
+        elif node["class"].startswith("VectorQuantizer at "):
+            fields |= {"metric": "euclidean", "is_corrected": {"unasked": False}}
         elif node["class"] == "Cascade":
             fields |= {"trellis": None, "metric": "euclidean", "beam": None}
         elif node["class"] in ("KMeans", "SOM") and "codebook_" in fields:

@@ -140,7 +140,7 @@ def train_local_maps(
         maps = LocalMaps(inputs.enter(prototypes), slopes[..., 0], slopes)
         state = jax.device_put((maps, np.ones(len(prototypes), dtype)))
         rule = jax.device_put(cast_floats(to_host(rule), dtype))
-        state = follow(
+        state, *_ = follow(
             advance, state, pairs, None, steps, key, (rule, schedules, recruit), progress
         )
     maps, gain = state[0], outputs.scale.value / inputs.frame.scale.value

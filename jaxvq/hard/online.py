@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .._core.data import Dataset, Frame, Units, check_count
-from .._core.ops import AnyArray, cast_floats, compiled, control, to_host
+from .._core.ops import AnyArray, array_module, cast_floats, compiled, control, to_host
 from .rule import AbstractUnitFreeRule, Rule, check_rule
 from .schedules import Rebuild, Schedule, check_rebuild, sample, with_graph, with_settings
-from .stream import Run, follow, standard_units, where_quickest
+from .stream import Run, follow, run_length, standard_units, where_quickest
 
 
 def step(
@@ -34,7 +34,8 @@ def train_online(
     metric: str = "euclidean",
     sample_weight: Float[ArrayLike, " rows"] | None = None,
     progress: Callable[[int], None] | None = None,
-) -> Float[AnyArray, "codes d"]:
+    record_every: int | None = None,
+) -> Float[AnyArray, "*records codes d"]:
     """Take `steps` steps, in runs that are each one `lax.scan`.
 
     A rule of your own sees the data as it is, in float64. It works under `jit` and `vmap`,
@@ -54,6 +55,8 @@ def train_online(
         metric: "euclidean", or "cosine", which scales rows and prototypes to unit length.
         sample_weight: Rows are drawn in proportion to these.
         progress: Called after each run with the steps done.
+        record_every: Return the trajectory: the prototypes at the start, after every so many
+            steps, and at the end.
     """
     schedules = dict(schedules or {})
     rate = 1 if learning_rate is None else learning_rate
@@ -64,7 +67,8 @@ def train_online(
     prototypes = dataset.checked_codes(prototypes, "prototypes")
     check_rule(rule, prototypes)
     check_rebuild(rebuild, dataset)
-    length = None if rebuild is None else check_count(rebuild_every, "rebuild_every")
+    length = run_length(dataset) if rebuild is None else check_count(rebuild_every, "rebuild_every")
+    every = None if record_every is None else check_count(record_every, "record_every")
     dataset = where_quickest(dataset, len(prototypes))
     if isinstance(rule, AbstractUnitFreeRule):
         units = standard_units(dataset)
@@ -81,15 +85,25 @@ def train_online(
             )
         rates = sample(rate, run.step, "learning_rate") * run.live
         settings = {name: sample(s, run.step, name) for name, s in schedules.items()}
-        return _run(
-            now, state, run, *cast_floats((rates, settings), units.dtype), units, bool(dataset.gaps)
-        )
+        slots = None if every is None else run.step // every - run.step[0] // every
+        given = cast_floats((rates, settings), units.dtype)
+        return _run(now, state, run, *given, slots, units, bool(dataset.gaps))
 
     with dataset.computing(units.is_wide):
         rule = dataset.placement.replicate(cast_floats(to_host(rule), units.dtype))
         mass = np.zeros(len(prototypes), units.dtype) if learning_rate is None else None
-        start, settings = (units.enter(prototypes), mass), (rule, learning_rate, schedules, rebuild)
-        codes, _ = follow(advance, start, dataset, units, steps, key, settings, progress, length)
+        records = (
+            None
+            if every is None
+            else np.zeros((length // every + 2, *prototypes.shape), units.dtype)
+        )
+        start = units.enter(prototypes), mass, records
+        about = steps, key, (rule, learning_rate, schedules, rebuild), progress, length
+        (codes, *_), kept, _ = follow(
+            advance, start, dataset, units, *about, lambda state: state[2]
+        )
+    if every is not None:
+        codes = _trajectory(start[0], kept, steps, length, every)
     codes = units.leave(codes)
     if not (dataset.is_traced or np.isfinite(codes).all()):
         raise FloatingPointError(
@@ -98,18 +112,29 @@ def train_online(
     return dataset.vouched(codes, prototypes)
 
 
+def _trajectory(
+    start: Float[AnyArray, "codes d"], kept: AnyArray, steps: int, length: int, every: int
+) -> Float[AnyArray, "records codes d"]:
+    """From each run's records. A record is complete in the run that takes its last step."""
+    record = np.arange(-(-steps // every))
+    run = (np.minimum((record + 1) * every, steps) - 1) // length
+    later = kept.reshape(len(kept), -1, *start.shape)[run, record - run * length // every]
+    return array_module(start, later).concatenate([start[None], later])
+
+
 @compiled
 def _run(
     rule: Rule,
-    start: tuple[Float[Array, "codes d"], Float[Array, " codes"] | None],
+    start: tuple[Float[Array, "codes d"], Float[Array, " codes"] | None, Array | None],
     run: Run,
     rates: Float[Array, " steps"],
     settings: dict[str, Array],
+    slots: Int[Array, " steps"] | None,
     units: Units,
     gaps: bool,
-) -> tuple[Array, Array | None]:
-    def one(carry: tuple[Array, Array | None], given: tuple) -> tuple[tuple, None]:
-        (prototypes, mass), (v, rate, values) = carry, given
+) -> tuple[Array, Array | None, Array | None]:
+    def one(carry: tuple, given: tuple) -> tuple[tuple, None]:
+        (prototypes, mass, records), (v, rate, values, slot) = carry, given
         now = with_settings(rule, values)
         if mass is not None:
             mass = mass + rate * now.psi(prototypes, v)
@@ -117,7 +142,9 @@ def _run(
         if gaps:  # with the missing features zeroed on both sides, any rule ignores them
             present = ~jnp.isnan(v)
             moved = step(now, prototypes * present, jnp.where(present, v, 0), rate)
-            return (jnp.where(present, moved, prototypes), mass), None
-        return (units.project(step(now, prototypes, v, rate)), mass), None
+            moved = jnp.where(present, moved, prototypes)
+        else:
+            moved = units.project(step(now, prototypes, v, rate))
+        return (moved, mass, None if records is None else records.at[slot].set(moved)), None
 
-    return control.scan(one, start, (run.batches.rows(), rates, settings), unroll=4)[0]
+    return control.scan(one, start, (run.batches.rows(), rates, settings, slots), unroll=4)[0]

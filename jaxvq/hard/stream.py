@@ -10,7 +10,7 @@ from jaxtyping import Bool, Int, PRNGKeyArray
 
 from .._core import ops
 from .._core.data import Batches, Dataset, Units, batcher, cells_are_fine, check_count, choose_rows
-from .._core.fit import Report, check_no_progress, nearest_codes, repeat
+from .._core.fit import Outcome, Report, check_no_progress, nearest_codes, repeat
 from .._core.ops import AnyArray, Draws
 
 State = TypeVar("State")
@@ -47,18 +47,22 @@ def follow(
     settings: Any,
     progress: Callable[[int], None] | None,
     length: int | None = None,
-) -> State:
-    """The state after every run. `settings` tells this fit's checkpoint from another's."""
+    record: Callable[[State], AnyArray | None] = lambda _: None,
+) -> Outcome:
+    """The last state, and what `record` takes from that of each run.
+
+    `settings` tells this fit's checkpoint from another's.
+    """
     check_no_progress(progress, dataset)
     steps, batches = check_count(steps, "steps"), batcher(dataset, units)
-    length = length or min(RUN_LENGTH, ops.CHUNK_ELEMENTS // dataset.n_features)
+    length = length or run_length(dataset)
 
     def run(state: State, done: Any, _: int) -> tuple[State, Report]:
         step = done * length + np.arange(length)
         rows = batches(visits(dataset, key, done * length, length))
-        return advance(state, Run(rows, step.clip(max=steps - 1), step < steps)), Report(
-            np.empty((1, 0))
-        )
+        state = advance(state, Run(rows, step.clip(max=steps - 1), step < steps))
+        kept = record(state)
+        return state, Report(np.empty((1, 0)) if kept is None else kept.reshape(1, -1))
 
     def identity() -> Any:
         course = np.linspace(0, steps - 1, 9).astype(int)
@@ -69,7 +73,11 @@ def follow(
         )
 
     watch = progress and (lambda done, _: progress(min(done * length, steps)))
-    return repeat(run, state, dataset, -(-steps // length), identity=identity, watch=watch).state
+    return repeat(run, state, dataset, -(-steps // length), identity=identity, watch=watch)
+
+
+def run_length(dataset: Dataset) -> int:
+    return min(RUN_LENGTH, ops.CHUNK_ELEMENTS // dataset.n_features)
 
 
 def where_quickest(dataset: Dataset, n_codes: int) -> Dataset:

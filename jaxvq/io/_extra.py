@@ -10,5 +10,5 @@ def formats_extra() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise ValueError(
-            f"reading this format needs {error.name}. Run: pip install 'jaxvq[formats]'"
+            f"reading this format needs {error.name}. Run: pip install pyarrow python-calamine"
         ) from error

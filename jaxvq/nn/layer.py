@@ -1,8 +1,9 @@
 """The vector-quantisation layer."""
 
+import copy
 import functools
 from collections.abc import Hashable
-from typing import Any, final
+from typing import Any, Self, final
 
 import equinox as eqx
 import jax
@@ -26,11 +27,14 @@ from .._core.ops import Shards, compiled, is_traced
 from ..soft.events import events_at
 from .batch import Batch, perplexity
 from .codebook_layer import COMMITTING_STEPS, AbstractCodebookLayer
+from .correction import FADING_STEPS, LOSS_SHARE, correction
 from .events import AbstractEvents, ChosenEvents, Fired
 from .interface import NO_CODE, Quantized, straight_through
 from .memory import CALIBRATION_STEPS, Memory
 from .revival import Revival
 from .updates import AbstractUpdate, MovingAverage
+
+_USUAL_COMMITMENT = 0.04
 
 
 @final
@@ -49,8 +53,10 @@ class VectorQuantizer(AbstractCodebookLayer):
         n_events: How many codes are averaged. With more than one, codes gain a last axis.
         metric: With "cosine", vectors are scaled to unit length, and with one event so are the
             codes. A vector of zeros counts as the first axis.
-        commitment: $\beta$, how hard the loss pulls z towards its codes. The default suits a task
-            loss that is a mean squared error on data of about unit range; scale it with that loss.
+        commitment: $\beta$, how hard the loss pulls z towards its codes. By default no such weight
+            need be tuned: the gradient loses the parts that carry z off its codes, and $\beta$ is
+            0.002. With a number, the gradient reaches z unchanged; 0.04 suits a mean squared error
+            on data of about unit range.
         restraint: $\rho$. Straight-through gradients inflate z. This holds it in from all sides,
             where commitment alone would flatten it onto a few directions. Both may be traced.
         codebook: Codes to start from. By default k-means++ picks them from the first batch.
@@ -68,6 +74,7 @@ class VectorQuantizer(AbstractCodebookLayer):
     metric: str = eqx.field(static=True)
     commitment: float | Constant
     restraint: float | Constant
+    is_corrected: bool = eqx.field(static=True)
     axis_name: Hashable | None = eqx.field(static=True)
     events: AbstractEvents
     update: AbstractUpdate
@@ -83,7 +90,7 @@ class VectorQuantizer(AbstractCodebookLayer):
         n_events: int = 1,
         *,
         metric: str = "euclidean",
-        commitment: Scalar = 0.04,
+        commitment: Scalar | None = None,
         restraint: Scalar = 0.03,
         codebook: Float[ArrayLike, "codes dim"] | None = None,
         events: AbstractEvents = ChosenEvents(),  # noqa: B008
@@ -96,6 +103,8 @@ class VectorQuantizer(AbstractCodebookLayer):
         self.dim, self.n_codes = check_count(dim, "dim"), check_count(n_codes, "n_codes")
         self.n_events = check_count(n_events, "n_events")
         self.metric = metric_named(metric).name
+        self.is_corrected = commitment is None
+        commitment = _USUAL_COMMITMENT if commitment is None else commitment
         self.commitment = held(check_factor(commitment, "commitment"))
         self.restraint = held(check_factor(restraint, "restraint"))
         _check_kind(events, "events", AbstractEvents, "ChosenEvents() or SampledEvents()")
@@ -116,6 +125,12 @@ class VectorQuantizer(AbstractCodebookLayer):
     @property
     def is_straight_through(self) -> bool:
         return metric_named(self.metric).is_flat
+
+    def uncorrected(self) -> Self:
+        """As if it had been given the usual commitment."""
+        plain = copy.copy(self)
+        object.__setattr__(plain, "is_corrected", False)
+        return plain
 
     def codebook(self, state: eqx.nn.State) -> Float[Array, "codes dim"]:
         """The codes as they stand, in the units of z."""
@@ -148,6 +163,7 @@ class VectorQuantizer(AbstractCodebookLayer):
         distortion, variance = batch.mean(errors), live.scatter(live.mean(live.x))
         restrained = memory.ramp(CALIBRATION_STEPS) * value_of(self.restraint) * variance
         loss = value_of(self.commitment) * (memory.ramp(COMMITTING_STEPS) * distortion + restrained)
+        loss *= LOSS_SHARE if self.is_corrected else 1
         if self.shift is not None:
             weight = value_of(self.commitment) if self.update.learns_from_task else 1
             loss += weight * batch.mean(fired.distortion(batch.x, trained))
@@ -157,9 +173,11 @@ class VectorQuantizer(AbstractCodebookLayer):
         hits = batch.sum_by_code(jnp.ones_like(errors), fired.events, self.n_codes)
         codes = jnp.where(batch.valid[:, None], fired.events, NO_CODE).astype(jnp.int32)
         read = trained if self.update.learns_from_task else stop_gradient(memory.codebook)
-        values = jnp.reshape(soft.mean_code(fired.events, read), z.shape)
+        values = jnp.asarray(soft.mean_code(fired.events, read))
+        if self.is_corrected and not self.inference:
+            values += correction(live, values, memory.ramp(FADING_STEPS))
         out = Quantized(
-            values=straight_through(z, values, mask).astype(dtype),
+            values=straight_through(z, values.reshape(z.shape), mask).astype(dtype),
             codes=codes.reshape(mask.shape + self.code_shape),
             loss=loss / jnp.where(memory.loss_unit > 0, memory.loss_unit, 1),
             perplexity=perplexity(hits),

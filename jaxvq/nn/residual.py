@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
@@ -61,7 +62,7 @@ class Residual(AbstractComposite, AbstractStages):
     parts: tuple[AbstractQuantizer, ...]
 
     def __init__(self, parts: Iterable[AbstractQuantizer]):
-        self.parts = tuple(parts)
+        self.parts = tuple(map(_as_stage, parts))
 
     def __check_init__(self) -> None:
         dims = [part.dim for part in self.parts if isinstance(part, AbstractQuantizer)]
@@ -120,7 +121,7 @@ class SharedResidual(AbstractStages):
                 f'SharedResidual needs metric="euclidean", got {part.metric!r}: codes of one '
                 "length cannot stand for ever smaller remainders."
             )
-        self.part, self.n_stages = part, check_count(n_stages, "n_stages")
+        self.part, self.n_stages = part.uncorrected(), check_count(n_stages, "n_stages")
 
     @property
     def dim(self) -> int:
@@ -168,6 +169,17 @@ def _together(
     live = Batch.of(wide - stop_gradient(values), mask, codebook.dtype, shards)
     distortion = 2 * live.mean(jnp.sum(live.x**2, axis=1))
     return out._replace(values=values.astype(z.dtype), distortion=distortion), memory
+
+
+def _as_stage(part: AbstractQuantizer) -> AbstractQuantizer:
+    """A stage sees only a remainder, so it cannot correct the gradient of the whole vector."""
+
+    def is_layer(node: object) -> bool:
+        return isinstance(node, VectorQuantizer)
+
+    if not getattr(part, "is_straight_through", False):  # its own gradient passes, and is right
+        return part
+    return jax.tree.map(lambda n: n.uncorrected() if is_layer(n) else n, part, is_leaf=is_layer)
 
 
 def _passing_once(z: Array, values: Array, mask: Array, depth: Depth) -> Array:

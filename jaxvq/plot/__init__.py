@@ -9,6 +9,7 @@ from .curves import training_curves
 from .firing import firing_probabilities
 from .maps import cluster_borders, clusters, component_planes, hits, labels, umatrix, unit_values
 from .space import prototypes
+from .timeline import codes_over_time
 
 __all__ = [
     "Classes",
@@ -17,6 +18,7 @@ __all__ = [
     "cluster_colours",
     "clusters",
     "codebook_images",
+    "codes_over_time",
     "component_planes",
     "firing_probabilities",
     "hits",

@@ -24,8 +24,10 @@ from .gradient_check import GradientErrors, check_gradients
 from .information import best_decoder_distortion, description_length
 from .leak import Leaky, induced_leak, lattice_leak
 from .loss import loss
+from .markov import MarkovPrior
 from .objectives import correlated_distortion, distortion, optimal_codebook
 from .quantizer import Quantizer
+from .sequence_quantizer import Cost, SequenceQuantizer
 from .simplex import project_to_simplex
 from .stage import run_stages
 from .start import ENCODERS
@@ -34,6 +36,7 @@ from .training import train
 __all__ = [
     "AbstractLogitEncoder",
     "Chain",
+    "Cost",
     "DivergenceError",
     "ENCODERS",
     "Encoder",
@@ -45,8 +48,10 @@ __all__ = [
     "History",
     "Leaky",
     "Linear",
+    "MarkovPrior",
     "PiecewiseLinearEncoder",
     "Quantizer",
+    "SequenceQuantizer",
     "SigmoidEncoder",
     "SoftmaxEncoder",
     "alternate",

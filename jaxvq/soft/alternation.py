@@ -1,6 +1,6 @@
 """Training without gradients: the exact encoder and the codebook solve, in turn."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import equinox as eqx
 import jax
@@ -18,35 +18,48 @@ from .leak import Leaky
 from .loss import Terms
 from .objectives import Moments, weigh
 from .quantizer import Quantizer
+from .sequence_quantizer import SequenceQuantizer
+from .sequence_training import alternate_on_sequences
 from .stage import Stage
+
+Model = TypeVar("Model", bound=Quantizer | SequenceQuantizer)
 
 
 def alternate(
-    model: Quantizer,
-    x: Float[ArrayLike, "rows d"] | Dataset,
+    model: Model,
+    x: Float[ArrayLike, "rows d"] | Dataset | Any,
     *,
     max_iter: int = 300,
     tol: float = 1e-5,
     sample_weight: Float[ArrayLike, " rows"] | None = None,
     progress: Watcher | None = None,
-) -> tuple[Quantizer, History]:
+) -> tuple[Model, Any]:
     """Alternate the exact encoder with the best codebook for it. D1 + D2 never rises.
 
     With one event this is Lloyd's k-means. With more, the codes gather momentum, and a round in
     which they overshoot is undone. Codes that never fire move to the worst-served rows.
-    Local minima are common, so try several starts. It works under `jit` and `vmap`.
+    Local minima are common, so try several starts. It works under `jit` and `vmap`. Beside the
+    model it gives a `History`.
+
+    For a `SequenceQuantizer`, it alternates the best paths with the best codes, sigma and prior.
+    The description length never rises, a code that never fires stays where it is, and the history
+    is a `Cost`.
 
     Args:
         model: A quantiser with `encoder="exact"`, with or without a leak.
-        x: The rows.
+        x: The rows, or the sequences.
         max_iter: The most rounds to run.
         tol: Stop once a round lowers the loss by no more than this share of it.
         sample_weight: One weight per row.
         progress: Called after each round with the rounds done and that round's history.
     """
-    if not (isinstance(model, Quantizer) and is_exact(model.encoder)):
-        raise ValueError('Alternation needs a Quantizer with encoder="exact". Use soft.train.')
+    if not is_exact(getattr(getattr(model, "quantizer", model), "encoder", None)):
+        raise ValueError('Alternation needs a quantiser with encoder="exact". Use soft.train.')
     max_iter, tol = check_count(max_iter, "max_iter"), check_non_negative(tol, "tol")
+    if isinstance(model, SequenceQuantizer):
+        if sample_weight is not None:
+            raise ValueError("A SequenceQuantizer takes no sample_weight.")
+        return cast(Any, alternate_on_sequences(model, x, max_iter, tol, progress))
     dataset, start = model.source(x, sample_weight), model.codes
     check_no_progress(progress, dataset)
 

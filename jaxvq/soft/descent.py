@@ -28,7 +28,7 @@ from .revival import revive
 from .stage import AbstractModel
 from .steps import Course, Model, initial_state, probe, run_steps
 
-Watcher = Callable[[int, History], None]
+Watcher = Callable[[int, Any], None]
 Sampler = Callable[[Draws, int, int], tuple[Any, Any]]
 """From a seed, some steps and the rows of each, to those rows' numbers and any weights."""
 

@@ -16,7 +16,7 @@ from .chain import layers_of
 from .information import residual_bits
 from .loss import Terms, sum_terms
 from .routes import sum_stages
-from .stage import AbstractModel, Stage
+from .stage import AbstractModel, Stage, check_static
 
 FIRING = 0.05  # a code fires for a row when its probability is above this share of 1 / M
 
@@ -75,6 +75,7 @@ def evaluate(
     sample_weight: Float[ArrayLike, " rows"] | None = None,
 ) -> Evaluation:
     """Score the model on any number of rows, in bounded memory. A CPU sums in float64."""
+    check_static(model, "soft.evaluate")
     check_untraced("soft.evaluate", "soft.loss", model, x, sample_weight)
     dataset = model.source(x, sample_weight)
     check_hosts_agree(lambda: model)

@@ -15,7 +15,7 @@ from .chain import layers_of
 from .exact import is_exact
 from .information import entropy
 from .routes import sum_stages
-from .stage import AbstractModel, Stage
+from .stage import AbstractModel, Stage, check_static
 
 
 class Terms(NamedTuple):
@@ -44,6 +44,7 @@ def loss(
             `rate * variance * n * entropy(<p>)`, for the last layer's events.
         key: For an encoder that takes one. Without it, the encoder runs in inference mode.
     """
+    check_static(model, "soft.loss")
     rows, price = model.enter(x), checked_rate(model, rate)
     n_events = None if n_events is None else jnp.asarray(check_events(n_events), rows.dtype)
     return _loss(model, rows.reshape(-1, rows.shape[-1]), n_events, price, key)
@@ -92,6 +93,9 @@ class Objective(NamedTuple):
         # Another n gives the gradient another structure, but the same leaves.
         structure = jax.tree.structure(eqx.filter(model, eqx.is_inexact_array))
         return (terms.d1 + terms.d2, terms), structure.unflatten(jax.tree.leaves(gradient))
+
+    def constrained(self, model: AbstractModel) -> AbstractModel:
+        return model.constrained(self.n_events)
 
     def _means(self, model: AbstractModel, gradient_of: Callable | None) -> Any:
         def on_device(shards: Shards, rows: Any, model: AbstractModel, batch: Objective) -> Any:

@@ -143,6 +143,14 @@ class AbstractModel(eqx.Module):
         return p.reshape(*rows.shape[:-1], p.shape[1])
 
 
+def check_static(model: Any, name: str) -> None:
+    if not isinstance(model, AbstractModel):
+        raise TypeError(
+            f"{name} takes a Quantizer or a Chain, not a {type(model).__name__}. "
+            "For a SequenceQuantizer, use model.cost(sequences)."
+        )
+
+
 @compiled
 def run_stages(
     model: AbstractModel, x: Float[Array, "rows d"], key: PRNGKeyArray | None = None

@@ -1,5 +1,6 @@
 """The compiled part of gradient training: a run of an optimiser's steps."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
@@ -11,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 from .._core.data import Batches
 from .._core.ops import AnyArray, Chunk, Draws, cast_floats, compiled, control, voided
 from .evaluation import FIRING
-from .loss import Objective, Terms
+from .loss import Objective
 from .stage import AbstractModel
 
 Model = TypeVar("Model", bound=AbstractModel)
@@ -27,14 +28,14 @@ class Course(NamedTuple):
 
 
 @compiled
-def initial_state(optimizer: optax.GradientTransformation, model: AbstractModel) -> Any:
+def initial_state(optimizer: optax.GradientTransformation, model: eqx.Module) -> Any:
     state = optimizer.init(eqx.filter(model, eqx.is_inexact_array))  # pyright: ignore
     # Weakly typed leaves would come back strongly typed, and compile the second run afresh.
     return jax.tree.map(lambda a: a.astype(a.dtype) if eqx.is_inexact_array(a) else a, state)
 
 
 @compiled
-def probe(optimizer: optax.GradientTransformation, model: AbstractModel) -> Array:
+def probe(optimizer: optax.GradientTransformation, model: eqx.Module) -> Array:
     """How far two steps go down a parabola.
 
     An optimiser hides its settings. This tells a checkpoint of them, and is traced if `vmap`
@@ -70,15 +71,38 @@ def run_steps(
 
     Also gives each step's `Terms` side by side, and whether some code has all but stopped firing.
     """
+
+    def objective_at(inputs: tuple) -> Objective:
+        number, index, *given = inputs
+        pool = rows.pool if isinstance(rows, Batches) else rows
+        weight, n_events, rate = cast_floats(given, model.units.dtype)
+        return Objective(
+            pool, n_rows, index, weight, n_events, rate, course.draws.fork(number).key()
+        )
+
+    order = rows.order if isinstance(rows, Batches) else None
+    each = jnp.arange(steps), order, course.row_weight, course.n_events, course.rate
+    model, state, terms, finite = descend(model, state, optimizer, objective_at, each)
+    starved = terms.usage[steps // 2 :].mean(axis=0).min() * len(model.codes) < FIRING
+    return model, state, voided(jnp.column_stack(terms), finite), starved
+
+
+def descend(
+    model: Any,
+    state: Any,
+    optimizer: optax.GradientTransformation,
+    objective_at: Callable[[Any], Any],
+    each: Any,
+) -> tuple[Any, Any, Any, Bool[Array, ""]]:
+    """One update for each slice of `each`, of which `objective_at` makes an objective.
+
+    Gives the model, the state, every step's terms, and whether the weights are still finite.
+    """
     weights, fixed = eqx.partition(model, eqx.is_inexact_array)
     update = optax.with_extra_args_support(optimizer).update
 
-    def step(carry: tuple[Any, Any], inputs: tuple) -> tuple[tuple[Any, Any], Terms]:
-        (weights, state), (number, index, *given) = carry, inputs
-        pool = rows.pool if isinstance(rows, Batches) else rows
-        key = course.draws.fork(number).key()
-        weight, n_events, rate = cast_floats(given, model.units.dtype)
-        objective = Objective(pool, n_rows, index, weight, n_events, rate, key)
+    def step(carry: tuple[Any, Any], inputs: Any) -> tuple[tuple[Any, Any], Any]:
+        (weights, state), objective = carry, objective_at(inputs)
         (loss, terms), grad = objective.value_and_gradient(eqx.combine(weights, fixed))
         change, state = update(
             grad,
@@ -88,14 +112,10 @@ def run_steps(
             grad=grad,
             value_fn=lambda weights: objective.value(eqx.combine(weights, fixed))[0],
         )
-        moved: Any = eqx.combine(optax.apply_updates(weights, change), fixed)
-        moved = moved.constrained(objective.n_events)
+        moved = objective.constrained(eqx.combine(optax.apply_updates(weights, change), fixed))
         return (eqx.filter(moved, eqx.is_inexact_array), state), terms
 
-    order = rows.order if isinstance(rows, Batches) else None
     with jax.default_matmul_precision("highest"):  # for users' modules and optax's own products
-        each = jnp.arange(steps), order, course.row_weight, course.n_events, course.rate
         (weights, state), terms = control.scan(step, (weights, state), each)
     finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(weights)]).all()
-    starved = terms.usage[steps // 2 :].mean(axis=0).min() * len(model.codes) < FIRING
-    return eqx.combine(weights, fixed), state, voided(jnp.column_stack(terms), finite), starved
+    return eqx.combine(weights, fixed), state, terms, finite

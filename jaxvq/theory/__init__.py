@@ -8,9 +8,11 @@ from .diagnosis import Answer, Diagnosis, diagnose
 from .distributions import Box, PiecewiseConstant, Sample
 from .energies import cellular_energy, energy, mean_update, tube_energy
 from .estimate import Estimate
+from .flow import Flow, OnlineRuns, mean_flow, online_runs
 from .manifolds import circle, line, torus
 from .solved_line import line_distortion, line_overlap, line_probability
 from .solved_torus import arc_radius, plane_mixing, torus_code, torus_distortion
+from .stability import FixedPoint, fixed_points
 from .tabulation import psi_table
 from .tube import in_tube, tube_measure
 from .two_paths import Bridge, bridge, softmax_energy
@@ -21,6 +23,9 @@ __all__ = [
     "Bridge",
     "Diagnosis",
     "Estimate",
+    "FixedPoint",
+    "Flow",
+    "OnlineRuns",
     "PiecewiseConstant",
     "Sample",
     "arc_radius",
@@ -30,12 +35,15 @@ __all__ = [
     "diagnose",
     "energy",
     "energy_gradient",
+    "fixed_points",
     "in_tube",
     "line",
     "line_distortion",
     "line_overlap",
     "line_probability",
+    "mean_flow",
     "mean_update",
+    "online_runs",
     "plane_mixing",
     "psi_table",
     "softmax_energy",

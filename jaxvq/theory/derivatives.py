@@ -15,6 +15,7 @@ from ..hard import Rule
 from .distributions import AbstractDistribution, Distribution, PiecewiseConstant, prepared
 from .energies import integrate
 from .estimate import Estimate
+from .tabulation import Cost
 
 
 def energy_gradient(
@@ -51,6 +52,7 @@ def differentiate(
     prototypes: Float[ArrayLike, "codes d"],
     distribution: Distribution,
     step: float | None,
+    own_energy: Cost | None = None,
 ) -> Differences:
     w, distribution = prepared(prototypes, distribution)
     if step is None:
@@ -59,7 +61,7 @@ def differentiate(
         raise ValueError("step must be positive, got 0.")
 
     def at(moved: np.ndarray) -> Float[np.ndarray, "replicates 1+size"]:
-        integrals = integrate(rule, moved, distribution)
+        integrals = integrate(rule, moved, distribution, own_energy=own_energy)
         return np.column_stack([integrals.energy, integrals.update.reshape(-1, w.size)])
 
     def slopes(h: float) -> Float[np.ndarray, "replicates 1+size size"]:

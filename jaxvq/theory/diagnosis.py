@@ -1,16 +1,19 @@
 """Four questions about a rule, answered by computing."""
 
 import dataclasses
+import functools
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from ..hard import Rule
 from .derivatives import differentiate, extrapolated, rounding, spacing
-from .distributions import AbstractDistribution, Distribution, PiecewiseConstant, prepared
-from .energies import integrate
+from .distributions import Distribution, PiecewiseConstant, prepared
+from .energies import Integrals, integrate
 from .estimate import Estimate
+from .tabulation import Cost
 from .tube import tube_measure
 
 _SIGNIFICANT = 3.0  # errors, for a no
@@ -89,6 +92,7 @@ def diagnose(
     prototypes: Float[ArrayLike, "codes d"],
     distribution: Distribution | None = None,
     *,
+    energy: Cost | None = None,
     step: float | None = None,
 ) -> Diagnosis:
     """Hold a rule against the theory of energy functions. Only its `psi` is used.
@@ -100,6 +104,8 @@ def diagnose(
         rule: Any rule.
         prototypes: Three or more, all distinct.
         distribution: A `PiecewiseConstant` density, a `Box` or rows. Uniform on [0, 1] by default.
+        energy: An E to test in place of the rule's own, as a traceable function
+            `energy(prototypes, v)` for one datum. E is its mean.
         step: Of the finite differences; by default a share of the least distance between
             prototypes.
     """
@@ -118,17 +124,18 @@ def diagnose(
             "prototypes among the data, or give the distribution that they belong to."
         )
     floor = np.sqrt(rounding(w))  # far above what rounding does to a difference, relatively
+    integrals = functools.partial(integrate, rule, distribution=distribution, own_energy=energy)
     here = integrate(rule, w, distribution)
-    gradients, jacobians = differentiate(rule, w, distribution, step)
-    energy, jacobian = abs(here.energy.mean()), extrapolated(jacobians)
-    pull = np.sqrt(2 * energy * abs(here.total_psi.mean()))  # unlike G, not 0 at a fixed point
+    gradients, jacobians = differentiate(rule, w, distribution, step, energy)
+    jacobian = extrapolated(jacobians)
+    pull = np.sqrt(2 * abs(here.energy.mean() * here.total_psi.mean()))  # G is 0 at a fixed point
 
     pairs = list(itertools.combinations(range(len(w)), 2))
-    meetings = np.stack([_meeting(rule, w, distribution, pair, floor) for pair in pairs], axis=1)
+    meetings = np.stack([_meeting(integrals, w, pair, floor) for pair in pairs], axis=1)
     before, at, after = np.moveaxis(meetings, -1, 0)
     height = np.linalg.norm(at.mean(axis=0))
 
-    tubes = np.stack([integrate(rule, w, distribution, eta).tube_energy for eta in etas], axis=1)
+    tubes = np.stack([integrals(w, eta=eta).tube_energy for eta in etas], axis=1)
 
     def answer(residual: Estimate, scale: float | np.floating, slack: float = 1) -> Answer:
         size, error = (float(np.linalg.norm(part)) for part in residual)
@@ -153,9 +160,8 @@ def diagnose(
 
 
 def _meeting(
-    rule: Rule,
+    integrals: Callable[..., Integrals],
     w: Float[np.ndarray, "codes d"],
-    distribution: AbstractDistribution,
     pair: tuple[int, int],
     gap: float,
 ) -> Float[np.ndarray, "replicates 3"]:
@@ -167,7 +173,7 @@ def _meeting(
     for side in (1, 0, -1):
         moved = w.copy()
         moved[list(pair)] = place - side * half_gap, place + side * half_gap
-        energies.append(integrate(rule, moved, distribution).energy)
+        energies.append(integrals(moved).energy)
     return np.column_stack(energies)
 
 

@@ -15,6 +15,7 @@ from .tabulation import as_points
 Numbers = Float[ArrayLike, " _"] | Sequence[float]
 
 _REPLICATES = 16
+_QUANTILES = 2**14
 
 
 class Nodes(NamedTuple):
@@ -34,6 +35,12 @@ class AbstractDistribution(abc.ABC):
 
         In one dimension, `cuts` lists the places where the integrand is expected to jump.
         """
+
+    def points(self) -> tuple[Float[np.ndarray, "rows d"], Float[np.ndarray, " rows"]]:
+        """One quadrature that serves for all prototypes: its points, and weights that sum to 1."""
+        parts = list(self.replicates(lambda v: v, np.empty(0)))
+        v, weight = (np.concatenate([part[field] for part in parts]) for field in (0, 1))
+        return v[weight > 0], weight[weight > 0] / len(parts)
 
 
 Distribution = AbstractDistribution | Float[ArrayLike, "rows d"]
@@ -61,6 +68,11 @@ class PiecewiseConstant(AbstractDistribution):
     def replicates(self, psi: Table, cuts: Float[np.ndarray, " cuts"]) -> Iterator[Nodes]:
         v, length, table = resolve(psi, np.union1d(self.edges, cuts.clip(*self.edges[[0, -1]])))
         yield Nodes(v[:, None], length * self.values[np.digitize(v, self.edges[1:-1])], table)
+
+    def points(self) -> tuple[Float[np.ndarray, "rows 1"], Float[np.ndarray, " rows"]]:
+        below = np.append(0, np.cumsum(self.values * np.diff(self.edges)))
+        v = np.interp((np.arange(_QUANTILES) + 0.5) / _QUANTILES, below, self.edges)
+        return v[:, None], np.full(_QUANTILES, 1 / _QUANTILES)
 
 
 @final

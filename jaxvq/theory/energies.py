@@ -1,6 +1,5 @@
 """A rule averaged over a distribution: its energies and its mean update."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from jaxtyping import ArrayLike, Float
 from ..hard import Rule
 from .distributions import Distribution, Nodes, prepared
 from .estimate import Estimate
-from .tabulation import psi_table
+from .tabulation import Cost, cost_table, psi_table
 from .tube import in_tube, tube_edges
 
 
@@ -71,16 +70,26 @@ def integrate(
     distribution: Distribution,
     eta: float = 0.0,
     walls: str = "voronoi",
+    own_energy: Cost | None = None,
 ) -> Integrals:
     w, distribution = prepared(prototypes, distribution)
 
+    def table(v: np.ndarray) -> np.ndarray:
+        """With any energy as one more column, so that its jumps are found as those of psi are."""
+        psi = psi_table(rule, w, v)
+        return psi if own_energy is None else np.column_stack([psi, cost_table(own_energy, w, v)])
+
     def averages(nodes: Nodes) -> tuple:
-        pull = nodes.weight[:, None] * nodes.psi
-        squared = scipy.spatial.distance.cdist(nodes.v, w, "sqeuclidean")
-        cost, mass = np.einsum("rp,rp->r", pull, squared) / 2, nodes.weight @ nodes.psi
+        pull = nodes.weight[:, None] * nodes.psi[:, : len(w)]
+        if own_energy is None:
+            squared = scipy.spatial.distance.cdist(nodes.v, w, "sqeuclidean")
+            cost = np.einsum("rp,rp->r", pull, squared) / 2
+        else:
+            cost = nodes.weight * nodes.psi[:, -1]
+        mass = nodes.weight @ nodes.psi[:, : len(w)]
         in_the_tube = cost @ in_tube(w, nodes.v, eta, walls=walls) if eta else 0.0
         update = pull.T @ (nodes.v - w[0]) - mass[:, None] * (w - w[0])
         return cost.sum(), in_the_tube, update, mass.sum()
 
-    replicates = distribution.replicates(functools.partial(psi_table, rule, w), tube_edges(w, eta))
+    replicates = distribution.replicates(table, tube_edges(w, eta))
     return Integrals(*map(np.array, zip(*map(averages, replicates), strict=True)))

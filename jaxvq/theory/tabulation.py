@@ -1,5 +1,8 @@
 """The one place where the laboratory calls a rule."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -8,6 +11,9 @@ from .._core.data import as_matrix, check_features, check_finite, map_blocks
 from .._core.ops import AnyArray, cast_floats, compiled, in_float64, to_host
 from ..hard import Rule
 
+Cost = Callable[[Float[Array, "codes d"], Float[Array, " d"]], Float[Array, ""]]
+"""An energy of the user's own: from the prototypes and one datum to that datum's share of E."""
+
 
 def psi_table(
     rule: Rule, prototypes: Float[ArrayLike, "codes d"], x: Float[ArrayLike, "rows d"]
@@ -15,28 +21,55 @@ def psi_table(
     """`rule.psi` at every row, in float64 whatever JAX's setting."""
     if not callable(getattr(rule, "psi", None)) or isinstance(rule, type):
         raise ValueError(f"Expected a rule, an object with psi(prototypes, v); got {rule!r}.")
-    prototypes, x = as_points(prototypes, "prototypes"), as_points(x, "x")
-    check_features(x, prototypes.shape[1])
-    # Blocks of one size compile once, and bound the memory of rules that compare all pairs.
-    size = int(np.clip(2**22 // (len(prototypes) * prototypes.size), 16, 4096))
-    rule = to_host(rule)
-    with in_float64():
-        table = np.asarray(map_blocks(lambda block: _psi(rule, prototypes, block), x, size), float)
+    prototypes = as_points(prototypes, "prototypes")
+    table = _tabulate(_psi, rule, prototypes, x)
     if table.shape[1:] != (len(prototypes),):
         raise ValueError(
             f"psi must return one weight per prototype, shape ({len(prototypes)},); "
             f"{type(rule).__name__} returned {table.shape[1:]}."
         )
-    if not np.isfinite(table).all():
-        where = x[np.isfinite(table).all(axis=1).argmin()]
-        raise ValueError(f"{type(rule).__name__}.psi is not finite at v = {where}.")
-    return table
+    return _finite(table, x, f"{type(rule).__name__}.psi")
+
+
+def cost_table(
+    cost: Cost, prototypes: Float[ArrayLike, "codes d"], x: Float[ArrayLike, "rows d"]
+) -> Float[np.ndarray, " rows"]:
+    """The same for a user's energy."""
+    if not callable(cost):
+        raise ValueError(f"Expected energy to be a function of (prototypes, v); got {cost!r}.")
+    table = _tabulate(_cost, cost, prototypes, x)
+    if table.ndim != 1:
+        raise ValueError(f"energy must return one number for a datum, not shape {table.shape[1:]}.")
+    return _finite(table, x, "energy")
 
 
 def as_points(values: ArrayLike, name: str) -> Float[np.ndarray, "rows d"]:
     points = np.asarray(as_matrix(values, name), np.float64)
     check_finite(points, name)
     return points
+
+
+def _tabulate(program: Callable, given: Any, prototypes: ArrayLike, x: ArrayLike) -> np.ndarray:
+    w, x = as_points(prototypes, "prototypes"), as_points(x, "x")
+    check_features(x, w.shape[1])
+    # Blocks of one size compile once, and bound the memory of rules that compare all pairs.
+    size = int(np.clip(2**22 // (len(w) * w.size), 16, 4096))
+    given = to_host(given)
+    with in_float64():
+        return np.asarray(map_blocks(lambda block: program(given, w, block), x, size), float)
+
+
+def _finite(table: np.ndarray, x: Any, name: str) -> np.ndarray:
+    if not (is_finite := np.isfinite(table).reshape(len(table), -1).all(axis=1)).all():
+        raise ValueError(f"{name} is not finite at v = {np.asarray(x)[is_finite.argmin()]}.")
+    return table
+
+
+@compiled
+def _cost(
+    cost: Cost, prototypes: Float[AnyArray, "codes d"], x: Float[AnyArray, "rows d"]
+) -> Float[Array, " rows"]:
+    return jax.vmap(cast_floats(cost, np.float64), (None, 0))(prototypes, x)
 
 
 @compiled

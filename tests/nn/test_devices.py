@@ -21,7 +21,8 @@ def make(**settings):
 
 def call(layer, z, state):
     out, state = layer(z, state)
-    return out.loss, state
+    task = jax.numpy.sin(out.values).sum()
+    return out.loss + (jax.lax.psum(task, "batch") if layer.axis_name else task), state
 
 (whole, _), (split, _) = make(), make(axis_name="batch")
 mesh = jax.make_mesh((2,), ("batch",), axis_types=(jax.sharding.AxisType.Auto,))
@@ -38,9 +39,11 @@ def both(codebook, steps):
     one = two = make(codebook=codebook)[1]
     two = jax.device_put(two, jax.NamedSharding(mesh, jax.P()))
     for _ in range(steps):
+        dealt = on_one(jax.device_put(z, jax.NamedSharding(mesh, jax.P("batch"))), one)
         results = on_one(z, one), on_two(z, two)
+        np.testing.assert_allclose(dealt[1], results[0][1], rtol=1e-5, atol=1e-6)
         for a, b in zip(*map(jax.tree.leaves, results), strict=True):
-            np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-9)
+            np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-6)
         one, two = (state for (_, state), _ in results)
     return two.get(split.memory)
 

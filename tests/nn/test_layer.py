@@ -44,7 +44,7 @@ def test_one_call_against_numpy(make, blobs):
     np.testing.assert_array_equal(out.values, np.float32(start)[winner])
     assert out.distortion == pytest.approx(2 * error, rel=1e-5)
     faded_in = 2 * error / blobs.var(axis=0).sum() / 1000 + 0.03 / 100
-    assert out.loss == pytest.approx(0.04 * faded_in, rel=1e-5)
+    assert out.loss == pytest.approx(0.002 * faded_in, rel=1e-5)
     assert out.perplexity == pytest.approx(np.prod((ROWS / hits) ** (hits / ROWS)), rel=1e-5)
 
     prior, sums = 0.8 * ROWS / CODES, np.eye(CODES)[winner].T @ blobs
@@ -68,6 +68,32 @@ def test_gradients_pass_straight_through_and_the_loss_pulls_towards_the_codes(ma
     np.testing.assert_allclose(pull, expected, atol=1e-8)
 
 
+@pytest.mark.parametrize("steps", [0, 2000])
+def test_the_default_gradient_loses_its_parts_along_the_errors_and_outwards(
+    make, blobs, rng, steps
+):
+    layer, state = make(blobs[:CODES])
+    state = state.set(layer.memory, state.get(layer.memory)._replace(steps=jnp.int32(steps)))
+    mask, upstream = np.arange(ROWS) < 300, np.float32(blobs + rng.normal(size=blobs.shape))
+    z = np.where(mask[:, None], blobs, np.nan)
+    values, back = jax.vjp(jax.jit(lambda z: layer(z, state, mask=mask)[0].values), z)
+    (found,), expected, z = back(upstream), upstream[mask], blobs[mask]
+    strength = min((steps + 1) / 700, 1)
+    for share, direction in (strength, values[:300] - z), (0.5, z - z.mean(axis=0)):
+        expected = expected - share * direction * np.sum(expected * direction) / np.sum(
+            direction**2
+        )
+    np.testing.assert_allclose(found[:300], expected, atol=1e-4)
+    assert not found[300:].any()
+
+
+@pytest.mark.parametrize("settings", [{"commitment": 0.04}, {"inference": True}])
+def test_a_commitment_or_inference_leaves_the_gradient_alone(make, blobs, settings):
+    layer, state = make(blobs[:CODES], **settings)
+    gradient = jax.jit(jax.grad(lambda z: jnp.sum(blobs * layer(z, state)[0].values)))(blobs)
+    np.testing.assert_array_equal(gradient, np.float32(blobs))
+
+
 @pytest.mark.parametrize(("scale", "offset"), [(1e-12, 0), (1e12, 0), (1, 1e4)])
 def test_the_defaults_do_as_well_as_k_means_at_any_scale_and_offset(key, blobs, scale, offset):
     plain, _ = trained(*fresh(key), blobs, 60)
@@ -84,7 +110,7 @@ def test_the_unit_of_the_loss_is_the_early_peak_of_the_variance(make):
     _, state = trained(layer, state, column(0, 10), 1)
     _, state = trained(layer, state, column(4, 6), 999)
     out, _ = layer(column(-20, 20), state)
-    assert out.loss == pytest.approx(0.04 * (float(out.distortion) + 0.03 * 20**2) / 5**2)
+    assert out.loss == pytest.approx(0.002 * (float(out.distortion) + 0.03 * 20**2) / 5**2)
 
 
 def test_the_start_is_distinct_rows_of_the_first_batch_that_holds_any(key, blobs):

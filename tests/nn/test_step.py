@@ -52,4 +52,4 @@ def test_flax_is_loaded_only_on_request():
         "sys.modules['flax'] = None; import jaxvq.nn.flax"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'jaxvq[flax]'" in result.stderr
+    assert "pip install flax" in result.stderr

@@ -24,6 +24,8 @@ FIGURES = {
     "density_jump",
     "energy_jump",
     "all_rules",
+    "time",
+    "convergence",
 }
 REFUTED = [
     ("printed", "eq. 1-5", "The cost"),
@@ -40,6 +42,7 @@ REFUTED = [
     ("printed", "theorem", "E of Neural Gas is continuous"),
     ("printed", "theorem", "E of recruiting Neural Gas is continuous"),
     ("printed", "theorem", "E of recruiting SOM is continuous"),
+    ("printed", "section 4.4", "Every rule of the class converges"),
 ]
 
 

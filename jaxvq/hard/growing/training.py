@@ -71,7 +71,9 @@ def grow(
         state = growth.init(units.enter(start), capacity)
         growth = dataset.placement.replicate(cast_floats(to_host(growth), units.dtype))
         growing, settings = _begin(growth, state, pace), (growth, cooling, pace)
-        growing = follow(advance, growing, dataset, units, steps, key, settings, progress, length)
+        growing, *_ = follow(
+            advance, growing, dataset, units, steps, key, settings, progress, length
+        )
         if not dataset.is_traced:
             network = growth.network(growing.state)
             return network._replace(prototypes=np.asarray(units.leave(network.prototypes)))

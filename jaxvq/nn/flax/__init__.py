@@ -4,7 +4,7 @@ try:
     import flax  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        f"jaxvq.nn.flax needs {error.name}. Run: pip install 'jaxvq[flax]'", name=error.name
+        f"jaxvq.nn.flax needs {error.name}. Run: pip install flax", name=error.name
     ) from error
 
 from .linen import LinenQuantizer

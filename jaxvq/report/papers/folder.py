@@ -4,12 +4,36 @@ import os
 from collections.abc import Callable
 
 from ...io.atomic import atomic_folder
-from . import factorial, gallery, kinks, line, objective, potentials, three_layers, torus, tubes
+from . import (
+    convergence,
+    factorial,
+    gallery,
+    kinks,
+    line,
+    objective,
+    potentials,
+    temporal,
+    three_layers,
+    torus,
+    tubes,
+)
 from .findings import Study
 from .page import as_csv, as_html
 
 PAGE, TABLE = "report.html", "results.csv"
-_STUDIES = (objective, three_layers, line, torus, factorial, tubes, kinks, potentials, gallery)
+_STUDIES = (
+    objective,
+    three_layers,
+    line,
+    torus,
+    factorial,
+    temporal,
+    tubes,
+    kinks,
+    potentials,
+    convergence,
+    gallery,
+)
 
 
 def reproduce(

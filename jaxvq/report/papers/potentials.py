@@ -25,8 +25,7 @@ def study() -> Study:
         "Continuity and descent",
         "The theorem makes E a pseudo-potential, a uniform limit of differentiable functions. Such "
         "a limit is continuous, so one jump refutes it. Whether the mean update G descends E is a "
-        "separate question. The density here has a step at 0.4, and the integrals are exact. The "
-        "paper offers convergence only as a conjecture (section 4.4), so it has no row.",
+        "separate question. The density here has a step at 0.4, and the integrals are exact.",
         [*_continuity(diagnoses), *_descent(diagnoses), _autodiff()],
         [_picture()],
     )

@@ -67,7 +67,7 @@ def _one_by_one(table: Float[Array, "rows codes"], count: int) -> Lowest:
 
     def following(last: tuple, _: None) -> tuple[tuple, tuple]:
         places = jax.lax.broadcasted_iota(jnp.int32, table.shape, 1)
-        is_later = precedes([a[:, None] for a in last], (places, table))
+        is_later = precedes(tuple(a[:, None] for a in last), (places, table))
         rest = places, jnp.where(is_later, table, jnp.inf)
         found = jax.lax.reduce(rest, (jnp.int32(0), jnp.array(jnp.inf, table.dtype)), first, [1])
         return found, found

@@ -1,0 +1,48 @@
+"""A sequence, and the codes that it is given."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+
+from ._style import INK, add_legend, axes, cluster_colours
+
+_MOST_CURVES = 4
+_MOST_NAMED = 12
+
+
+def codes_over_time(model: Any, sequence: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw one (steps, features) sequence, with a colour for the code of each step.
+
+    Up to four features are curves over the colours. More are an image under a strip of them.
+    `model` is a `SequenceVQ`, or any other fitted quantiser, for comparison.
+    """
+    rows = np.asarray(sequence, float)
+    if rows.ndim != 2:
+        raise ValueError(f"Expected one sequence of shape (steps, features), got {rows.shape}.")
+    ax, codes = axes(ax, (9, 2.8)), model.predict(sequence)
+    colours, (length, d) = cluster_colours(len(model.codebook_)), rows.shape
+    if d <= _MOST_CURVES:
+        greys = INK, "#6b7280", "#7c2d12", "#1e3a8a"
+        for values, grey in zip(rows.T, greys, strict=False):
+            ax.plot(values, color=grey, linewidth=0.7)
+        band = limits = ax.get_ylim()
+    else:
+        ax.imshow(rows.T, aspect="auto", origin="lower", cmap="gray_r")
+        band = 1.02 * d - 0.5, 1.14 * d - 0.5
+        limits = -0.5, band[1]
+        ax.set(ylabel="feature", yticks=np.unique(np.linspace(0, d - 1, 5).round()))
+    ax.imshow(
+        codes[None],
+        aspect="auto",
+        interpolation="nearest",
+        cmap=ListedColormap(colours),
+        extent=(-0.5, length - 0.5, band[0], band[1]),
+        vmin=-0.5,
+        vmax=len(colours) - 0.5,
+    )
+    ax.set(xlabel="step", ylim=limits)
+    if len(colours) <= _MOST_NAMED:
+        add_legend(ax, [f"code {code}" for code in range(len(colours))], colours)
+    return ax

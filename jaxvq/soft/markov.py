@@ -1,0 +1,133 @@
+"""A Markov chain as the prior over events, and the two encoders that follow one through time."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Self, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from .._core.ops import array_module, control, is_traced, matmul
+from .sequences import Steps
+
+_IMPOSSIBLE = -1e30  # a logit that is finite, so that an event that never happens costs 0
+
+
+class Links(NamedTuple):
+    """How often each code is expected to start a sequence, and to follow each other code."""
+
+    starts: Float[Array, " codes"]
+    pairs: Float[Array, "before after"]
+
+    @classmethod
+    def of(cls, p: Float[Array, "lanes steps codes"], steps: Steps) -> Self:
+        is_first = steps.is_first[..., None]
+        starts = jnp.where(is_first, steps.weight[..., None] * p, 0).sum(axis=(0, 1))
+        before, after = p[:, :-1], jnp.where(is_first, 0, p)[:, 1:]
+        return cls(starts, jnp.einsum("lta,ltb->ab", before, after, precision="highest"))
+
+
+@final
+class MarkovPrior(eqx.Module):
+    r"""$Q(y_t | y_{t-1})$: the code in which each event is sent, given one of the step before.
+
+    Attributes:
+        initial_logits: For the events of a sequence's first step.
+        transition_logits: Row a is for the events that follow code a.
+    """
+
+    initial_logits: Float[Array, " codes"]
+    transition_logits: Float[Array, "before after"]
+
+    @classmethod
+    def uniform(cls, n_codes: int) -> Self:
+        return cls(jnp.zeros(n_codes), jnp.zeros((n_codes, n_codes)))
+
+    @classmethod
+    def of(
+        cls,
+        transitions: Float[ArrayLike, "before after"],
+        initial: Float[ArrayLike, " codes"] | None = None,
+    ) -> Self:
+        """From probabilities. By default every code is as likely to come first."""
+        table = jnp.asarray(transitions, float)
+        if table.ndim != 2 or table.shape[0] != table.shape[1]:
+            raise ValueError(f"Expected transitions of shape (codes, codes), got {table.shape}.")
+        first = jnp.full(len(table), 1 / len(table)) if initial is None else jnp.asarray(initial)
+        if first.shape != table.shape[:1]:
+            raise ValueError(f"Expected initial of shape {table.shape[:1]}, got {first.shape}.")
+        for name, p in ("transitions", table), ("initial", first):
+            if not (is_traced(p) or p.min() >= 0 and np.allclose(p.sum(axis=-1), 1, atol=1e-3)):
+                raise ValueError(f"{name} must be probabilities, in rows that sum to 1.")
+        return cls(*(jnp.maximum(jnp.log(p), _IMPOSSIBLE) for p in (first, table)))
+
+    @classmethod
+    def counted(cls, links: Links) -> Self:
+        """The best chain for these counts, with a little added so that nothing is impossible."""
+        return cls(jnp.log(links.starts + 1), jnp.log(links.pairs + 1 / len(links.starts)))
+
+    @property
+    def initial(self) -> Float[Array, " codes"]:
+        return _normalised(self.initial_logits)
+
+    @property
+    def transitions(self) -> Float[Array, "before after"]:
+        return _normalised(self.transition_logits)
+
+    def surprises(self) -> tuple[Float[Array, " codes"], Float[Array, "before after"]]:
+        """Minus the logarithms of `initial` and `transitions`."""
+        return -jax.nn.log_softmax(self.initial_logits), -jax.nn.log_softmax(self.transition_logits)
+
+    def bits(self, links: Links) -> Float[Array, ""]:
+        first, later = self.surprises()
+        return (jnp.sum(links.starts * first) + jnp.sum(links.pairs * later)) / math.log(2)
+
+
+def viterbi(
+    prior: MarkovPrior,
+    costs: Float[Array, "lanes steps codes"],
+    is_first: Bool[Array, "lanes steps"],
+) -> Int[Array, "lanes steps"]:
+    """The path with the least sum of its codes' costs and its surprise under the prior."""
+    first, later = (table.astype(costs.dtype) for table in prior.surprises())
+
+    def forward(best: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        cost, restarts = step
+        best -= best.min(axis=1, keepdims=True)  # or a long sequence would outgrow its digits
+        best = cost + jnp.where(restarts[:, None], first, (best[:, :, None] + later).min(axis=1))
+        return best, best
+
+    def backward(onward: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        best, restarts = step
+        code = jnp.argmin(best + onward, axis=1)
+        return jnp.where(restarts[:, None], 0, later.T[code]), code
+
+    nothing, restarts = jnp.zeros_like(costs[:, 0]), is_first.T
+    _, bests = control.scan(forward, nothing, (costs.swapaxes(0, 1), restarts))
+    return control.scan(backward, nothing, (bests, restarts), reverse=True)[1].T
+
+
+def recur(
+    normalise: Callable[[Array], Array],
+    feedback: Float[Array, "before after"],
+    logits: Float[Array, "lanes steps codes"],
+    is_first: Bool[Array, "lanes steps"],
+) -> Float[Array, "lanes steps codes"]:
+    """Each step's p, from its own logits plus `p @ feedback` for the p of the step before."""
+
+    def forward(p: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        own, restarts = step
+        p = normalise(own + jnp.where(restarts[:, None], 0, matmul(p, feedback))).astype(p.dtype)
+        return p, p
+
+    each = logits.swapaxes(0, 1), is_first.T
+    return control.scan(forward, jnp.zeros_like(logits[:, 0]), each)[1].swapaxes(0, 1)
+
+
+def _normalised(logits: Array) -> Array:
+    """A softmax that keeps NumPy's float64."""
+    odds = array_module(logits).exp(logits - logits.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)

@@ -1,0 +1,186 @@
+"""Training a `SequenceQuantizer`: by alternation, or by an optimiser."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from .._core.data import Constant
+from .._core.fit import Report, check_no_progress, repeat
+from .._core.ops import (
+    AnyArray,
+    Draws,
+    array_module,
+    cast_floats,
+    compiled,
+    has_float64,
+    matmul,
+    to_jax,
+    voided,
+)
+from .descent import DivergenceError, Watcher
+from .markov import Links, MarkovPrior
+from .sequence_quantizer import Cost, SequenceQuantizer, best_log_sigma
+from .sequences import Sequences, Steps
+from .steps import descend, initial_state, probe
+
+_WINDOW = 64  # steps; no gradient reaches further back
+_LONGEST_RUN = 100
+
+
+def alternate_on_sequences(
+    model: SequenceQuantizer, given: Any, max_iter: int, tol: float, progress: Watcher | None
+) -> tuple[SequenceQuantizer, Cost]:
+    """See `soft.alternate`."""
+    sequences = Sequences.of(given)
+    dataset = model.quantizer.source(sequences.rows, beside=model)
+    check_no_progress(progress, dataset)
+    with dataset.computing(has_float64()):
+        steps, start = to_jax((sequences.enter(model.quantizer), model))
+        (model, _, _), figures, _ = repeat(
+            lambda state, *_: _round(*state, steps, np.asarray(tol)),
+            (start, start, jnp.full(len(Cost._fields), jnp.inf, steps.x.dtype)),
+            dataset,
+            max_iter,
+            identity=lambda: (sequences.lengths, tol),
+            may_converge=True,
+            watch=progress and (lambda done, figures: progress(done, _history(figures))),
+        )
+        model, figures = dataset.vouched((to_jax(model), figures))
+    return model, _history(figures)
+
+
+@compiled
+def best_for(
+    model: SequenceQuantizer, p: Float[Array, "lanes steps codes"], steps: Steps
+) -> SequenceQuantizer:
+    """With the codes, prior and sigma that suit these probabilities of one event."""
+    codes = model.quantizer.codes
+    share = (p * steps.weight[..., None]).reshape(-1, len(codes))
+    # Sums of differences lose nothing where the cells are small beside the spread.
+    pull = matmul(share.T, steps.x.reshape(len(share), -1) - matmul(share, codes))
+    mass = share.sum(axis=0)[:, None]
+    quantizer = eqx.tree_at(lambda q: q.codes, model.quantizer, codes + pull / jnp.maximum(mass, 1))
+    is_held = isinstance(model.log_sigma, Constant)
+    log_sigma = model.log_sigma if is_held else best_log_sigma(quantizer, p, steps)
+    prior = MarkovPrior.counted(Links.of(p, steps))
+    return dataclasses.replace(model, quantizer=quantizer, prior=prior, log_sigma=log_sigma)
+
+
+@compiled
+def _round(
+    kept: SequenceQuantizer, trial: SequenceQuantizer, last: Array, steps: Steps, tol: Array
+) -> tuple[tuple, Report]:
+    """From the best model so far, the next to try, and the first one's cost."""
+    p = trial.fire(steps, None)
+    figures = jnp.stack(trial.cost_of(p, steps))
+    gain = last[-1] - figures[-1]
+    # What the prior adds to its counts can cost a little, so a round may have to be undone.
+    kept, figures = jax.tree.map(
+        lambda old, new: jnp.where(gain < 0, old, new), (kept, last), (trial, figures)
+    )
+    return (kept, best_for(trial, p, steps), figures), Report(figures[None], ~(gain > tol))
+
+
+def train_on_sequences(
+    model: SequenceQuantizer,
+    given: Any,
+    optimizer: optax.GradientTransformation,
+    n_steps: int,
+    batch_size: int | None,
+    key: PRNGKeyArray,
+    progress: Watcher | None,
+) -> tuple[SequenceQuantizer, Cost]:
+    """See `soft.train`."""
+    sequences, draws, settings = Sequences.of(given), Draws.of(key), probe(optimizer, model)
+    dataset = model.quantizer.source(sequences.rows, beside=(model, key, settings))
+    check_no_progress(progress, dataset)
+    batch_size = batch_size if batch_size and batch_size < len(dataset) else None
+
+    def run(state: tuple, done: Any, count: int) -> tuple[tuple, Report]:
+        return _run(*state, optimizer, steps, batch_size, count, draws.fork(done))
+
+    def watch(done: int, figures: np.ndarray) -> None:
+        if not np.isfinite(figures).all():
+            raise _divergence(done)
+        if progress is not None:
+            progress(done, _history(figures))
+
+    with dataset.computing(has_float64()):
+        steps, start = to_jax((sequences.enter(model.quantizer), model))
+        (model, _), figures, _ = repeat(
+            run,
+            (start, initial_state(optimizer, start)),
+            dataset,
+            n_steps,
+            identity=lambda: (sequences.lengths, key, batch_size, settings),
+            run_length=min(n_steps, _LONGEST_RUN),
+            watch=watch,
+        )
+        model = to_jax(model)
+    xp, bits = array_module(figures), figures[:, -1]
+    # A bit for each feature is four times the distortion.
+    is_stable = xp.median(bits[-_LONGEST_RUN:]) <= bits[0] + 2 * dataset.n_features + 8
+    if dataset.is_traced:
+        model, figures = dataset.vouched(
+            voided((model, figures), is_stable & xp.isfinite(bits[-1]))
+        )
+    elif not is_stable:
+        raise _divergence(n_steps)
+    return model, _history(figures)
+
+
+class _Objective(NamedTuple):
+    """The description length of one batch."""
+
+    steps: Steps
+    key: PRNGKeyArray
+
+    def value(self, model: SequenceQuantizer) -> tuple[Float[Array, ""], Cost]:
+        cost = model.cost_of(model.fire(self.steps, self.key), self.steps)
+        return cost.bits, cost
+
+    def value_and_gradient(self, model: SequenceQuantizer) -> tuple[tuple[Array, Cost], Any]:
+        return eqx.filter_value_and_grad(self.value, has_aux=True)(model)
+
+    def constrained(self, model: SequenceQuantizer) -> SequenceQuantizer:
+        return model
+
+
+@compiled
+def _run(
+    model: SequenceQuantizer,
+    state: Any,
+    optimizer: optax.GradientTransformation,
+    steps: Steps,
+    batch_size: int | None,
+    count: int,
+    draws: Draws,
+) -> tuple[tuple, Report]:
+    def objective_at(number: Array) -> _Objective:
+        where, key = jax.random.split(draws.fork(number).key())
+        return _Objective(_windows(steps, batch_size, where) if batch_size else steps, key)
+
+    model, state, costs, finite = descend(model, state, optimizer, objective_at, jnp.arange(count))
+    return (model, state), Report(voided(jnp.column_stack(costs), finite))
+
+
+def _windows(steps: Steps, batch_size: int, key: PRNGKeyArray) -> Steps:
+    """Every step is drawn equally often. A window's first has no link, and so costs no bits."""
+    length, n_real = min(_WINDOW, batch_size), jnp.sum(steps.weight > 0)
+    firsts = jax.random.randint(key, (-(-batch_size // length), 1), 0, n_real)
+    index = (firsts + jnp.arange(length)) % n_real
+    return Steps(*(a.reshape(-1, *a.shape[2:])[index] for a in steps))
+
+
+def _history(figures: Float[AnyArray, "steps 4"]) -> Cost:
+    return Cost(*cast_floats(figures, float).T)
+
+
+def _divergence(done: int) -> DivergenceError:
+    return DivergenceError(f"Training diverged within {done} steps. Lower the learning rate.")

@@ -1,0 +1,147 @@
+import dataclasses
+import itertools
+
+import equinox as eqx
+import jax
+import jax.flatten_util
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from scipy.special import softmax
+from scipy.stats import norm
+
+from jaxvq import soft
+from jaxvq._core.ops import cast_floats
+
+LENGTHS = 4, 1, 3
+
+
+@pytest.fixture
+def sequences(rng):
+    return [10 + 3 * rng.normal(size=(length, 2)) for length in LENGTHS]
+
+
+def random_model(sequences, rng, key, encoder, n_events=1):
+    prior = soft.MarkovPrior.of(rng.dirichlet(np.ones(3), 3), rng.dirichlet(np.ones(3)))
+    model = soft.SequenceQuantizer.init(sequences, 3, n_events, encoder, key=key, prior=prior)
+    feedback = None if encoder == "exact" else jnp.asarray(rng.normal(size=(3, 3)))
+    return dataclasses.replace(model, feedback=feedback, log_sigma=model.log_sigma + 0.5)
+
+
+def bits_of(model, x, events):
+    """Of one sequence and its events (steps, n). The k-th event follows the k-th before it."""
+    means = model.codebook[events].mean(axis=1)
+    nats = -norm.logpdf(x, means, float(model.sigma)).sum()
+    nats -= np.log(np.asarray(model.prior.initial)[events[0]]).sum()
+    nats -= np.log(np.asarray(model.prior.transitions)[events[:-1], events[1:]]).sum()
+    return nats / np.log(2)
+
+
+def every_choice(steps, n_events):
+    choices = itertools.product(range(3), repeat=steps * n_events)
+    return np.array(list(choices)).reshape(-1, steps, n_events)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_viterbi_finds_the_best_of_all_paths(sequences, key, seed):
+    model, total = random_model(sequences, np.random.default_rng(seed), key, "exact"), 0
+    for x, p in zip(sequences, model.probabilities(sequences), strict=True):
+        paths = every_choice(len(x), 1)
+        bits = [bits_of(model, x, path) for path in paths]
+        np.testing.assert_array_equal(p, np.eye(3)[paths[np.argmin(bits), :, 0]])
+        total += min(bits)
+    assert model.cost(sequences).bits == pytest.approx(total / sum(LENGTHS), rel=1e-5)
+
+
+def test_the_causal_cost_is_the_mean_over_all_events(sequences, rng, key):
+    sequences = [x[:3] for x in sequences]
+    model, total = random_model(sequences, rng, key, "softmax", n_events=2), 0
+    for x, p in zip(sequences, model.probabilities(sequences), strict=True):
+        before = np.zeros(3)
+        for logits, own in zip(
+            model.quantizer.encoder.logits(model.quantizer.enter(x)), p, strict=True
+        ):
+            np.testing.assert_allclose(
+                own, before := softmax(logits + before @ model.feedback), atol=1e-5
+            )
+        for events in every_choice(len(x), 2):
+            total += np.take_along_axis(p, events, axis=1).prod() * bits_of(model, x, events)
+    assert model.cost(sequences).bits == pytest.approx(total / 7, rel=1e-5)
+
+
+@pytest.mark.parametrize(("encoder", "n"), [("exact", 1), ("softmax", 3), ("piecewise-linear", 2)])
+def test_a_uniform_prior_without_feedback_is_the_static_model(blobs, key, encoder, n):
+    model = soft.SequenceQuantizer.init([blobs[:150], blobs[150:]], 5, n, encoder, key=key)
+    p = np.concatenate(model.probabilities([blobs[:150], blobs[150:]]))
+    np.testing.assert_allclose(p, model.quantizer.probabilities(blobs), atol=1e-5)
+    cost, static = model.cost(blobs), model.quantizer
+    assert cost.d1 + cost.d2 == pytest.approx(float(soft.loss(static, blobs)), rel=1e-4)
+    expected = soft.description_length(blobs, p, static.codebook, n, prior="uniform")
+    assert cost.bits == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(("encoder", "n"), [("exact", 1), ("softmax", 3)])
+def test_gradients_are_those_of_finite_differences(sequences, rng, key, encoder, n):
+    with jax.enable_x64(True):
+        model = cast_floats(random_model(sequences, rng, key, encoder, n), jnp.float64)
+        weights, fixed = eqx.partition(model, eqx.is_inexact_array)
+        flat, restore = jax.flatten_util.ravel_pytree(weights)
+        bits = jax.jit(lambda flat: eqx.combine(restore(flat), fixed).cost(sequences).bits)
+        slopes = [(bits(flat + h) - bits(flat - h)) / 2e-6 for h in 1e-6 * np.eye(len(flat))]
+        np.testing.assert_allclose(jax.grad(bits)(flat), slopes, atol=1e-6)
+        assert np.count_nonzero(slopes) > 0.8 * len(flat)
+
+
+def test_an_impossible_transition_is_never_taken(key):
+    x = np.array([[0.0], [9], [0], [0], [9], [9]])
+    prior = soft.MarkovPrior.of([[0.5, 0.5], [0, 1]], [1, 0])
+    options = {"key": key, "prior": prior, "codebook": [[0], [9]], "sigma": 1e-3}
+    model = soft.SequenceQuantizer.init(x, 2, 1, "exact", **options)
+    assert model.probabilities(x).argmax(axis=1).tolist() == [0, 0, 0, 0, 1, 1]
+    assert model.cost(x).event_bits == pytest.approx(4 / 6)
+
+
+def test_alternation_never_raises_the_cost_and_agrees_under_jit(blobs, key):
+    sequences = blobs[np.argsort(blobs[:, 0] + 3 * blobs[:, 1])].reshape(4, 100, 3)
+
+    def fit(x):
+        start = soft.SequenceQuantizer.init(x, 5, 1, "exact", key=key, codebook=blobs[:5])
+        return soft.alternate(start, x, max_iter=30)
+
+    (model, history), (traced, _) = fit(list(sequences)), eqx.filter_jit(fit)(jnp.array(sequences))
+    assert len(history.bits) > 2 and (np.diff(history.bits) <= 0).all()
+    assert history.bits[-1] == pytest.approx(float(model.cost(sequences).bits), rel=1e-5)
+    np.testing.assert_allclose(traced.codebook, model.codebook, atol=1e-3)
+
+
+def test_training_lowers_the_bits_under_vmap_and_holds_a_given_sigma(blobs, key):
+    x = blobs[np.argsort(blobs[:, 0])]
+
+    def fit(sigma):
+        start = soft.SequenceQuantizer.init(x, 4, 2, key=key, sigma=sigma)
+        model, _ = soft.train(start, x, optax.adamw(0.05), steps=60, batch_size=128, key=key)
+        return start.cost(x).bits, model.cost(x), model.sigma
+
+    before, after, sigmas = jax.jit(jax.vmap(fit))(jnp.array([1.0, 6.0]))
+    np.testing.assert_allclose(sigmas, [1, 6], rtol=1e-5)
+    assert (after.bits < before - 1).all() and after.event_bits[1] < after.event_bits[0]
+
+
+def test_mistakes(sequences, key):
+    model = soft.SequenceQuantizer.init(sequences, 3, 1, "exact", key=key)
+    spoiled = jnp.array([sequences[0], sequences[0]]).at[1, 2, 0].set(jnp.nan)
+    p = eqx.filter_jit(model.probabilities)(spoiled)
+    assert np.isfinite(p[0]).all() and np.isnan(p[1]).all()
+    for call, message in [
+        (lambda: model.cost(spoiled), "sequence 1 contains NaN at row 2"),
+        (lambda: model.cost([]), "there are none"),
+        (lambda: soft.loss(model, sequences), "model.cost"),
+        (lambda: soft.train(model, sequences, optax.sgd(1), steps=1, key=key, rate=1), "no sample"),
+        (lambda: soft.SequenceQuantizer.init(sequences, 3, 2, "exact", key=key), "one event"),
+        (lambda: soft.MarkovPrior.of(np.ones((3, 3))), "sum to 1"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            call()
+    with pytest.raises(soft.DivergenceError):
+        soft.train(model, sequences, optax.sgd(1e4), steps=20, key=key)
