@@ -30,7 +30,7 @@ class Codes(np.ndarray):
 
     def __new__(cls, packed: ArrayLike, fingerprint: str | None) -> Self:
         codes = np.asarray(packed).view(cls)
-        codes.fingerprint = fingerprint
+        codes.fingerprint = None if fingerprint is None else str(fingerprint)
         return codes
 
     def __array_finalize__(self, parent: Any) -> None:
@@ -40,7 +40,7 @@ class Codes(np.ndarray):
         return Codes, (np.asarray(self), self.fingerprint)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        _common_fingerprint([self, value])
+        self.fingerprint = _joint_fingerprint([self, value])
         super().__setitem__(index, value)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
@@ -50,7 +50,7 @@ class Codes(np.ndarray):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = super().__array_function__(function, types, args, kwargs)
         if function in _KEEP_ROWS and isinstance(result, np.ndarray):
-            return Codes(result, _common_fingerprint(jax.tree.leaves((args, kwargs))))
+            return Codes(result, _joint_fingerprint(jax.tree.leaves((args, kwargs))))
         return result
 
 
@@ -75,6 +75,13 @@ def check_codes(codes: ArrayLike, n_bytes: int, fingerprint: str) -> np.ndarray:
             "restore it with jaxvq.codec.Codes(stored_bytes, stored_fingerprint)."
         )
     return packed
+
+
+def _joint_fingerprint(arrays: Any) -> str | None:
+    """None if any of the rows are bare bytes, which could be another codec's."""
+    rows = [a for a in arrays if isinstance(a, np.ndarray) and a.dtype == np.uint8 and a.size]
+    found = _common_fingerprint(arrays)
+    return found if all(getattr(a, "fingerprint", None) for a in rows) else None
 
 
 def _common_fingerprint(arrays: Any) -> str | None:

@@ -44,6 +44,9 @@ class Decoder:
         self._first_event = self.n_axes + (trellis is not None)
         self.starts = np.repeat(np.cumsum(sizes) - sizes, repeats)
         self.widths = np.repeat([max(int(size - 1).bit_length(), 1) for size in sizes], repeats)
+        self._n_entries = (
+            self.starts + 2**self.widths
+        ).max()  # the scan reads all that bits can name
 
     def fill(
         self, symbols: Int[np.ndarray, "symbols rows"], out: Float[np.ndarray, "rows d"]
@@ -63,8 +66,7 @@ class Decoder:
 
     def products(self, x: Float[np.ndarray, "rows d"]) -> Float[np.ndarray, "rows entries"]:
         """Each row's product with each level and each term, in working units; and the gains."""
-        # The last symbol's bits can name entries past its codes.
-        table = np.zeros((len(x), self.starts[-1] + 2 ** self.widths[-1]), np.float32)
+        table = np.zeros((len(x), self._n_entries), np.float32)
         x, (axes, terms), first = x.astype(np.float32), self._narrow, 0
         if self.n_axes:
             along = np.repeat(x @ axes.T, self._counts, axis=1)

@@ -100,9 +100,9 @@ class Index:
         check_untraced("A search of codes", "jaxvq.nearest(x, decoded_vectors)", queries)
         rows = np.asarray(as_matrix(queries if self._check is None else self._check(queries)))
         check_features(rows, len(self._decoder.origin))
-        check_finite(rows)
-        self._metric.space.check(lambda: ~rows.any(axis=1), "x")
-        return np.asarray(self._metric.space.enter(rows), np.float64)
+        check_finite(rows, "queries")
+        self._metric.space.check(lambda: ~rows.any(axis=1), "queries")
+        return self._cascade.on_surface(rows)
 
     def _prepare(self, packed: UInt8[np.ndarray, "rows bytes"]) -> Iterable[Records]:
         """Segments of records: each row's symbols as bit fields, then its own number."""

@@ -111,7 +111,7 @@ class Codec(AbstractEstimator):
         """Minus the mean squared distance from a row, or its direction, to its decoded form."""
         model, dataset = self._model, self._dataset(X)
         decoded = model.decode(model.encode(dataset, self.beam))
-        misses = decoded - model.measure.space.enter(model.rows(dataset))
+        misses = decoded - model.on_surface(model.rows(dataset))
         return -float(np.einsum("ij,ij->", misses, misses, dtype=np.float64)) / len(dataset)
 
     def write(

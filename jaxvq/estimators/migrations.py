@@ -48,8 +48,10 @@ def _to_format_2(content: Any, arrays: Arrays) -> None:
         fields = node["fields"]
         if node["class"] == "Quantizer":
             fields["metric"] = "euclidean"
-        elif node["class"].startswith("VectorQuantizer at "):
-            fields |= {"metric": "euclidean", "is_corrected": {"unasked": False}}
+        elif _is_layer(node):
+            fields |= {"metric": "euclidean", "is_corrected": False}
+            if _is_filtered(node):  # its settings are now leaves, which a filter drops
+                fields |= dict.fromkeys(["commitment", "restraint", "is_corrected"])
         elif node["class"] == "Cascade":
             fields |= {"trellis": None, "metric": "euclidean", "beam": None}
         elif node["class"] in ("KMeans", "SOM") and "codebook_" in fields:
@@ -65,9 +67,11 @@ def _shifts_to_format_2(content: Any, arrays: Arrays) -> None:
         if node["class"].startswith("State at "):
             for marker, memory in node["fields"]["_state"]["dict"]:
                 memories.setdefault(str(marker), []).append(memory)
+    # Beside a whole layer, filtered copies are an optimiser's moments.
+    has_whole_layers = any(_is_layer(n) and not _is_filtered(n) for n in _objects(content))
     for node in _objects(content):
         fields = node["fields"]
-        if node["class"].startswith("VectorQuantizer at "):
+        if _is_layer(node) and not (_is_filtered(node) and has_whole_layers):
             found = memories.get(str(fields["memory"]["fields"]["marker"]))
             shift, applied = fields["shift"], found.pop(0)["fields"]["applied"] if found else None
             if shift and applied:
@@ -101,6 +105,16 @@ def _loops_to_format_2(loops: list[dict], arrays: Arrays) -> None:
     for place, (_, state, history, identity) in enumerate(merged):
         arrays |= {f"{place}.state.{i}": leaf for i, leaf in enumerate(state)}
         arrays |= {f"{place}.history": history, f"{place}.identity": identity}
+
+
+def _is_layer(node: dict) -> bool:
+    """A user's own class may have the same name."""
+    has_fields = {"memory", "shift", "restraint", "inference"} <= node["fields"].keys()
+    return has_fields and node["class"].startswith("VectorQuantizer at ")
+
+
+def _is_filtered(node: dict) -> bool:
+    return node["fields"]["inference"] is None
 
 
 def _objects(node: Any) -> Iterator[dict]:

@@ -138,8 +138,6 @@ def _build(node: Any, arrays: dict[str, np.ndarray], template: _Description) -> 
             kinds = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}
             (bits := kinds[state["bit_generator"]]()).state = state
             return np.random.Generator(bits)
-        case {"unasked": value}:
-            return value
         case {"foreign": name}:
             return template.foreign[name]
         case {"class": name, "fields": fields}:
@@ -173,13 +171,13 @@ def _instantiate(kind: type, fields: dict[str, Any]) -> Any:
 
 def _differences(saved: Any, given: Any, path: str) -> Iterator[str]:
     """Where two descriptions differ in anything but the arrays' values and types."""
-    if isinstance(saved, dict) and "unasked" in saved:  # the setting is newer than the file
-        return
     if isinstance(saved, dict) and isinstance(given, dict):
         if "array" in saved and "array" in given:
             saved, given = tuple(saved["shape"]), tuple(given["shape"])
         elif saved.keys() == given.keys():
-            for key in saved:
+            # The layer's default has changed, and a file keeps the one that it was trained with.
+            is_older = (saved.get("is_corrected"), given.get("is_corrected")) == (False, True)
+            for key in (k for k in saved if not (is_older and k in ("is_corrected", "commitment"))):
                 inner = path if key in ("fields", "list", "tuple") else f"{path}.{key}"
                 yield from _differences(saved[key], given[key], inner)
             return

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from .. import soft
 from .._core.data import check_choice, check_count, check_untraced
 from .._core.ops import on_host, to_host
+from ..soft.sequence_quantizer import check_sequence_events
 from ..soft.sequences import Sequences, is_list
 from .base import AbstractEstimator, all_or_nothing
 from .inputs import validated
@@ -67,14 +68,14 @@ class SequenceVQ(AbstractEstimator):
         self.random_state = random_state
 
     @all_or_nothing
-    def fit(self, X: Any, y: None = None) -> Self:
+    def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the codes, their transitions and the noise."""
+        if y is not None and not is_list(X) and len(y) != len(X):
+            raise ValueError("SequenceVQ takes no lengths. Pass a list with each sequence in it.")
         n_codes, n_events = (check_count(getattr(self, n), n) for n in ("n_codes", "n_events"))
         encoder = self.encoder or ("exact" if n_events == 1 else "softmax")
         check_choice(encoder, "encoder", soft.ENCODERS)
-        is_exact = encoder == "exact"
-        if is_exact and n_events > 1:
-            raise ValueError('The exact encoder takes one event. For more, use encoder="softmax".')
+        check_sequence_events(n_events, is_exact := encoder == "exact")
         default = 100 if is_exact else 300
         max_iter = check_count(default if self.max_iter is None else self.max_iter, "max_iter")
         n_init, sequences = check_count(self.n_init, "n_init"), self._sequences(X, reset=True)
@@ -91,9 +92,9 @@ class SequenceVQ(AbstractEstimator):
         self.cost_, self.labels_ = self._cost(sequences), self._labels(sequences)
         return self
 
-    def fit_predict(self, X: Any, y: None = None) -> Any:
+    def fit_predict(self, X: Any, y: Any = None) -> Any:
         """Fit, and return each step's code."""
-        return self.fit(X).labels_
+        return self.fit(X, y).labels_
 
     def predict(self, X: Any) -> Any:
         """The code of each step: that of the best path, or a causal encoder's most probable."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 
 import equinox as eqx
 import jax
@@ -9,11 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Float, Int, PRNGKeyArray
+from sklearn.exceptions import ConvergenceWarning
 
 from .. import soft
-from .._core.ops import host_generator
+from .._core.data import Constant
+from .._core.ops import compiled, host_generator
+from ..soft.sequence_quantizer import best_log_sigma
 from ..soft.sequence_training import best_for
-from ..soft.sequences import Sequences
+from ..soft.sequences import Sequences, Steps
 from .kmeans import KMeans
 
 Fit = tuple[soft.SequenceQuantizer, int]
@@ -40,10 +44,14 @@ def fit_paths(
     an average hides brief ones, so the description length is left to choose.
     """
     seeds = host_generator(key)
-    starts = [
-        KMeans(n_codes, random_state=seeds).fit(_averaged(sequences, reach))
-        for reach in _REACHES * n_init
-    ]
+
+    def clustered(reach: int) -> KMeans:
+        with warnings.catch_warnings():
+            if reach:  # the averages may have fewer distinct rows than the user's
+                warnings.simplefilter("ignore", ConvergenceWarning)
+            return KMeans(n_codes, random_state=seeds).fit(_averaged(sequences, reach))
+
+    starts = [clustered(reach) for reach in _REACHES * n_init]
     settings = {"key": key, "sigma": sigma, "codebook": starts[0].codebook_}
     blank = soft.SequenceQuantizer.init(sequences, n_codes, 1, "exact", **settings)
     steps = sequences.enter(blank.quantizer)
@@ -90,7 +98,15 @@ def fit_causal(
         paths, quantizer=static, prior=prior, feedback=gain * jnp.log(chain)
     )
     model, _ = soft.train(start, sequences, _adam(steps), steps=steps, batch_size=_BATCH, key=key)
+    if not isinstance(model.log_sigma, Constant):  # on a clean signal, Adam's jitter inflates it
+        model = _with_best_sigma(model, sequences.enter(static))
     return model, steps
+
+
+@compiled
+def _with_best_sigma(model: soft.SequenceQuantizer, steps: Steps) -> soft.SequenceQuantizer:
+    log_sigma = best_log_sigma(model.quantizer, model.fire(steps, None), steps)
+    return dataclasses.replace(model, log_sigma=log_sigma)
 
 
 @functools.lru_cache  # the same object, or each fit would compile

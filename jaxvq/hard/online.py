@@ -98,7 +98,7 @@ def train_online(
             else np.zeros((length // every + 2, *prototypes.shape), units.dtype)
         )
         start = units.enter(prototypes), mass, records
-        about = steps, key, (rule, learning_rate, schedules, rebuild), progress, length
+        about = steps, key, (rule, learning_rate, schedules, rebuild, every), progress, length
         (codes, *_), kept, _ = follow(
             advance, start, dataset, units, *about, lambda state: state[2]
         )

@@ -10,21 +10,22 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Float
 
 from .batch import Batch
+from .memory import Memory
 
-FADING_STEPS = 700
-LOSS_SHARE = 0.05  # of the usual loss, which still guides a network that has no other
+_FADING_STEPS = 700
+SLIGHT_COMMITMENT = 0.002  # enough to guide a network that has no other loss
 _OUTWARD_SHARE = 0.5  # z must stay free to grow a little
 
 
 def correction(
-    live: Batch, values: Float[Array, "rows d"], strength: Float[Array, ""]
+    live: Batch, values: Float[Array, "rows d"], memory: Memory
 ) -> Float[Array, "rows d"]:
     """Zeros, which when added to the values correct the gradient that reaches z.
 
-    It loses `strength` of its part along the batch's errors, and half of that along the batch's
-    offsets from its mean.
+    It loses its part along the batch's errors, once that has faded in. What is left loses half of
+    its part along the batch's offsets from its mean.
     """
-    x = stop_gradient(live.x)
+    x, strength = stop_gradient(live.x), memory.ramp(_FADING_STEPS)
 
     def along(direction: Array, change: Array) -> Array:
         direction = jnp.where(live.valid[:, None], direction, 0)
@@ -33,4 +34,5 @@ def correction(
         return direction * live.mean(jnp.sum(direction * change, axis=1))
 
     outward = _OUTWARD_SHARE * along(x - live.mean(x), live.x - x)
-    return -outward - strength * along(stop_gradient(values) - x, live.x - x - outward)
+    onward = strength * along(stop_gradient(values) - x, live.x - x - outward)
+    return jnp.where(live.valid[:, None], -outward - onward, 0)  # or one row's NaN would reach all

@@ -46,7 +46,7 @@ class AbstractQuantizer(eqx.Module):
 
     @property
     def is_straight_through(self) -> bool:
-        """Whether the gradient of its values reaches z unchanged."""
+        """Whether, as a stage of a `Residual`, it passes its values' gradient to z unchanged."""
         return True
 
     @abc.abstractmethod

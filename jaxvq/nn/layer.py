@@ -1,9 +1,8 @@
 """The vector-quantisation layer."""
 
-import copy
 import functools
 from collections.abc import Hashable
-from typing import Any, Self, final
+from typing import Any, final
 
 import equinox as eqx
 import jax
@@ -27,14 +26,14 @@ from .._core.ops import Shards, compiled, is_traced
 from ..soft.events import events_at
 from .batch import Batch, perplexity
 from .codebook_layer import COMMITTING_STEPS, AbstractCodebookLayer
-from .correction import FADING_STEPS, LOSS_SHARE, correction
+from .correction import SLIGHT_COMMITMENT, correction
 from .events import AbstractEvents, ChosenEvents, Fired
 from .interface import NO_CODE, Quantized, straight_through
 from .memory import CALIBRATION_STEPS, Memory
 from .revival import Revival
 from .updates import AbstractUpdate, MovingAverage
 
-_USUAL_COMMITMENT = 0.04
+USUAL_COMMITMENT = 0.04
 
 
 @final
@@ -74,7 +73,7 @@ class VectorQuantizer(AbstractCodebookLayer):
     metric: str = eqx.field(static=True)
     commitment: float | Constant
     restraint: float | Constant
-    is_corrected: bool = eqx.field(static=True)
+    is_corrected: bool
     axis_name: Hashable | None = eqx.field(static=True)
     events: AbstractEvents
     update: AbstractUpdate
@@ -104,7 +103,7 @@ class VectorQuantizer(AbstractCodebookLayer):
         self.n_events = check_count(n_events, "n_events")
         self.metric = metric_named(metric).name
         self.is_corrected = commitment is None
-        commitment = _USUAL_COMMITMENT if commitment is None else commitment
+        commitment = SLIGHT_COMMITMENT if commitment is None else commitment
         self.commitment = held(check_factor(commitment, "commitment"))
         self.restraint = held(check_factor(restraint, "restraint"))
         _check_kind(events, "events", AbstractEvents, "ChosenEvents() or SampledEvents()")
@@ -126,11 +125,9 @@ class VectorQuantizer(AbstractCodebookLayer):
     def is_straight_through(self) -> bool:
         return metric_named(self.metric).is_flat
 
-    def uncorrected(self) -> Self:
-        """As if it had been given the usual commitment."""
-        plain = copy.copy(self)
-        object.__setattr__(plain, "is_corrected", False)
-        return plain
+    @property
+    def corrects(self) -> bool:
+        return self.is_corrected and not self.inference
 
     def codebook(self, state: eqx.nn.State) -> Float[Array, "codes dim"]:
         """The codes as they stand, in the units of z."""
@@ -163,9 +160,9 @@ class VectorQuantizer(AbstractCodebookLayer):
         distortion, variance = batch.mean(errors), live.scatter(live.mean(live.x))
         restrained = memory.ramp(CALIBRATION_STEPS) * value_of(self.restraint) * variance
         loss = value_of(self.commitment) * (memory.ramp(COMMITTING_STEPS) * distortion + restrained)
-        loss *= LOSS_SHARE if self.is_corrected else 1
         if self.shift is not None:
-            weight = value_of(self.commitment) if self.update.learns_from_task else 1
+            hold = USUAL_COMMITMENT if self.is_corrected else value_of(self.commitment)
+            weight = hold if self.update.learns_from_task else 1
             loss += weight * batch.mean(fired.distortion(batch.x, trained))
         # The distortion takes over for a batch with next to no variance, such as a single row.
         memory = memory.with_loss_unit(stop_gradient(jnp.maximum(variance, distortion / 2)))
@@ -174,8 +171,8 @@ class VectorQuantizer(AbstractCodebookLayer):
         codes = jnp.where(batch.valid[:, None], fired.events, NO_CODE).astype(jnp.int32)
         read = trained if self.update.learns_from_task else stop_gradient(memory.codebook)
         values = jnp.asarray(soft.mean_code(fired.events, read))
-        if self.is_corrected and not self.inference:
-            values += correction(live, values, memory.ramp(FADING_STEPS))
+        if self.corrects:
+            values += correction(live, values, memory)
         out = Quantized(
             values=straight_through(z, values.reshape(z.shape), mask).astype(dtype),
             codes=codes.reshape(mask.shape + self.code_shape),

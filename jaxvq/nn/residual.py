@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Iterable
-from typing import final
+from typing import Any, final
 
 import equinox as eqx
 import jax
@@ -15,8 +15,9 @@ from .._core.data import check_count
 from .._core.ops import Shards
 from .batch import Batch
 from .composite import AbstractComposite, by_part, total
+from .correction import correction
 from .interface import AbstractQuantizer, Quantized, checked_input, widened
-from .layer import VectorQuantizer
+from .layer import USUAL_COMMITMENT, VectorQuantizer
 from .memory import Memory
 
 Depth = int | Int[Array, ""]
@@ -62,7 +63,7 @@ class Residual(AbstractComposite, AbstractStages):
     parts: tuple[AbstractQuantizer, ...]
 
     def __init__(self, parts: Iterable[AbstractQuantizer]):
-        self.parts = tuple(map(_as_stage, parts))
+        self.parts = tuple(parts)
 
     def __check_init__(self) -> None:
         dims = [part.dim for part in self.parts if isinstance(part, AbstractQuantizer)]
@@ -81,7 +82,8 @@ class Residual(AbstractComposite, AbstractStages):
     ) -> tuple[Quantized, eqx.nn.State]:
         # In bfloat16 the rounding of a first part's values would swamp what the last one adds.
         missed, outs = (wide := widened(z)), []
-        for i, (part, part_key) in enumerate(zip(self.parts, self._keys(key), strict=True)):
+        parts = _as_stages(self.parts) if self.is_straight_through else self.parts
+        for i, (part, part_key) in enumerate(zip(parts, self._keys(key), strict=True)):
             out, state = part(missed, state, mask=mask & (i < depth), key=part_key)
             # Straight through, z less its values has no gradient, and no later loss would reach z.
             missed -= stop_gradient(out.values) if self.is_straight_through else out.values
@@ -89,6 +91,11 @@ class Residual(AbstractComposite, AbstractStages):
         values = total(out.values for out in outs)
         if self.is_straight_through:
             values = _passing_once(wide, values, mask, depth)
+            layers = filter(_is_layer, jax.tree.leaves(self.parts, _is_layer))
+            if (first := next((layer for layer in layers if layer.corrects), None)) is not None:
+                both = jnp.concatenate([wide, values], axis=-1)
+                out, state = first._run(_corrected, both, mask, state, None)
+                values = out.values
         last = jnp.stack([out.distortion for out in outs])[depth - 1]
         perplexity = total(out.perplexity * (i < depth) for i, out in enumerate(outs)) / depth
         out = self._joined(outs, values.astype(z.dtype), last)
@@ -121,7 +128,11 @@ class SharedResidual(AbstractStages):
                 f'SharedResidual needs metric="euclidean", got {part.metric!r}: codes of one '
                 "length cannot stand for ever smaller remainders."
             )
-        self.part, self.n_stages = part.uncorrected(), check_count(n_stages, "n_stages")
+        if part.is_corrected:  # with one codebook for all stages, that often leaves more error
+            part = eqx.tree_at(
+                lambda q: (q.is_corrected, q.commitment), part, (False, USUAL_COMMITMENT)
+            )
+        self.part, self.n_stages = part, check_count(n_stages, "n_stages")
 
     @property
     def dim(self) -> int:
@@ -171,15 +182,27 @@ def _together(
     return out._replace(values=values.astype(z.dtype), distortion=distortion), memory
 
 
-def _as_stage(part: AbstractQuantizer) -> AbstractQuantizer:
-    """A stage sees only a remainder, so it cannot correct the gradient of the whole vector."""
+def _is_layer(node: object) -> bool:
+    return isinstance(node, VectorQuantizer)
 
-    def is_layer(node: object) -> bool:
-        return isinstance(node, VectorQuantizer)
 
-    if not getattr(part, "is_straight_through", False):  # its own gradient passes, and is right
-        return part
-    return jax.tree.map(lambda n: n.uncorrected() if is_layer(n) else n, part, is_leaf=is_layer)
+def _as_stages(parts: Any) -> Any:
+    """A stage sees only a remainder, so it leaves the gradient's correction to the whole."""
+
+    def plain(node: Any) -> Any:
+        return eqx.tree_at(lambda q: q.is_corrected, node, False) if _is_layer(node) else node
+
+    return jax.tree.map(plain, parts, is_leaf=_is_layer)
+
+
+def _corrected(
+    layer: VectorQuantizer, shards: Shards, both: Array, mask: Array, memory: Memory, _: None
+) -> tuple[Quantized, Memory]:
+    """From z and the stages' values side by side. Only the result's `values` mean anything."""
+    z, values = jnp.split(both, 2, axis=-1)
+    live, zero = Batch.of(z, mask, memory.codebook.dtype, shards), jnp.zeros(())
+    change = correction(live, values.reshape(live.x.shape), memory).reshape(z.shape)
+    return Quantized(values + change.astype(z.dtype), mask, zero, zero, zero), memory
 
 
 def _passing_once(z: Array, values: Array, mask: Array, depth: Depth) -> Array:

@@ -39,9 +39,9 @@ class Step:
         inference: bool = False,
     ) -> tuple[Quantized, Arrays]:
         layer, inner = self.layer(params, state)
+        out, inner = eqx.nn.inference_mode(layer, inference)(z, inner, mask=mask, key=key)
         if inference:
-            return eqx.nn.inference_mode(layer)(z, inner, mask=mask, key=key)[0], state
-        out, inner = layer(z, inner, mask=mask, key=key)
+            return out, state
         leaves = zip(self.leaves, jax.tree.leaves((layer, inner)), strict=True)
         return out, {
             slot.name: jax.lax.stop_gradient(leaf)

@@ -18,9 +18,9 @@ def codes_over_time(model: Any, sequence: Any, *, ax: Axes | None = None) -> Axe
     Up to four features are curves over the colours. More are an image under a strip of them.
     `model` is a `SequenceVQ`, or any other fitted quantiser, for comparison.
     """
+    if np.ndim(sequence[:1]) != 2:
+        raise ValueError("Expected one sequence, of shape (steps, features).")
     rows = np.asarray(sequence, float)
-    if rows.ndim != 2:
-        raise ValueError(f"Expected one sequence of shape (steps, features), got {rows.shape}.")
     ax, codes = axes(ax, (9, 2.8)), model.predict(sequence)
     colours, (length, d) = cluster_colours(len(model.codebook_)), rows.shape
     if d <= _MOST_CURVES:
@@ -29,7 +29,7 @@ def codes_over_time(model: Any, sequence: Any, *, ax: Axes | None = None) -> Axe
             ax.plot(values, color=grey, linewidth=0.7)
         band = limits = ax.get_ylim()
     else:
-        ax.imshow(rows.T, aspect="auto", origin="lower", cmap="gray_r")
+        ax.imshow(rows.T, aspect="auto", origin="lower", interpolation="nearest", cmap="gray_r")
         band = 1.02 * d - 0.5, 1.14 * d - 0.5
         limits = -0.5, band[1]
         ax.set(ylabel="feature", yticks=np.unique(np.linspace(0, d - 1, 5).round()))

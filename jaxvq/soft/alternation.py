@@ -49,7 +49,8 @@ def alternate(
         model: A quantiser with `encoder="exact"`, with or without a leak.
         x: The rows, or the sequences.
         max_iter: The most rounds to run.
-        tol: Stop once a round lowers the loss by no more than this share of it.
+        tol: Stop once a round lowers the loss by no more than this share of it; for sequences, by
+            this many bits a step. Their first round only measures the start.
         sample_weight: One weight per row.
         progress: Called after each round with the rounds done and that round's history.
     """

@@ -25,6 +25,8 @@ from .quantizer import Quantizer
 from .sequences import Sequences, Steps
 from .stage import Stage
 
+_RAREST = math.log(1e4)
+
 
 class Cost(NamedTuple):
     r"""What a step costs, on average. Training gives one value of each for every update or round.
@@ -84,7 +86,8 @@ class SequenceQuantizer(eqx.Module):
             encoder: "exact", for one event; or "softmax", "piecewise-linear", "sigmoid" or a
                 `soft.AbstractLogitEncoder` of your own, which are causal.
             sigma: Hold sigma at this value, in the units of the data. By default it is learned.
-            prior: The chain to start from. By default it is uniform.
+            prior: The chain to start from. By default it is uniform. For a causal encoder, no
+                transition starts below 1/10,000 of the likeliest from the same code.
         """
         sequences = Sequences.of(sequences)
         quantizer = Quantizer.init(
@@ -95,20 +98,21 @@ class SequenceQuantizer(eqx.Module):
             raise ValueError(
                 "A causal encoder needs logits. Pass soft.SoftmaxEncoder.of(network, n_codes)."
             )
-        if is_exact and (is_traced(n_events) or n_events != 1):
-            raise ValueError('The exact encoder takes one event. For more, use encoder="softmax".')
-        if not is_traced(n_events) and math.isinf(n_events):
-            raise ValueError("Infinitely many events take infinitely many bits.")
+        check_sequence_events(n_events, is_exact)
         prior = MarkovPrior.uniform(n_codes) if prior is None else prior
         if prior.initial_logits.shape != (n_codes,):
             raise ValueError(f"The prior has {len(prior.initial_logits)} codes, not {n_codes}.")
+        if not is_exact:  # it gives every code some chance, so none may cost without limit
+            prior = jax.tree.map(
+                lambda a: jnp.maximum(a, a.max(-1, keepdims=True) - _RAREST), prior
+            )
         feedback = None if is_exact else jnp.zeros((n_codes, n_codes), quantizer.codes.dtype)
         if sigma is None:
             log_sigma = _first_log_sigma(quantizer, sequences.enter(quantizer))
             return cls(quantizer, prior, feedback, log_sigma)
-        if not is_traced(sigma := check_factor(sigma, "sigma")) and sigma == 0:
-            raise ValueError("sigma must be above 0.")
-        width = sigma / quantizer.frame.scale.value
+        width = check_factor(sigma, "sigma") / quantizer.frame.scale.value
+        if not is_traced(width) and not 1e-15 < width < 1e15:
+            raise ValueError(f"sigma must be within 1e15 times the data's spread, got {sigma}.")
         return cls(quantizer, prior, feedback, Constant(array_module(width).log(width)))
 
     @property
@@ -154,6 +158,13 @@ class SequenceQuantizer(eqx.Module):
     @property
     def _variance(self) -> Float[Array, ""]:
         return jnp.exp(2 * value_of(self.log_sigma)).astype(self.quantizer.codes.dtype)
+
+
+def check_sequence_events(n_events: Scalar, is_exact: bool) -> None:
+    if is_exact and (is_traced(n_events) or n_events != 1):
+        raise ValueError('The exact encoder takes one event. For more, use encoder="softmax".')
+    if not is_traced(n_events) and math.isinf(n_events):
+        raise ValueError("Infinitely many events take infinitely many bits.")
 
 
 def mean_distortion(

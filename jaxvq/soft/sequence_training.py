@@ -172,9 +172,9 @@ def _run(
 
 def _windows(steps: Steps, batch_size: int, key: PRNGKeyArray) -> Steps:
     """Every step is drawn equally often. A window's first has no link, and so costs no bits."""
-    length, n_real = min(_WINDOW, batch_size), jnp.sum(steps.weight > 0)
-    firsts = jax.random.randint(key, (-(-batch_size // length), 1), 0, n_real)
-    index = (firsts + jnp.arange(length)) % n_real
+    n_real = jnp.sum(steps.weight > 0)
+    firsts = jax.random.randint(key, (-(-batch_size // _WINDOW), 1), 0, n_real)
+    index = (firsts + jnp.arange(_WINDOW)) % n_real
     return Steps(*(a.reshape(-1, *a.shape[2:])[index] for a in steps))
 
 

@@ -49,8 +49,8 @@ def train(
     every batch. Beside the model it gives a `History`.
 
     A `SequenceQuantizer` is trained on its description length, on one device, and its history is a
-    `Cost`. Its batches are windows of 64 steps. It takes no weights, `n_events` or `rate`, and
-    revives no code.
+    `Cost`. Its batches are whole windows of 64 steps. It takes no weights, `n_events` or `rate`,
+    and revives no code.
 
     Args:
         model: A `Quantizer`, `Chain` or `SequenceQuantizer`.

@@ -133,7 +133,9 @@ def diagnose(
     pairs = list(itertools.combinations(range(len(w)), 2))
     meetings = np.stack([_meeting(integrals, w, pair, floor) for pair in pairs], axis=1)
     before, at, after = np.moveaxis(meetings, -1, 0)
-    height = np.linalg.norm(at.mean(axis=0))
+    # A user's energy may hold any constant, which must not widen the tolerance.
+    level = 0.0 if energy is None else integrals(w).energy.mean()
+    height = np.linalg.norm(at.mean(axis=0) - level) + 100 * floor * abs(level)
 
     tubes = np.stack([integrals(w, eta=eta).tube_energy for eta in etas], axis=1)
 

@@ -17,6 +17,7 @@ from .tabulation import psi_table
 
 _RECORDS = 200
 _MOST_STEPS = 10**7
+_JITTER = 1e-3  # of the whole path's size
 _RETURN = 0.03  # of a loop's size: how near the path must come to where it was
 
 
@@ -39,13 +40,14 @@ class Flow(NamedTuple):
 
     @property
     def period(self) -> float | None:
-        """How long before its end the path last passed through its end; None if it never did."""
+        """How long ago the path last passed its end, within 3% of the loop's size; or None."""
         back = (self.path[::-1] - self.path[-1]).reshape(len(self.path), -1)
         moves, farthest = np.diff(back, axis=0), np.maximum.accumulate(np.linalg.norm(back, axis=1))
         along = -np.sum(back[:-1] * moves, axis=1) / np.maximum(np.sum(moves**2, axis=1), 1e-300)
         miss = np.linalg.norm(back[:-1] + along.clip(0, 1)[:, None] * moves, axis=1)
         # A loop must span several records, or it is only the integrator's jitter.
         is_loop = np.linalg.norm(moves, axis=1) < farthest[:-1] / 2
+        is_loop &= farthest[:-1] > _JITTER * np.ptp(self.path, axis=(0, 1)).max()
         returns = np.flatnonzero(is_loop & (along <= 1) & (miss < _RETURN * farthest[:-1]))
         if not returns.size:
             return None

@@ -43,7 +43,8 @@ def fixed_points(
     """The distinct fixed points that Newton's method reaches from one start, or from several.
 
     It finds unstable ones too, and may find none from a poor start. The end of a `mean_flow` is a
-    good one. Points at which two prototypes coincide are left out, since G jumps there.
+    good one.
+    Starts and points at which two prototypes coincide are left out, since G may jump there.
     """
     given, found = real_array(starts, "starts"), []
     for start in given if given.ndim == 3 else [given]:
@@ -64,8 +65,9 @@ def _newton(
     here = integrate(rule, w, distribution)
     pull = np.sqrt(2 * abs(here.energy.mean() * here.total_psi.mean()))
     update, floor = Estimate.of(here.update), 1e3 * np.finfo(float).eps * (pull + np.abs(w).max())
+    reach = pull / (abs(here.total_psi.mean()) or 1)  # from a prototype to its data
     for _ in range(_MOST_ROUNDS):
-        if not _are_apart(w):
+        if not _are_apart(w, reach):
             return None
         if (size := np.linalg.norm(update.value)) <= floor:
             break
@@ -78,9 +80,8 @@ def _newton(
             break
         w, update = better
     is_fixed = np.linalg.norm(update.value) <= floor + 3 * np.linalg.norm(update.error)
-    return w if is_fixed and _are_apart(w) else None
+    return w if is_fixed and _are_apart(w, reach) else None
 
 
-def _are_apart(w: Float[np.ndarray, "codes d"]) -> bool:
-    apart = scipy.spatial.distance.pdist(w)
-    return not apart.size or apart.min() > 1e-6 * apart.max()
+def _are_apart(w: Float[np.ndarray, "codes d"], reach: float) -> bool:
+    return bool((scipy.spatial.distance.pdist(w) > 1e-6 * reach).all())

@@ -18,6 +18,7 @@ RNG = np.random.default_rng(0)
 DATA = {name: x for name, x in awkward_data(1500).items() if x.dtype != np.float64} | {
     "ties": RNG.integers(-2, 3, (1500, 5)),
     "wide": RNG.normal(size=(1500, 300)),
+    "middling": RNG.normal(size=(1500, 64)),
     "heavy tails": RNG.lognormal(0, 4, (1500, 6)),
     "tiny": 1e-11 * RNG.normal(size=(1500, 4)),
 }
@@ -38,7 +39,7 @@ def best(table, k):
 
 
 @pytest.mark.parametrize("k", [1, 3])
-@pytest.mark.parametrize("name", DATA)
+@pytest.mark.parametrize("name", [name for name in DATA if name != "middling"])
 def test_winners_are_those_of_float64_under_a_users_jit(platform, name, k):
     x = np.float32(DATA[name])
     expected = best(cdist(x, x[:100], "sqeuclidean"), k)

@@ -142,6 +142,11 @@ def test_codes_of_another_codec_are_refused_wherever_they_have_been(codec, other
         other.search(x[:1], codes)
     with pytest.raises(ValueError, match="Cannot mix"):
         np.concatenate([codes, other.encode(x)])
+    overwritten = codes.copy()
+    overwritten[:2] = np.array(codes[2:4])
+    for mixed in overwritten, np.concatenate([codes, np.array(codes)]):
+        with pytest.raises(ValueError, match="lost their fingerprint"):
+            codec.decode(mixed)
     with pytest.raises(ValueError, match="Cannot mix"):
         codes.copy()[:2] = other.encode(x[:2])
     for use in codec.decode, lambda bare: codec.search(codec.decode(codes[:1]), bare, 1):
@@ -208,3 +213,10 @@ def test_a_file_keeps_column_names_and_never_takes_the_name_of_vectors(x, tmp_pa
     with pytest.raises(ValueError, match="same order"):
         again.encode(table.iloc[:, ::-1])
     assert np.delete(np.copy(codes), [1], 0).fingerprint == codec.fingerprint_
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e19])
+def test_float32_rows_whose_squares_leave_float32(codec, x, scale):
+    rows = np.float32(x[:1500]) * np.float32(scale)
+    found = fit(rows).score(rows) / scale**2
+    assert found == pytest.approx(codec.score(x[:1500]), rel=0.1)

@@ -1,5 +1,6 @@
 """Metrics, the index and the trellis, against brute force in float64."""
 
+import dataclasses
 import pickle
 
 import numpy as np
@@ -8,7 +9,9 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import jaxvq
+from jaxvq.codec import Multisets
 from jaxvq.codec import index as index_module
+from jaxvq.codec.decoder import Decoder
 
 METRICS = ["euclidean", "cosine", "dot"]
 
@@ -169,3 +172,13 @@ def test_an_index_checks_column_names_and_outlives_a_refit(x):
     np.testing.assert_array_equal(index.search(table, rerank=table), before)
     with pytest.raises(ValueError, match="same order"):
         index.search(table.iloc[:, ::-1])
+
+
+def test_the_table_holds_every_entry_that_a_fields_bits_can_name(rng):
+    """Here a wide stage comes before a narrow one, and so reaches past it."""
+    stages = Multisets(137, 2, 2), Multisets(22, 2, 1)
+    x = rng.normal(size=(300, 4))
+    model = jaxvq.Codec(16, max_iter=1, random_state=0).fit(x).model_
+    codebooks = tuple(np.float32(x[: stage[0]]) for stage in stages)
+    decoder = Decoder(dataclasses.replace(model, stages=stages, codebooks=codebooks))
+    assert decoder.products(x).shape[1] == 256

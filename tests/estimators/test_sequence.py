@@ -44,6 +44,13 @@ def test_a_causal_encoder_reads_no_later_step(square):
     assert not np.allclose(before[500], after[500])
 
 
+def test_a_causal_fit_measures_the_noise_of_a_clean_signal(square):
+    x, states = square
+    clean = CORNERS[states] + 1e-3 * (np.concatenate(x) - CORNERS[states])
+    model = jaxvq.SequenceVQ(4, encoder="softmax", random_state=0).fit(clean)
+    assert model.sigma_ == pytest.approx(1e-3, rel=0.1)
+
+
 def test_the_end_of_one_sequence_is_not_linked_to_the_next(rng):
     x = [level + 0.01 * rng.normal(size=(2, 1)) for level in [0, 1] * 50]
     model = jaxvq.SequenceVQ(2, random_state=0).fit(x)
@@ -80,6 +87,12 @@ def test_saving_checkpoints_and_column_names(square, fitted, tmp_path):
         loaded.predict([tables[0], tables[1][["b", "a"]]])
 
 
+def test_lengths_are_not_mistaken_for_labels(square):
+    with pytest.raises(ValueError, match="takes no lengths"):
+        jaxvq.SequenceVQ(4).fit(square[0][0], [4000, 5000])
+
+
+@pytest.mark.filterwarnings("error")
 def test_a_signal_that_the_codes_fit_exactly():
     x = np.repeat([[0.0], [5], [0]], 20, axis=0)
     model = jaxvq.SequenceVQ(2, random_state=0).fit(x)

@@ -93,6 +93,11 @@ def test_the_runner_up_is_found_wherever_it_lies(search, handicap):
     assert_exact(search(*given), *given)
 
 
+def test_operands_may_be_bfloat16(search, rng):
+    rows, codes, bias = whole(rng, 200, 102, 300)
+    assert_exact(search(*(jnp.bfloat16(a) for a in (rows, codes)), bias), rows, codes, bias)
+
+
 def test_duplicate_codes_tie(search, rng):
     rows, codes, bias = whole(rng, 200, 3, 150)
     given = rows, np.tile(codes, (2, 1)), np.tile(bias, 2)

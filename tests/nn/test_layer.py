@@ -75,8 +75,10 @@ def test_the_default_gradient_loses_its_parts_along_the_errors_and_outwards(
     layer, state = make(blobs[:CODES])
     state = state.set(layer.memory, state.get(layer.memory)._replace(steps=jnp.int32(steps)))
     mask, upstream = np.arange(ROWS) < 300, np.float32(blobs + rng.normal(size=blobs.shape))
-    z = np.where(mask[:, None], blobs, np.nan)
-    values, back = jax.vjp(jax.jit(lambda z: layer(z, state, mask=mask)[0].values), z)
+    z, upstream[-1] = np.where(mask[:, None], blobs, np.nan), np.nan
+    values, back = jax.vjp(
+        jax.jit(lambda z: layer(z, state, mask=np.arange(ROWS) % 399 < 300)[0].values), z
+    )
     (found,), expected, z = back(upstream), upstream[mask], blobs[mask]
     strength = min((steps + 1) / 700, 1)
     for share, direction in (strength, values[:300] - z), (0.5, z - z.mean(axis=0)):
@@ -84,7 +86,7 @@ def test_the_default_gradient_loses_its_parts_along_the_errors_and_outwards(
             direction**2
         )
     np.testing.assert_allclose(found[:300], expected, atol=1e-4)
-    assert not found[300:].any()
+    assert not found[300:-1].any()
 
 
 @pytest.mark.parametrize("settings", [{"commitment": 0.04}, {"inference": True}])

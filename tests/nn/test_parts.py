@@ -75,7 +75,7 @@ def test_a_finite_scalar_is_the_nearest_point_of_its_grid(rng):
 
 
 def test_a_projection_quantises_between_its_two_maps(rng):
-    layer = nn.Projected(given(-1, 0, 1, inference=True), 4, key=KEY)
+    layer = nn.Projected(given(-1, 0, 1, commitment=0.04), 4, key=KEY)
     layer = eqx.tree_at(lambda layer: layer.up_bias, layer, jnp.ones(4))
     z, upstream = np.float32(rng.normal(size=(2, 9, 4)))
     z[8], axis = np.nan, np.array(layer.down[:, 0])
@@ -117,7 +117,7 @@ def test_one_codebook_learns_from_all_its_stages_at_once():
 
 
 def test_dropout_keeps_an_even_number_of_leading_stages_and_the_rest_learn_nothing():
-    stages = nn.Residual([given(0, 100), given(0, 10), given(0, 1)])
+    stages = nn.Residual(given(0, top, commitment=0.04) for top in (100, 10, 1))
     step, params, state = nn.pure(nn.StageDropout(stages, min_stages=2, key=KEY))
 
     def once(state, _):
@@ -140,7 +140,7 @@ def test_dropout_keeps_an_even_number_of_leading_stages_and_the_rest_learn_nothi
 
 
 def test_the_tasks_gradient_reaches_the_codes_that_fired_in_every_stage():
-    stages = [given(0, 10, update=nn.TaskUpdate()), given(-1, 1, update=nn.TaskUpdate())]
+    stages = [given(*c, update=nn.TaskUpdate(), commitment=0.04) for c in [(0, 10), (-1, 1)]]
     z, upstream = np.float32([[-1], [1], [9], [11]]), np.float32([[1], [2], [4], [8]])
     _, gradients, dz = differentiated(nn.Residual(stages), z, upstream)
     np.testing.assert_allclose(dz, upstream)

@@ -53,3 +53,9 @@ def test_flax_is_loaded_only_on_request():
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install flax" in result.stderr
+
+
+def test_the_step_of_a_frozen_layer_learns_when_it_is_told_to(key, blobs):
+    step, params, state = nn.pure(nn.VectorQuantizer(3, 8, inference=True, key=key))
+    _, learned = step(params, state, blobs)
+    assert not np.array_equal(step.codebook(params, learned), step.codebook(params, state))

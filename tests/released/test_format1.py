@@ -4,7 +4,9 @@ import runpy
 import shutil
 from pathlib import Path
 
+import equinox as eqx
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 
@@ -58,12 +60,23 @@ def test_rules_and_their_results():
 
 
 @pytest.mark.parametrize("name", ["layer", "residual"])
-def test_layers_go_on_learning(name):
-    layer, state = jaxvq.load(FILES / f"{name}.npz", like=WRITER["layers"]()[name])
+def test_layers_go_on_learning(name, tmp_path):
+    like = WRITER["layers"]()[name]
+    jaxvq.save(jaxvq.load(FILES / f"{name}.npz", like=like), tmp_path / "again.npz")
+    layer, state = jaxvq.load(tmp_path / "again.npz", like=like)
     out, state = layer(X[:20], state)
     assert_answers(out.values, f"{name}.values")
     assert_answers(out.loss, f"{name}.loss")
     assert_answers(layer(X[:20], state)[0].values, f"{name}.next")
+
+
+def test_a_training_loops_file_goes_on_with_its_optimiser():
+    like = WRITER["training"]()
+    moments, layer, state, own = jaxvq.load(FILES / "training.npz", like=like)
+    gradient = eqx.filter_grad(lambda layer: layer(X, state)[0].loss)(layer)
+    for adam_state in moments, like[0]:
+        assert optax.adam(1e-2).update(gradient, adam_state)[0].shift.any()
+    assert layer.commitment == 0.04 and own.codes.tolist() == [0, 1, 2]
 
 
 def test_compressed_vectors():

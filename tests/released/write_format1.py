@@ -49,6 +49,20 @@ def layers():
     }
 
 
+class VectorQuantizer(eqx.Module):
+    """A user's own class, whose name happens to be that of the layer."""
+
+    codes: jax.Array
+
+
+def training():
+    """What a user's training loop stores: filtered copies of a layer, in Adam's state."""
+    update = nn.GradientUpdate()
+    layer, state = eqx.nn.make_with_state(nn.VectorQuantizer)(3, 6, update=update, key=KEY)
+    moments = optax.adam(1e-2).init(eqx.filter(layer, eqx.is_array))
+    return moments, layer, state, VectorQuantizer(jax.numpy.arange(3.0))
+
+
 def trainers(x):
     """The calls below the estimators that a checkpoint may hold. Each gives its error."""
 
@@ -138,6 +152,8 @@ def main():
         out, state = layer(x[:20], state)
         answers[f"{name}.values"], answers[f"{name}.loss"] = out.values, out.loss
         answers[f"{name}.next"] = layer(x[:20], state)[0].values
+
+    jaxvq.save(training(), HERE / "training.npz")
 
     table = pd.DataFrame((x * [1, 10, 100]).round(2), columns=["length", "width", "mass"])
     table.loc[3, "width"] = np.nan

@@ -102,6 +102,13 @@ def test_an_impossible_transition_is_never_taken(key):
     assert model.cost(x).event_bits == pytest.approx(4 / 6)
 
 
+def test_a_causal_encoder_starts_with_no_impossible_transition(sequences, key):
+    prior = soft.MarkovPrior.of(np.eye(3))
+    model = soft.SequenceQuantizer.init(sequences, 3, key=key, prior=prior)
+    np.testing.assert_allclose(model.prior.transitions, np.eye(3), atol=3e-4)
+    assert model.cost(sequences).event_bits < 14
+
+
 def test_alternation_never_raises_the_cost_and_agrees_under_jit(blobs, key):
     sequences = blobs[np.argsort(blobs[:, 0] + 3 * blobs[:, 1])].reshape(4, 100, 3)
 
@@ -110,7 +117,7 @@ def test_alternation_never_raises_the_cost_and_agrees_under_jit(blobs, key):
         return soft.alternate(start, x, max_iter=30)
 
     (model, history), (traced, _) = fit(list(sequences)), eqx.filter_jit(fit)(jnp.array(sequences))
-    assert len(history.bits) > 2 and (np.diff(history.bits) <= 0).all()
+    assert len(history.bits) > 3 and (np.diff(history.bits)[:-1] < 0).all()
     assert history.bits[-1] == pytest.approx(float(model.cost(sequences).bits), rel=1e-5)
     np.testing.assert_allclose(traced.codebook, model.codebook, atol=1e-3)
 

@@ -89,10 +89,10 @@ def test_the_cycle_is_there_with_exact_integrals():
     assert flow.drift > 0.5
 
 
-@pytest.mark.parametrize(("decay", "period"), [(0, 3.3), (0.2, None)])
+@pytest.mark.parametrize(("decay", "period"), [(0, 3.3), (0.2, None), (9, None)])
 def test_a_period_needs_the_path_to_return(decay, period):
     times = np.linspace(0, 10, 201)
-    z = np.exp((2j * np.pi / 3.3 - decay) * times)
+    z = (np.exp(-decay * times) + 1e-12) * np.exp(2j * np.pi / 3.3 * times)
     flow = theory.Flow(times, np.column_stack([z.real, z.imag])[:, None])
     assert flow.period == (period and pytest.approx(period, rel=1e-3))
 
@@ -105,6 +105,15 @@ def test_a_rule_descends_an_energy_of_the_users_own(rule):
     found = theory.diagnose(rule, W, energy=rule.energy)
     assert found.descends_energy and found.continuous
     assert theory.diagnose(rule, W, energy=twice).descends_energy.holds is False
+
+
+def test_a_constant_in_the_users_energy_hides_no_jump():
+    som = hard.KohonenRule(graphs.chain(4))
+
+    def raised(prototypes, v):
+        return 1e6 + som.psi(prototypes, v) @ hard.distances_from(prototypes, v) / 2
+
+    assert theory.diagnose(som, W, energy=raised).continuous.holds is False
 
 
 @pytest.mark.parametrize(
@@ -136,6 +145,5 @@ def test_a_trajectory_is_the_prototypes_of_shorter_runs(rng, key, steps, every):
     expected = [W, *(train(min(done, steps)) for done in range(every, steps + every, every))]
     np.testing.assert_allclose(path, expected, atol=1e-6)
     if every == 700:
-        np.testing.assert_allclose(
-            jax.jit(lambda: train(steps, record_every=every))(), path, atol=0.1
-        )
+        traced, early = jax.jit(lambda: (train(steps, record_every=every), train(4200)))()
+        np.testing.assert_allclose(traced[6], early, atol=1e-5)

@@ -304,7 +304,8 @@ class Dataset:
                 scatter[first : (first := first + len(squared))] = squared
                 offset += cells.offset[0]
             mean = centre + offset / len(self)
-        return mean, scatter
+        spread = float(np.sqrt(scatter.mean()))  # 0 or infinite if the squares left float32
+        return (mean, scatter) if spread and squares_fit(spread) else None
 
     def _placed_moments(self) -> tuple[AnyArray, AnyArray] | None:
         """From an accelerator that holds all the rows, since it could fit them in NumPy's time."""

@@ -16,7 +16,8 @@ Lowest = tuple[Int[Array, "rows count"], Float[Array, "rows count"]]
 def few_lowest(table: Float[Array, "rows codes"], count: int) -> Lowest:
     """Their places and values, lowest first. Equal values come in any order.
 
-    A value that is not finite may come with any place that exists.
+    An infinite value may come with any place that exists. So may every value of a row that has
+    NaN, and those need not be its lowest.
     """
     if likely_platform() == "gpu" and count <= _MOST_BY_BLOCKS:
         places, values = _by_blocks(table, count)
