@@ -33,8 +33,6 @@ from .memory import CALIBRATION_STEPS, Memory
 from .revival import Revival
 from .updates import AbstractUpdate, MovingAverage
 
-USUAL_COMMITMENT = 0.04
-
 
 @final
 class VectorQuantizer(AbstractCodebookLayer):
@@ -161,8 +159,7 @@ class VectorQuantizer(AbstractCodebookLayer):
         restrained = memory.ramp(CALIBRATION_STEPS) * value_of(self.restraint) * variance
         loss = value_of(self.commitment) * (memory.ramp(COMMITTING_STEPS) * distortion + restrained)
         if self.shift is not None:
-            hold = USUAL_COMMITMENT if self.is_corrected else value_of(self.commitment)
-            weight = hold if self.update.learns_from_task else 1
+            weight = value_of(self.commitment) if self.update.learns_from_task else 1
             loss += weight * batch.mean(fired.distortion(batch.x, trained))
         # The distortion takes over for a batch with next to no variance, such as a single row.
         memory = memory.with_loss_unit(stop_gradient(jnp.maximum(variance, distortion / 2)))

@@ -17,8 +17,10 @@ from .batch import Batch
 from .composite import AbstractComposite, by_part, total
 from .correction import correction
 from .interface import AbstractQuantizer, Quantized, checked_input, widened
-from .layer import USUAL_COMMITMENT, VectorQuantizer
+from .layer import VectorQuantizer
 from .memory import Memory
+
+_SHARED_COMMITMENT = 0.04
 
 Depth = int | Int[Array, ""]
 
@@ -130,7 +132,7 @@ class SharedResidual(AbstractStages):
             )
         if part.is_corrected:  # with one codebook for all stages, that often leaves more error
             part = eqx.tree_at(
-                lambda q: (q.is_corrected, q.commitment), part, (False, USUAL_COMMITMENT)
+                lambda q: (q.is_corrected, q.commitment), part, (False, _SHARED_COMMITMENT)
             )
         self.part, self.n_stages = part, check_count(n_stages, "n_stages")
 

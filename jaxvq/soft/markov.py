@@ -14,6 +14,7 @@ from .._core.ops import array_module, control, is_traced, matmul
 from .sequences import Steps
 
 _IMPOSSIBLE = -1e30  # a logit that is finite, so that an event that never happens costs 0
+_RAREST = math.log(1e4)
 
 
 class Links(NamedTuple):
@@ -76,6 +77,11 @@ class MarkovPrior(eqx.Module):
     @property
     def transitions(self) -> Float[Array, "before after"]:
         return _normalised(self.transition_logits)
+
+    def softened(self) -> Self:
+        """With no event far rarer than the likeliest of its row."""
+        tables = self.initial_logits, self.transition_logits
+        return type(self)(*(jnp.maximum(a, a.max(-1, keepdims=True) - _RAREST) for a in tables))
 
     def surprises(self) -> tuple[Float[Array, " codes"], Float[Array, "before after"]]:
         """Minus the logarithms of `initial` and `transitions`."""

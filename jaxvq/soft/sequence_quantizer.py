@@ -25,8 +25,6 @@ from .quantizer import Quantizer
 from .sequences import Sequences, Steps
 from .stage import Stage
 
-_RAREST = math.log(1e4)
-
 
 class Cost(NamedTuple):
     r"""What a step costs, on average. Training gives one value of each for every update or round.
@@ -103,9 +101,7 @@ class SequenceQuantizer(eqx.Module):
         if prior.initial_logits.shape != (n_codes,):
             raise ValueError(f"The prior has {len(prior.initial_logits)} codes, not {n_codes}.")
         if not is_exact:  # it gives every code some chance, so none may cost without limit
-            prior = jax.tree.map(
-                lambda a: jnp.maximum(a, a.max(-1, keepdims=True) - _RAREST), prior
-            )
+            prior = prior.softened()
         feedback = None if is_exact else jnp.zeros((n_codes, n_codes), quantizer.codes.dtype)
         if sigma is None:
             log_sigma = _first_log_sigma(quantizer, sequences.enter(quantizer))

@@ -107,7 +107,7 @@ def argsmallest(table: Float[Array, "rows codes"], k: int) -> Int[Array, "rows k
 
 
 def sum_pairwise(terms: Float[Array, "*batch d"]) -> Float[Array, "*batch"]:
-    """The sum over the last axis, of terms that pair each of vectors with each of others.
+    """The sum over the last axis, for terms that pair every row with every code.
 
     On a GPU, XLA would try a plain sum of those in Triton, with tiles that take minutes to compile.
     It does not try a reduction that has two results.

@@ -37,8 +37,8 @@ def two_lowest(
 
     Both operands are float16, or both bfloat16. Products are summed in float32, and the bias is
     added last. The runner-up is the lowest score of any other code, or infinity if there is none.
-    The index names a real code whatever the input.
-    `interpret` takes Pallas's `InterpretGPUParams`, to run on a CPU.
+    The index names a real code whatever the input. `interpret` takes Pallas's
+    `InterpretGPUParams`, to run on a CPU.
     """
     (n_rows, d), n_codes = rows.shape, len(codes)
     depth = max(16, pl.next_power_of_2(d)) if d <= 128 else 64  # features to a product
