@@ -75,8 +75,8 @@ def evaluate(
     sample_weight: Float[ArrayLike, " rows"] | None = None,
 ) -> Evaluation:
     """Score the model on any number of rows, in bounded memory. A CPU sums in float64."""
-    check_static(model, "soft.evaluate")
     check_untraced("soft.evaluate", "soft.loss", model, x, sample_weight)
+    check_static(model, "soft.evaluate")
     dataset = model.source(x, sample_weight)
     check_hosts_agree(lambda: model)
     terms, per_layer, fired = to_host(_sum_over(dataset, _summarise, model))

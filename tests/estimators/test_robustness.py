@@ -63,7 +63,10 @@ def test_generators_and_keys_are_seeds(seed, blobs, tmp_path):
     "name", [name for name in jaxvq.__all__ if hasattr(getattr(jaxvq, name), "fit")]
 )
 def test_a_refused_call_leaves_the_estimator_as_it_was(name, blobs):
-    model = jaxvq.load(f"{__file__.rpartition('estimators')[0]}released/format1/{name}.npz")
+    if name == "SequenceVQ":  # the others are quicker to load than to fit
+        model = jaxvq.SequenceVQ(2).fit(blobs)
+    else:
+        model = jaxvq.load(f"{__file__.rpartition('estimators')[0]}released/format1/{name}.npz")
     before, bad = dict(vars(model)), pd.DataFrame([[1, 2], [3, np.nan]], columns=["b", "a"])
 
     def interrupt(*_):
