@@ -1,5 +1,6 @@
 """The quantiser for sequences as a scikit-learn estimator."""
 
+import functools
 from typing import Any, Self, final
 
 import numpy as np
@@ -11,9 +12,11 @@ from .._core.data import check_choice, check_count, check_untraced
 from .._core.ops import on_host, to_host
 from ..soft.sequence_quantizer import check_sequence_events
 from ..soft.sequences import Sequences, is_list
-from .base import AbstractEstimator, all_or_nothing
+from .base import AbstractEstimator, Progress, all_or_nothing
 from .inputs import validated
 from .sequence_recipe import fit_causal, fit_paths
+
+_ROUNDS, _STEPS = 100, 300
 
 
 @final
@@ -68,24 +71,33 @@ class SequenceVQ(AbstractEstimator):
         self.random_state = random_state
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the codes, their transitions and the noise."""
+    def fit(self, X: Any, y: Any = None, *, progress: Progress | None = None) -> Self:
+        """Learn the codes, their transitions and the noise. `progress` is told the bits of a step."""
         if y is not None and not is_list(X) and len(y) != len(X):
             raise ValueError("SequenceVQ takes no lengths. Pass a list with each sequence in it.")
         n_codes, n_events = (check_count(getattr(self, n), n) for n in ("n_codes", "n_events"))
         encoder = self.encoder or ("exact" if n_events == 1 else "softmax")
         check_choice(encoder, "encoder", soft.ENCODERS)
         check_sequence_events(n_events, is_exact := encoder == "exact")
-        default = 100 if is_exact else 300
+        default = _ROUNDS if is_exact else _STEPS
         max_iter = check_count(default if self.max_iter is None else self.max_iter, "max_iter")
         n_init, sequences = check_count(self.n_init, "n_init"), self._sequences(X, reset=True)
         sequences.check_size(n_codes)
         key = self._key()
+
+        def watch(done: int, latest: soft.Cost) -> None:
+            if progress is not None:
+                progress(done, max_iter, float(latest.bits[-1]))
+
         with on_host(True, "cpu"):
-            rounds = max_iter if is_exact else 100
-            model, n_iter = fit_paths(sequences, n_codes, self.sigma, rounds, n_init, key)
-            if not is_exact:
-                model, n_iter = fit_causal(model, sequences, n_events, encoder, max_iter, key)
+            paths = functools.partial(fit_paths, sequences, n_codes, self.sigma)
+            if is_exact:
+                model, n_iter = paths(max_iter, n_init, key, watch)
+            else:
+                start, _ = paths(_ROUNDS, n_init, key)
+                model, n_iter = fit_causal(
+                    start, sequences, n_events, encoder, max_iter, key, watch
+                )
             self.model_, self.n_iter_ = to_host(model), n_iter
         self.codebook_, self.sigma_ = self.model_.codebook, float(self.model_.sigma)
         self.transitions_, self.initial_ = self.model_.prior.transitions, self.model_.prior.initial

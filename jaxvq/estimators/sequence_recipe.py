@@ -15,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from .. import soft
 from .._core.data import Constant
 from .._core.ops import compiled, host_generator
+from ..soft.descent import Watcher
 from ..soft.sequence_quantizer import best_log_sigma
 from ..soft.sequence_training import best_for
 from ..soft.sequences import Sequences, Steps
@@ -37,6 +38,7 @@ def fit_paths(
     max_iter: int,
     n_init: int,
     key: PRNGKeyArray,
+    watch: Watcher = lambda *_: None,
 ) -> Fit:
     """The exact encoder's best fit from several starts.
 
@@ -64,9 +66,16 @@ def fit_paths(
         )
 
     model, trial = min(map(tried, starts), key=lambda fit: fit[1].bits[-1])
-    if (rounds := len(trial.bits)) == max_iter:
+    watch(rounds := len(trial.bits), trial)
+    if rounds == max_iter:
         return model, rounds
-    model, rest = soft.alternate(model, sequences, max_iter=max_iter - rounds, tol=_TOL)
+    model, rest = soft.alternate(
+        model,
+        sequences,
+        max_iter=max_iter - rounds,
+        tol=_TOL,
+        progress=lambda more, latest: watch(rounds + more, latest),
+    )
     return model, rounds + len(rest.bits)
 
 
@@ -77,6 +86,7 @@ def fit_causal(
     encoder: str,
     steps: int,
     key: PRNGKeyArray,
+    watch: Watcher = lambda *_: None,
 ) -> Fit:
     """Adam's fit, from the encoder that weighs each row against the chain as Bayes' rule would."""
     codes, n_codes = paths.quantizer.codes, len(paths.codebook)
@@ -97,7 +107,9 @@ def fit_causal(
     start = dataclasses.replace(
         paths, quantizer=static, prior=prior, feedback=gain * jnp.log(chain)
     )
-    model, _ = soft.train(start, sequences, _adam(steps), steps=steps, batch_size=_BATCH, key=key)
+    model, _ = soft.train(
+        start, sequences, _adam(steps), steps=steps, batch_size=_BATCH, key=key, progress=watch
+    )
     if not isinstance(model.log_sigma, Constant):  # on a clean signal, Adam's jitter inflates it
         model = _with_best_sigma(model, sequences.enter(static))
     return model, steps
