@@ -72,7 +72,7 @@ class SequenceVQ(AbstractEstimator):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, *, progress: Progress | None = None) -> Self:
-        """Learn the codes, their transitions and the noise. `progress` is told the bits of a step."""
+        """Learn the codes, their transitions and the noise. `progress` gets the bits a step."""
         if y is not None and not is_list(X) and len(y) != len(X):
             raise ValueError("SequenceVQ takes no lengths. Pass a list with each sequence in it.")
         n_codes, n_events = (check_count(getattr(self, n), n) for n in ("n_codes", "n_events"))

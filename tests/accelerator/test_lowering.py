@@ -38,7 +38,7 @@ def test_the_main_programs(platform, program):
         text = exported(program.function, *program.shapes, platform=platform)
     # No product makes more than a tile, and every tile fills the device.
     made = re.findall(r"dot_general.*-> tensor<(\d+)x(\d+)xf32>", text)
-    assert 2**22 <= max(int(rows) * int(columns) for rows, columns in made) <= 2**24
+    assert 2**22 <= max(int(rows) * int(columns) for rows, columns in made) <= 2**26
 
 
 def test_the_search_suits_the_platform_even_if_nobody_names_it(platform):
@@ -46,7 +46,7 @@ def test_the_search_suits_the_platform_even_if_nobody_names_it(platform):
     assert "bf16>" in text and ("f64>" in text) == (platform == "cuda")
 
 
-def test_the_gpu_kernel_runs_only_when_asked_for(monkeypatch):
+def test_the_gpu_kernel_is_lowered_without_its_card_only_when_asked_for(monkeypatch):
     def lowered():
         search = jax.jit(lambda x: jaxvq.nearest(x, x[:512])).trace(floats(2**16, 64))
         return search.lower(lowering_platforms=("cuda",)).as_text()

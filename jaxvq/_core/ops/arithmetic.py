@@ -119,10 +119,12 @@ def sum_pairwise(terms: Float[Array, "*batch d"]) -> Float[Array, "*batch"]:
 def _sum_halves(terms: Float[Array, "*batch d"]) -> Float[Array, "*batch"]:
     even = jnp.pad(terms, [(0, 0)] * (terms.ndim - 1) + [(0, terms.shape[-1] % 2)])
     halves, zero = tuple(jnp.split(even, 2, axis=-1)), jnp.zeros((), terms.dtype)
-    sums = jax.lax.reduce(
-        halves, (zero, zero), lambda a, b: (a[0] + b[0], a[1] + b[1]), [terms.ndim - 1]
-    )
+    sums = jax.lax.reduce(halves, (zero, zero), _add_pairs, [terms.ndim - 1])
     return sums[0] + sums[1]
+
+
+def _add_pairs(left: tuple, right: tuple) -> tuple:
+    return left[0] + right[0], left[1] + right[1]
 
 
 _sum_halves.defjvps(lambda change, _, __: change.sum(axis=-1))
