@@ -13,10 +13,8 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from sklearn.exceptions import ConvergenceWarning
 
 from .. import soft
-from .._core.data import Constant
 from .._core.ops import compiled, host_generator
 from ..soft.descent import Watcher
-from ..soft.sequence_quantizer import best_log_sigma
 from ..soft.sequence_training import best_for
 from ..soft.sequences import Sequences, Steps
 from .kmeans import KMeans
@@ -110,15 +108,13 @@ def fit_causal(
     model, _ = soft.train(
         start, sequences, _adam(steps), steps=steps, batch_size=_BATCH, key=key, progress=watch
     )
-    if not isinstance(model.log_sigma, Constant):  # on a clean signal, Adam's jitter inflates it
-        model = _with_best_sigma(model, sequences.enter(static))
-    return model, steps
+    return _with_best_sigma(model, sequences.enter(static)), steps
 
 
 @compiled
 def _with_best_sigma(model: soft.SequenceQuantizer, steps: Steps) -> soft.SequenceQuantizer:
-    log_sigma = best_log_sigma(model.quantizer, model.fire(steps, None), steps)
-    return dataclasses.replace(model, log_sigma=log_sigma)
+    """On a clean signal, Adam's jitter inflates it."""
+    return model.with_best_sigma(model.fire(steps, None), steps)
 
 
 @functools.lru_cache  # the same object, or each fit would compile

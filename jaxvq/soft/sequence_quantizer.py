@@ -1,5 +1,6 @@
 """A quantiser for sequences, whose events are sent in a Markov code."""
 
+import dataclasses
 import math
 from typing import Any, NamedTuple, Self, final
 
@@ -144,12 +145,17 @@ class SequenceQuantizer(eqx.Module):
     def cost_of(self, p: Float[Array, "lanes steps codes"], steps: Steps) -> Cost:
         """`cost`, for any probabilities."""
         quantizer, count = self.quantizer, steps.weight.sum()
-        d1, d2 = mean_distortion(quantizer, p, steps)
+        d1, d2 = _mean_distortion(quantizer, p, steps)
         event_bits = quantizer.n_events * self.prior.bits(Links.of(p, steps)) / count
         scale, variance = quantizer.frame.scale.astype(p.dtype), self._variance
         width = jnp.log(scale) + jnp.log(2 * math.pi * variance) / 2
         rest = (d1 + d2) / (4 * variance) + steps.x.shape[2] * width
         return Cost(scale**2 * d1, scale**2 * d2, event_bits, event_bits + rest / math.log(2))
+
+    def with_best_sigma(self, p: Float[Array, "lanes steps codes"], steps: Steps) -> Self:
+        if isinstance(self.log_sigma, Constant):  # the user holds it
+            return self
+        return dataclasses.replace(self, log_sigma=_best_log_sigma(self.quantizer, p, steps))
 
     @property
     def _variance(self) -> Float[Array, ""]:
@@ -163,7 +169,7 @@ def check_sequence_events(n_events: Scalar, is_exact: bool) -> None:
         raise ValueError("Infinitely many events take infinitely many bits.")
 
 
-def mean_distortion(
+def _mean_distortion(
     quantizer: Quantizer, p: Float[Array, "lanes steps codes"], steps: Steps
 ) -> tuple[Array, Array]:
     """D1 and D2 in working units."""
@@ -172,18 +178,18 @@ def mean_distortion(
     return stage.sums(weight / weight.sum())[:2]
 
 
-def best_log_sigma(
+def _best_log_sigma(
     quantizer: Quantizer, p: Float[Array, "lanes steps codes"], steps: Steps
 ) -> Float[Array, ""]:
     """It stops at the rounding of the rows, where the codes fit them exactly."""
-    variance = jnp.add(*mean_distortion(quantizer, p, steps)) / (2 * steps.x.shape[2])
+    variance = jnp.add(*_mean_distortion(quantizer, p, steps)) / (2 * steps.x.shape[2])
     return jnp.log(jnp.maximum(variance, jnp.finfo(variance.dtype).eps ** 2)) / 2
 
 
 @compiled
 def _first_log_sigma(quantizer: Quantizer, steps: Steps) -> Float[Array, ""]:
     p = quantizer.stages(steps.x.reshape(-1, steps.x.shape[2]))[0].p
-    return best_log_sigma(quantizer, p.reshape(*steps.weight.shape, -1), steps)
+    return _best_log_sigma(quantizer, p.reshape(*steps.weight.shape, -1), steps)
 
 
 @compiled

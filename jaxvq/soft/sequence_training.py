@@ -10,7 +10,6 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._core.data import Constant
 from .._core.fit import Report, check_no_progress, repeat
 from .._core.ops import (
     AnyArray,
@@ -25,7 +24,7 @@ from .._core.ops import (
 )
 from .descent import DivergenceError, Watcher
 from .markov import Links, MarkovPrior
-from .sequence_quantizer import Cost, SequenceQuantizer, best_log_sigma
+from .sequence_quantizer import Cost, SequenceQuantizer
 from .sequences import Sequences, Steps
 from .steps import descend, initial_state, probe
 
@@ -66,10 +65,8 @@ def best_for(
     pull = matmul(share.T, steps.x.reshape(len(share), -1) - matmul(share, codes))
     mass = share.sum(axis=0)[:, None]
     quantizer = eqx.tree_at(lambda q: q.codes, model.quantizer, codes + pull / jnp.maximum(mass, 1))
-    is_held = isinstance(model.log_sigma, Constant)
-    log_sigma = model.log_sigma if is_held else best_log_sigma(quantizer, p, steps)
     prior = MarkovPrior.counted(Links.of(p, steps))
-    return dataclasses.replace(model, quantizer=quantizer, prior=prior, log_sigma=log_sigma)
+    return dataclasses.replace(model, quantizer=quantizer, prior=prior).with_best_sigma(p, steps)
 
 
 @compiled

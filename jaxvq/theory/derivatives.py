@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 from jaxtyping import ArrayLike, Float
 
-from .._core.data import check_non_negative
+from .._core.data import check_positive
 from ..hard import Rule
 from .distributions import AbstractDistribution, Distribution, PiecewiseConstant, prepared
 from .energies import integrate
@@ -55,10 +55,7 @@ def differentiate(
     own_energy: Cost | None = None,
 ) -> Differences:
     w, distribution = prepared(prototypes, distribution)
-    if step is None:
-        step = _default_step(w, distribution)
-    elif check_non_negative(step, "step") == 0:
-        raise ValueError("step must be positive, got 0.")
+    step = _default_step(w, distribution) if step is None else check_positive(step, "step")
 
     def at(moved: np.ndarray) -> Float[np.ndarray, "replicates 1+size"]:
         integrals = integrate(rule, moved, distribution, own_energy=own_energy)

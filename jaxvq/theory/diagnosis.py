@@ -128,7 +128,6 @@ def diagnose(
     here = integrate(rule, w, distribution)
     gradients, jacobians = differentiate(rule, w, distribution, step, energy)
     jacobian = extrapolated(jacobians)
-    pull = np.sqrt(2 * abs(here.energy.mean() * here.total_psi.mean()))  # G is 0 at a fixed point
 
     pairs = list(itertools.combinations(range(len(w)), 2))
     meetings = np.stack([_meeting(integrals, w, pair, floor) for pair in pairs], axis=1)
@@ -147,7 +146,7 @@ def diagnose(
         gradient_field=answer(
             extrapolated(jacobians - jacobians.swapaxes(-1, -2)), np.linalg.norm(jacobian.value)
         ),
-        descends_energy=answer(extrapolated(gradients + here.update), pull),
+        descends_energy=answer(extrapolated(gradients + here.update), here.pull),
         # Even a continuous E changes a little across the gap that stands in for the limit.
         continuous=answer(Estimate.of(np.hstack([before - at, after - at])), height, slack=10),
         equal_limits=answer(Estimate.of(after - before), height, slack=10),

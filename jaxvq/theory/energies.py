@@ -63,6 +63,11 @@ class Integrals(NamedTuple):
     update: Float[np.ndarray, "replicates codes d"]
     total_psi: Float[np.ndarray, " replicates"]
 
+    @property
+    def pull(self) -> float:
+        """A scale for the mean update G. Unlike G, it is not 0 at a fixed point."""
+        return float(np.sqrt(2 * abs(self.energy.mean() * self.total_psi.mean())))
+
 
 def integrate(
     rule: Rule,

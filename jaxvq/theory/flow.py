@@ -9,7 +9,7 @@ import scipy
 from jaxtyping import Array, ArrayLike, Float
 
 from .. import hard
-from .._core.data import check_count, check_non_negative
+from .._core.data import check_count, check_positive
 from .._core.ops import AnyArray, cast_floats, compiled, control, matmul, on_host, to_host
 from ..hard import Rule
 from .distributions import Distribution, prepared
@@ -96,8 +96,8 @@ def mean_flow(
     w, distribution = prepared(prototypes, distribution)
     v, weight = distribution.points()
     total_psi = weight @ np.abs(psi_table(rule, w, v)).sum(axis=1)
-    step = _positive(1 / (total_psi or 1) if step is None else step, "step")
-    between = math.ceil(_positive(duration, "duration") / step / _RECORDS)
+    step = check_positive(1 / (total_psi or 1) if step is None else step, "step")
+    between = math.ceil(check_positive(duration, "duration") / step / _RECORDS)
     if between * _RECORDS > _MOST_STEPS:
         raise ValueError(
             f"A duration of {duration:g} in steps of {step:.3g} takes over {_MOST_STEPS:,} of them."
@@ -128,7 +128,7 @@ def online_runs(
     w, distribution = prepared(prototypes, distribution)
     steps, runs = check_count(steps, "steps"), check_count(runs, "runs")
     flow, every = mean_flow(rule, w, distribution, duration), -(-steps // _RECORDS)
-    elapsed = np.cumsum(1 / (1 + 9 * np.arange(steps) / steps))
+    elapsed = np.cumsum(_falling(np.arange(steps), steps))
     first = duration / elapsed[-1]
     if first > 1:
         raise ValueError(f"The first step would be {first:.3g}, which is over 1. Take more steps.")
@@ -177,13 +177,12 @@ def _run_online(
     rule: Rule, w: Array, v: Array, weight: Array, first: Array, keys: Array, steps: int, every: int
 ) -> Float[AnyArray, "runs times codes d"]:
     def rate(step: Array) -> Array:
-        return first / (1 + 9 * step / steps)
+        return first * _falling(step, steps)
 
     options = {"steps": steps, "sample_weight": weight, "record_every": every}
     return jax.vmap(lambda key: hard.train_online(rule, w, v, rate, key=key, **options))(keys)
 
 
-def _positive(value: float, name: str) -> float:
-    if check_non_negative(value, name) == 0:
-        raise ValueError(f"{name} must be positive, got 0.")
-    return float(value)
+def _falling(step: Any, steps: int) -> Any:
+    """The size of a step beside the first."""
+    return 1 / (1 + 9 * step / steps)

@@ -43,8 +43,7 @@ def fixed_points(
     """The distinct fixed points that Newton's method reaches from one start, or from several.
 
     It finds unstable ones too, and may find none from a poor start. The end of a `mean_flow` is a
-    good one.
-    Starts and points at which two prototypes coincide are left out, since G may jump there.
+    good one. Starts and points at which two prototypes coincide are left out, since G may jump.
     """
     given, found = real_array(starts, "starts"), []
     for start in given if given.ndim == 3 else [given]:
@@ -63,7 +62,7 @@ def _newton(
     rule: Rule, w: Float[np.ndarray, "codes d"], distribution: AbstractDistribution
 ) -> Float[np.ndarray, "codes d"] | None:
     here = integrate(rule, w, distribution)
-    pull = np.sqrt(2 * abs(here.energy.mean() * here.total_psi.mean()))
+    pull = here.pull
     update, floor = Estimate.of(here.update), 1e3 * np.finfo(float).eps * (pull + np.abs(w).max())
     reach = pull / (abs(here.total_psi.mean()) or 1)  # from a prototype to its data
     for _ in range(_MOST_ROUNDS):
@@ -74,9 +73,8 @@ def _newton(
         jacobian = update_jacobian(rule, w, distribution).value
         move = np.linalg.lstsq(jacobian, -update.value.ravel(), rcond=1e-7)[0].reshape(w.shape)
         tried = ((w + s * move, mean_update(rule, w + s * move, distribution)) for s in _SHARES)
-        if (
-            better := next((t for t in tried if np.linalg.norm(t[1].value) < 0.99 * size), None)
-        ) is None:
+        better = next((t for t in tried if np.linalg.norm(t[1].value) < 0.99 * size), None)
+        if better is None:
             break
         w, update = better
     is_fixed = np.linalg.norm(update.value) <= floor + 3 * np.linalg.norm(update.error)

@@ -37,7 +37,7 @@ def cost_table(
     """The same for a user's energy."""
     if not callable(cost):
         raise ValueError(f"Expected energy to be a function of (prototypes, v); got {cost!r}.")
-    table = _tabulate(_cost, cost, prototypes, x)
+    table = _tabulate(_cost, cost, as_points(prototypes, "prototypes"), x)
     if table.ndim != 1:
         raise ValueError(f"energy must return one number for a datum, not shape {table.shape[1:]}.")
     return _finite(table, x, "energy")
@@ -49,8 +49,8 @@ def as_points(values: ArrayLike, name: str) -> Float[np.ndarray, "rows d"]:
     return points
 
 
-def _tabulate(program: Callable, given: Any, prototypes: ArrayLike, x: ArrayLike) -> np.ndarray:
-    w, x = as_points(prototypes, "prototypes"), as_points(x, "x")
+def _tabulate(program: Callable, given: Any, w: np.ndarray, x: ArrayLike) -> np.ndarray:
+    x = as_points(x, "x")
     check_features(x, w.shape[1])
     # Blocks of one size compile once, and bound the memory of rules that compare all pairs.
     size = int(np.clip(2**22 // (len(w) * w.size), 16, 4096))

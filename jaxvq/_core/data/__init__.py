@@ -17,6 +17,7 @@ from .validation import (
     check_features,
     check_finite,
     check_non_negative,
+    check_positive,
     check_untraced,
     real_array,
 )
@@ -48,6 +49,7 @@ __all__ = [
     "check_hosts_agree",
     "check_non_negative",
     "check_not_blurred",
+    "check_positive",
     "check_untraced",
     "checksums",
     "choose_rows",

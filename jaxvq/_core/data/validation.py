@@ -122,6 +122,12 @@ def check_non_negative(value: Any, name: str) -> float:
     return float(value)
 
 
+def check_positive(value: Any, name: str) -> float:
+    if check_non_negative(value, name) == 0:
+        raise ValueError(f"{name} must be positive, got 0.")
+    return float(value)
+
+
 def check_choice(value: Any, name: str, choices: Any) -> None:
     if value not in list(choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
