@@ -95,7 +95,7 @@ def sentence_embeddings(count: int) -> np.ndarray:
         x = np.vstack(sums)
         return x / np.linalg.norm(x, axis=1, keepdims=True)
 
-    return _cached(f"sentences_{count}", embed)
+    return cached(f"sentences_{count}", embed)
 
 
 def sift(count: int) -> np.ndarray:
@@ -110,10 +110,10 @@ def sift(count: int) -> np.ndarray:
             found.append(finder.detectAndCompute(grey, None)[1])  # pyright: ignore
         return np.random.default_rng(0).permutation(np.vstack([x for x in found if x is not None]))
 
-    return _cached("sift", describe)[:count]
+    return cached("sift", describe)[:count]
 
 
-def _cached(name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
+def cached(name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
     if not (path := Path.home() / ".cache" / "jaxvq-benchmarks" / f"{name}.npy").exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         np.save(path, make())

@@ -5,14 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
-from sklearn.decomposition import TruncatedSVD
-from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
 from jaxvq import StochasticVQ
 
-from . import datasets
+from . import datasets, unseen
 from .harness import Row, table
 
 DIGITS_TARGETS = {
@@ -46,18 +44,14 @@ def rows() -> Iterator[Row]:
 
 def held_out() -> Iterator[tuple[str, np.ndarray]]:
     """Data that played no part in choosing the defaults."""
-    rng, texts = np.random.default_rng(0), datasets.definitions(3000)
-    counts = CountVectorizer(max_features=24).fit_transform(texts)
-    yield "Pareto, 3,000 x 6", rng.pareto(2.2, (3000, 6))
-    yield "word counts, 3,000 x 24", counts.toarray()
+    yield "Pareto, 3,000 x 6", np.random.default_rng(0).pareto(2.2, (3000, 6))
+    yield "word counts, 3,000 x 24", unseen.word_counts(3000)
     yield "breast cancer, unscaled", load_breast_cancer().data
     yield "wine, standardised", scale(load_wine().data)
     yield "diabetes", load_diabetes().data
     yield "MiniLM words, 3,000 x 384", datasets.word_embeddings()[:3000]
-    topics = TruncatedSVD(48, random_state=0).fit_transform(TfidfVectorizer().fit_transform(texts))
-    yield "TF-IDF topics, 3,000 x 48", topics
-    spectrum = np.abs(np.fft.rfft2(datasets.patches(3000, 4).reshape(-1, 4, 4))) ** 2
-    yield "power spectra, 3,000 x 11", spectrum.reshape(3000, -1)[:, 1:]
+    yield "TF-IDF topics, 3,000 x 48", unseen.topics(3000, 48)
+    yield "power spectra, 3,000 x 11", unseen.power_spectra(3000)
 
 
 def held_out_rows() -> Iterator[Row]:

@@ -57,7 +57,9 @@ def _weights(model: soft.Quantizer) -> list[jax.Array]:
 
 
 def _loss_of(model: soft.Quantizer, weights: list[np.ndarray], x: np.ndarray) -> float:
-    return soft.evaluate(eqx.tree_at(_weights, model, [jnp.asarray(a) for a in weights]), x).loss
+    return soft.evaluate(
+        eqx.tree_at(_weights, model.plain(), [jnp.asarray(a) for a in weights]), x
+    ).loss
 
 
 def step_rows(
@@ -92,30 +94,32 @@ def step_rows(
         yield speed_row(case, times[encoder], peers.get(best), target, steps, quality=quality)
 
 
-def _in_new_process(program: str) -> tuple[float, float, str]:
-    """The seconds that a program takes after its imports, its peak in GB, and its `result`."""
+def in_new_process(program: str, setup: str = "", result: str = "result") -> list[float]:
+    """The seconds that a program takes after its imports and setup, its peak in GB, and a result."""
     script = (
         "import re, time, jax, optax\n"
         "from jaxvq import StochasticVQ, soft\n"
         "from benchmarks import datasets\n"
+        f"{setup}\n"
         "key, start = jax.random.key(0), time.perf_counter()\n"
         f"{program}\n"
         # The peak that `getrusage` gives would include this parent's.
         "peak = int(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1])\n"
-        "print(time.perf_counter() - start, peak * 1024 / 1e9, result)"
+        f"print(time.perf_counter() - start, peak * 1024 / 1e9, {result})"
     )
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
-    seconds, peak, result = output.stdout.decode().split()
-    return float(seconds), float(peak), f"D {float(result):.4g}"
+    return list(map(float, output.stdout.split()))
 
 
 def large_rows() -> Iterator[Row]:
     """Whole jobs, each once in a process of its own, compiling included."""
     fit = "result = StochasticVQ({}, random_state=0).fit(datasets.noise({})).evaluation_.loss"
     for encoder in "piecewise-linear", "exact":
-        seconds, _, loss = _in_new_process(fit.format(f"1000, 64, {encoder!r}", "4500, 16"))
+        seconds, _, loss = in_new_process(fit.format(f"1000, 64, {encoder!r}", "4500, 16"))
         case = f"StochasticVQ(1000, 64), {encoder}, on 4,500 x 16"
-        yield Row(case, duration(seconds), target="< 10 s", met=seconds < 10, quality=loss)
+        yield Row(
+            case, duration(seconds), target="< 10 s", met=seconds < 10, quality=f"D {loss:.4g}"
+        )
     step = (
         "x = datasets.noise(65_536, 64)\n"
         "model = soft.Quantizer.init(x, 16_384, 4, key=key, codebook=x[::4] / 2)\n"
@@ -125,9 +129,9 @@ def large_rows() -> Iterator[Row]:
         ("four steps of (65536, 64, 16384)", step, 1),
         ("StochasticVQ(16000) on 16,300 x 4", fit.format("16_000", "16_300, 4"), 2),
     ]:
-        seconds, peak, loss = _in_new_process(program)
+        seconds, peak, loss = in_new_process(program)
         figures = f"{duration(seconds)}, {peak:.2f} GB"
-        yield Row(case, figures, target=f"< {limit} GB", met=peak < limit, quality=loss)
+        yield Row(case, figures, target=f"< {limit} GB", met=peak < limit, quality=f"D {loss:.4g}")
 
 
 def alternation_row() -> Row:
@@ -161,6 +165,7 @@ def rows() -> Iterator[Row]:
     # On noise a softmax stays diffuse, and so goes through the whole table.
     diffuse = {"piecewise-linear": 5, "softmax": 1}
     yield from step_rows("noise", datasets.noise(20_000, 64), 4096, 256, 200, diffuse)
+    yield from step_rows("sentences", datasets.sentence_embeddings(29_000), 4096, 256, 24, large)
     yield alternation_row()
 
 

@@ -47,9 +47,7 @@ def train(
     `progress` is called with the rounds done, the most there may be, and the last batch's error.
     """
     dataset = x if isinstance(x, Dataset) else Dataset.trusted(host_rows(x))
-    journal.Loop(
-        (), lambda: dataset.signature
-    )  # so that a checkpoint knows the rows not sampled too
+    journal.remembered("codec rows", (), lambda: dataset.signature)  # those not sampled too
     rows, rng = host_rows(dataset, metric), host_generator(key)
     n_bytes, rounds = check_count(n_bytes, "n_bytes"), check_count(rounds, "rounds")
     sample = _sample(rows, measure_named(metric).space, rng)
@@ -75,11 +73,8 @@ def train(
             progress(done, rounds * len(stages), error * float(frame.scale.value) ** 2)
 
     for stage in stages:
-        if is_open or codebooks:
-            # A checkpoint of format 1 holds such a stage on the axes of other residuals.
-            shape = stage.n_codes, rows.shape[1]
-            journal.pass_over_migrated(lambda entry, shape=shape: entry.shapes[:1] == [shape])
-        codebook = _train_stage(rest[n_unseen:], stage, rounds, training_beam, rng, report)
+        name = "codec stage" if is_open or codebooks else "first codec stage"
+        codebook = _train_stage(name, rest[n_unseen:], stage, rounds, training_beam, rng, report)
         left = _left_by(rest, codebook, stage, beam) if is_open or n_bytes > stage.n_bytes else rest
         if is_open and len(codebooks) + 1 >= least:
             after = fit_trellis(left, n_unseen, n_bytes - stage.n_bytes)
@@ -124,6 +119,7 @@ def _left_by(rows: Rows, codebook: np.ndarray, stage: Multisets, beam: int) -> R
 
 
 def _train_stage(
+    name: str,
     rows: Rows,
     stage: Multisets,
     rounds: int,
@@ -164,6 +160,7 @@ def _train_stage(
             start,
             dataset,
             rounds,
+            name=name,
             identity=lambda: (stage, seed),
             watch=lambda done, error: report(done, float(error[0, 0])),
         )

@@ -14,6 +14,7 @@ import numpy as np
 from .._core.data import check_non_negative
 from .._core.fit import journal
 from ..io import read_archive, write_archive
+from .checkpoint_migrations import identities
 from .migrations import migrate
 
 
@@ -31,19 +32,21 @@ def checkpoint(path: str | os.PathLike, every: float = 30.0) -> Iterator[None]:
     """
     path, every = Path(path), check_non_negative(every, "every")
     store = functools.partial(_write, path)
-    book = journal.Journal(str(path), _read(path) if path.exists() else [], store, every)
+    saved = _read(path) if path.exists() else []
+    book = journal.Journal(str(path), list(saved), store, every, identities)
     store(book.entries)  # a path that cannot be written fails now, not after the first stretch
     token = journal.ACTIVE.set(book)
     try:
         yield
     except BaseException:
         # With no step done there is nothing to resume, and a corrected call must not be refused.
-        store(book.entries) if any(entry.runs for entry in book.entries) else _remove(path)
+        store(book.entries) if saved or any(entry.runs for entry in book.entries) else _remove(path)
         raise
     finally:
         journal.ACTIVE.reset(token)
-    if book.opened == len(book.entries):  # or else the block never took up the saved work
-        _remove(path)
+    is_untouched = saved and len(book.waiting) == len(saved)
+    if not (is_untouched or any(entry.identity is not None for entry in book.waiting)):
+        _remove(path)  # or else the block has left saved work that a later one may take up
 
 
 def _remove(path: Path) -> None:
@@ -55,17 +58,18 @@ def _write(path: Path, entries: list[journal.Entry]) -> None:
     if jax.process_index() != 0:
         return
     loops, arrays = [], {}
-    for place, (identity, state, history, runs, converged, verifiable) in enumerate(entries):
+    for place, (name, identity, state, history, runs, converged) in enumerate(entries):
         records = [np.asarray(record) for record in history[:runs]]
         arrays |= {f"{place}.state.{i}": np.asarray(leaf) for i, leaf in enumerate(state)}
-        arrays[f"{place}.identity"] = identity
+        if identity is not None:
+            arrays[f"{place}.identity"] = identity
         arrays[f"{place}.history"] = np.concatenate([np.empty(0), *(r.ravel() for r in records)])
         loops.append(
             {
+                "name": name,
                 "state": [str(leaf.dtype) for leaf in state],
                 "history": [r.shape for r in records],
                 "converged": converged,
-                "verifiable": verifiable,
             }
         )
     write_archive(path, {"checkpoint": loops}, arrays)
@@ -84,11 +88,11 @@ def _read(path: Path) -> list[journal.Entry]:
         history = [
             piece.reshape(shape) for piece, shape in zip(pieces, loop["history"], strict=False)
         ]
-        flags = loop["converged"], loop["verifiable"]
+        name, identity = loop["name"], arrays.get(f"{place}.identity")
         entries.append(
-            journal.Entry(arrays[f"{place}.identity"], state, history, len(history), *flags)
+            journal.Entry(name, identity, state, history, len(history), loop["converged"])
         )
-    if not all(entry.verifiable for entry in entries):
+    if any(entry.identity is None for entry in entries):
         warnings.warn(
             f"{path} comes from an earlier release, so jaxvq cannot confirm that it belongs to "
             "these rows. If they have changed since, delete it and start afresh.",

@@ -11,7 +11,7 @@ from sklearn.base import ClusterMixin
 
 from .. import hard
 from .._core.data import Dataset, check_choice, check_count, check_non_negative
-from .._core.fit import check_enough_rows, journal
+from .._core.fit import check_enough_rows
 from .._core.ops import host_generator, to_host
 from ..hard.lloyd import absolute_tol
 from ..hard.pieces import Absorbed
@@ -138,8 +138,7 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
         else:
             key = self._key()
             start = functools.partial(self._start, key=key)
-            # A checkpoint of format 1 has made trials of its own.
-            if self.n_init == "auto" and not journal.skip_to_last_migrated():
+            if self.n_init == "auto":
                 starts = [improved_start(dataset, n_clusters, start, settle, max_iter, key)]
             else:
                 starts = [start(dataset)]

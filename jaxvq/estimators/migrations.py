@@ -4,46 +4,26 @@ A file names classes and fields. To rename either, or to add a field that old fi
 `io._archive.FORMAT_VERSION` and add a step here. tests/released holds files of every format.
 """
 
-import hashlib
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .._core.data import checksums
-
-Arrays = dict[str, np.ndarray]
-
-_LATER_PARAMETERS: dict[str, dict[str, Any]] = {
-    "StochasticVQ": {"batch_size": None},
-    "KMeans": {"algorithm": "lloyd", "copy_x": True, "verbose": 0},
-}
+from .checkpoint_migrations import Arrays, name_the_loops
 
 
 def migrate(version: int, content: Any, arrays: Arrays) -> None:
     """Bring what a file of this format holds up to date, in place."""
-    for step in [_to_format_2][version - 1 :]:
-        step(content, arrays)
-
-
-def format_1_identity(name: str, parameters: dict[str, Any]) -> np.ndarray:
-    """The digest by which a checkpoint of format 1 knows its estimator's settings."""
-    later = {"metric": "euclidean"} | _LATER_PARAMETERS.get(name, {})
-    parameters = {k: v for k, v in parameters.items() if k not in later or v != later[k]}
-    leaves, structure = jax.tree.flatten(((name, parameters),))
-    digest = hashlib.sha256(str(structure).encode())
-    for leaf in leaves:
-        if isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float | str):
-            array = np.ascontiguousarray(leaf)
-            digest.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
-    return np.frombuffer(digest.digest(), np.uint8)
+    if isinstance(content, dict) and "checkpoint" in content:
+        if version < 3:
+            name_the_loops(version, content["checkpoint"], arrays)
+    elif version < 2:
+        _to_format_2(content, arrays)
 
 
 def _to_format_2(content: Any, arrays: Arrays) -> None:
-    if isinstance(content, dict) and "checkpoint" in content:
-        return _loops_to_format_2(content["checkpoint"], arrays)
     for node in _objects(content):
         fields = node["fields"]
         if node["class"] == "Quantizer":
@@ -78,33 +58,6 @@ def _shifts_to_format_2(content: Any, arrays: Arrays) -> None:
                 now = arrays[shift["array"]].view(jnp.dtype(shift["dtype"]))
                 before = arrays[applied["array"]]
                 arrays[applied["array"]] = (now - (now - before) / 10).astype(before.dtype)
-
-
-def _loops_to_format_2(loops: list[dict], arrays: Arrays) -> None:
-    """Each run's figures become lines, and a codec's rounds one loop for each stage."""
-    merged = []
-    for place, loop in enumerate(loops):
-        state = [arrays.pop(f"{place}.state.{i}") for i in range(len(loop["state"]))]
-        history, identity = arrays.pop(f"{place}.history"), arrays.pop(f"{place}.identity")
-        lines = [shape if len(shape) == 2 else [1, *shape] for shape in loop["history"]]
-        kinds = loop["state"]
-        # The flag that it had converged goes, so that the rows in hand decide that afresh.
-        if kinds[-1] == "bool":
-            state, kinds = state[:-1], kinds[:-1]
-        if len(state) == 2 and state[0].ndim == 2 and lines and lines[0][1] == len(state[0]) + 2:
-            # A round of alternation: it had no momentum, and kept the loss without its terms.
-            state = [state[0], state[0], history[-lines[0][1] :], np.zeros(())]
-            kinds = [kinds[0], kinds[0], "float64", "float64"]
-        is_round = kinds == ["float32"] * 4 and loop["state"][-1] == "bool"
-        if is_round and merged and merged[-1][0]["state"] == kinds:
-            earlier, _, figures, _ = merged.pop()
-            lines, history = earlier["history"] + lines, np.append(figures, history)
-        about = {"state": kinds, "history": lines, "converged": False, "verifiable": False}
-        merged.append((about, state, history, identity))
-    loops[:] = [about for about, *_ in merged]
-    for place, (_, state, history, identity) in enumerate(merged):
-        arrays |= {f"{place}.state.{i}": leaf for i, leaf in enumerate(state)}
-        arrays |= {f"{place}.history": history, f"{place}.identity": identity}
 
 
 def _is_layer(node: dict) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from ..io import is_map_file, read_archive, write_archive
+from ..soft import Quantizer
 from .exchange import load_map
 from .migrations import migrate
 from .saved_classes import layer_classes, saved_classes
@@ -112,7 +113,10 @@ def _fields(value: Any) -> dict[str, Any] | None:
     if isinstance(value, eqx.nn.State):
         return vars(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if isinstance(value, Quantizer):
+            fields |= {name: value.held(name) for name in ("encoder", "codes")}
+        return fields
     return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else None  # pyright: ignore
 
 
@@ -169,8 +173,16 @@ def _instantiate(kind: type, fields: dict[str, Any]) -> Any:
     return value
 
 
+def _without_coordinates(node: Any) -> Any:
+    """A quantiser is the same kind of model with or without them. Their moves have the shapes of
+    the plain weights."""
+    is_local = isinstance(node, dict) and node.get("class") in ("LocalCodes", "LocalLogits")
+    return node["fields"]["move"] if is_local else node
+
+
 def _differences(saved: Any, given: Any, path: str) -> Iterator[str]:
     """Where two descriptions differ in anything but the arrays' values and types."""
+    saved, given = _without_coordinates(saved), _without_coordinates(given)
     if isinstance(saved, dict) and isinstance(given, dict):
         if "array" in saved and "array" in given:
             saved, given = tuple(saved["shape"]), tuple(given["shape"])

@@ -8,6 +8,7 @@ from sklearn.preprocessing import StandardScaler
 from .. import codec, graphs, hard, nn, soft
 from .._core.data import Constant, Frame
 from ..nn.memory import Memory
+from ..soft.coordinates import LocalCodes, LocalLogits
 from .scaling import ColumnScaler
 
 
@@ -64,12 +65,15 @@ def saved_classes() -> dict[str, type]:
         "History": soft.History,
         "Leaky": soft.Leaky,
         "Linear": soft.Linear,
+        "LocalCodes": LocalCodes,
+        "LocalLogits": LocalLogits,
         "MarkovPrior": soft.MarkovPrior,
         "PiecewiseLinearEncoder": soft.PiecewiseLinearEncoder,
         "Quantizer": soft.Quantizer,
         "SequenceQuantizer": soft.SequenceQuantizer,
         "SigmoidEncoder": soft.SigmoidEncoder,
         "SoftmaxEncoder": soft.SoftmaxEncoder,
+        "TrainState": soft.TrainState,
     }
 
 

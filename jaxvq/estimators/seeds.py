@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_random_state
 from .._core.data import from_first_host
 from .._core.fit import journal
 from .._core.ops import host_generator
-from .migrations import format_1_identity
 
 
 def key_of(random_state: Any) -> PRNGKeyArray:
@@ -31,11 +30,8 @@ def key_for_fit(estimator: Any) -> PRNGKeyArray:
     def settings() -> tuple[str, dict]:
         return type(estimator).__name__, estimator.get_params()
 
-    loop = journal.Loop(from_first_host(np.array(_seed_of(estimator.random_state))), settings)
-    if (book := journal.ACTIVE.get()) and loop.saved and not loop.saved.verifiable:
-        if not np.array_equal(loop.saved.identity, format_1_identity(*settings())):
-            raise book.refusal()
-    return jax.random.key(int(loop.state))
+    seed = from_first_host(np.array(_seed_of(estimator.random_state)))
+    return jax.random.key(int(journal.remembered("seed", seed, settings)))
 
 
 def _seed_of(random_state: Any) -> int:

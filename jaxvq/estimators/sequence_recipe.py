@@ -90,7 +90,7 @@ def fit_causal(
     codes, n_codes = paths.quantizer.codes, len(paths.codebook)
     static = soft.Quantizer.init(
         sequences.rows, n_codes, n_events, encoder, key=key, codebook=paths.codebook
-    )
+    ).plain()
     kind = type(static.encoder)
     assert issubclass(kind, soft.AbstractLogitEncoder)
     gain = kind.logit_gap / soft.SoftmaxEncoder.logit_gap

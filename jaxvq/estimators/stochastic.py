@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Self, final
 
@@ -9,16 +10,18 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float, Int
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from .. import graphs, soft
 from .._core.data import Dataset, blocks, check_choice, check_count, check_non_negative, map_blocks
 from .._core.fit import check_enough_rows, map_rows
-from .._core.ops import CHUNK_ELEMENTS, Chunk, to_host
+from .._core.ops import CHUNK_ELEMENTS, Chunk, Draws, to_host
 from ..soft.exact import is_exact
 from ..soft.routes import map_stages
-from .base import AbstractCodebookEstimator, Progress, all_or_nothing
+from .base import AbstractCodebookEstimator, Progress, all_or_nothing, warn_if_few_distinct
 from .seeds import key_of
+from .stochastic_pieces import Learned, after_piece, brief
 from .stochastic_recipe import Recipe
 
 _DEFAULT_CODES = 32
@@ -37,10 +40,10 @@ class StochasticVQ(AbstractCodebookEstimator):
         shape: Lay the codes on a grid, such as (6, 8), and let events leak to its neighbours.
         leak_width: The width of that Gaussian leak, in grid steps.
         n_groups: Split the codes into groups that fire independently: a factorial code.
-        max_iter: The most steps of Adam (default 2,000), or rounds of the exact encoder (300).
-            Either stops sooner once the loss has settled.
+        max_iter: The most steps of Adam (default 8,000), or passes of the exact encoder (300).
+            Either stops sooner once the loss has settled, and warns if it has not.
         learning_rate: A multiple of the default step, which is set from the data.
-        batch_size: The rows in each of Adam's steps: by default four a code, from 256 to 2,048.
+        batch_size: The rows in each of Adam's steps: by default one a code, from 256 to 2,048.
         n_init: Train this many times and keep the lowest loss.
         metric: "euclidean", or "cosine", which scales rows to unit length; with one event, the
             codes too.
@@ -54,6 +57,9 @@ class StochasticVQ(AbstractCodebookEstimator):
         kmeans_loss_: The loss with one event and as many codes (k-means), for comparison.
         history_: D1, D2 and code usage at each iteration.
         n_iter_: The iterations run.
+        counts_: The weight that each code has fired for, over all pieces.
+        total_loss_: The weighted sum of those rows' D1 + D2, each from when it was learned.
+        moments_: The exact encoder's running moments, once `partial_fit` has had a second piece.
     """
 
     _traceable_fit = "soft.Quantizer.init and soft.train"
@@ -98,17 +104,43 @@ class StochasticVQ(AbstractCodebookEstimator):
         progress: Progress | None = None,
     ) -> Self:
         """Train encoder and codebook. A run that blows up raises `soft.DivergenceError`."""
-        recipe, n_init = self._recipe(), check_count(self.n_init, "n_init")
-        dataset = self._dataset_to_fit(X, sample_weight)
-        check_enough_rows(dataset, recipe.n_codes)
-        fits = [recipe.fit(dataset, key, progress) for key in jax.random.split(self._key(), n_init)]
-        best = min(fits, key=lambda fit: fit.evaluation.loss)
-        self.model_, self.history_, self.evaluation_ = to_host(best.model), *best[1:3]
-        self.kmeans_loss_ = min(fit.kmeans_loss for fit in fits)
-        self.codebook_ = np.asarray(self.model_.codebook)
-        self.n_iter_ = len(self.history_.d1)
-        self.labels_ = self._map(_most_probable, dataset)
+        recipe = self._recipe()
+        if not self._fit(recipe, X, sample_weight, progress):
+            warnings.warn(
+                f"The loss had not settled after max_iter={recipe.max_iter} iterations, so more "
+                "may lower it. Raise max_iter.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
         return self
+
+    @all_or_nothing
+    def partial_fit(
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn from one more piece of the data. The first needs a row for each code.
+
+        Each later piece moves the model by less, as its share of all the rows falls. One that
+        would more than double the loss of all the rows starts a new fit, in which the codes stand
+        for the earlier pieces. `labels_`, `evaluation_` and `history_` are those of the last piece.
+        """
+        if not hasattr(self, "codebook_"):
+            self._fit(brief(self._recipe()), X, sample_weight, None)
+            return self
+        if not hasattr(self, "counts_"):
+            raise ValueError(
+                "This model was saved by a release that kept no count of its rows, so partial_fit "
+                "cannot tell what a new piece should weigh. Fit it again."
+            )
+        recipe, piece = self._recipe(), self._dataset(X, sample_weight)
+        if recipe.n_codes != len(self.codebook_) or recipe.n_events != self.model_.n_events:
+            raise ValueError("The numbers of codes or events have changed since the fit. Call fit.")
+        learned = Learned(self.model_, self.counts_, self.total_loss_, self.moments_)
+        key = Draws.of(self._key()).fork(self.n_iter_).key()
+        learned, history = after_piece(recipe, learned, piece, key)
+        _, self.counts_, self.total_loss_, self.moments_ = to_host(learned)
+        with (piece := learned.model.source(piece)).computing():
+            return self._keep(learned.model, history, soft.evaluate(learned.model, piece), piece)
 
     def predict(self, X: ArrayLike) -> Int[np.ndarray, " rows"]:
         """The most probable code of each row."""
@@ -174,6 +206,38 @@ class StochasticVQ(AbstractCodebookEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def _fit(
+        self, recipe: Recipe, X: ArrayLike, sample_weight: Any, progress: Progress | None
+    ) -> bool:
+        """Whether the loss has settled."""
+        n_init, dataset = check_count(self.n_init, "n_init"), self._dataset_to_fit(X, sample_weight)
+        check_enough_rows(dataset, recipe.n_codes)
+        warn_if_few_distinct(dataset, recipe.n_codes)
+
+        def report(done: int, history: soft.History) -> None:
+            if progress is not None:
+                progress(done, recipe.max_iter, float(history.loss.mean()))
+
+        draws = Draws.of(self._key())
+        fits = [recipe.fit(dataset, draws.fork(attempt).key(), report) for attempt in range(n_init)]
+        best = min(fits, key=lambda fit: fit.evaluation.loss)
+        self.kmeans_loss_ = min(fit.kmeans_loss for fit in fits)
+        self.n_iter_, self.counts_, self.total_loss_, self.moments_ = 0, 0.0, 0.0, None
+        self._keep(best.model, best.history, best.evaluation, dataset)
+        return best.has_settled
+
+    def _keep(
+        self, model: soft.Quantizer, history: soft.History, found: soft.Evaluation, dataset: Dataset
+    ) -> Self:
+        weight = len(dataset) * float(dataset.mean_weight)
+        self.model_, self.history_, self.evaluation_ = to_host(model), history, found
+        self.codebook_ = np.asarray(self.model_.codebook)
+        self.n_iter_ += len(history.loss)
+        self.counts_ = self.counts_ + weight * found.usage
+        self.total_loss_ += weight * found.loss
+        self.labels_ = self._map(_most_probable, dataset)
+        return self
+
     def _map(self, function: Callable[[soft.Quantizer, Chunk], Array], dataset: Dataset) -> Any:
         dataset = self.model_.source(dataset)
         with dataset.computing():
@@ -193,7 +257,8 @@ class StochasticVQ(AbstractCodebookEstimator):
             )
         if n_codes % n_groups:
             raise ValueError(f"{n_codes} codes do not split into {n_groups} equal groups.")
-        default = 300 if self.encoder == "exact" or is_exact(self.encoder) else 2000
+        default = 300 if self.encoder == "exact" or is_exact(self.encoder) else 8000
+        rows = min(max(256, n_codes), 2048)
         return Recipe(
             n_codes,
             check_count(self.n_events, "n_events"),
@@ -203,7 +268,7 @@ class StochasticVQ(AbstractCodebookEstimator):
             n_groups,
             check_count(default if self.max_iter is None else self.max_iter, "max_iter"),
             check_non_negative(self.learning_rate, "learning_rate"),
-            None if self.batch_size is None else check_count(self.batch_size, "batch_size"),
+            check_count(rows if self.batch_size is None else self.batch_size, "batch_size"),
         )
 
 

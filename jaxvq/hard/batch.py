@@ -94,6 +94,7 @@ def train_batch(
             start,
             dataset,
             max_iter,
+            name="hard.train_batch",
             identity=lambda: (rule, settings, rebuild, enough),
             may_converge=True,
             is_direct=is_direct,

@@ -73,7 +73,8 @@ def follow(
         )
 
     watch = progress and (lambda done, _: progress(min(done * length, steps)))
-    return repeat(run, state, dataset, -(-steps // length), identity=identity, watch=watch)
+    runs = -(-steps // length)
+    return repeat(run, state, dataset, runs, name="online", identity=identity, watch=watch)
 
 
 def run_length(dataset: Dataset) -> int:

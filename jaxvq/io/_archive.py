@@ -12,7 +12,7 @@ import numpy as np
 
 from .atomic import atomic_write
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _HEADER = "jaxvq"
 # What zipfile and NumPy's header parser raise, depending on which byte was hit.
 _DAMAGE = (

@@ -9,8 +9,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from .. import soft
 from .codebook_layer import AbstractCodebookLayer
 from .interface import AbstractQuantizer, Quantized, check_quantizer, is_index
+from .stochastic import StochasticLayer
 
 Arrays = dict[str, Array]
 
@@ -57,9 +59,9 @@ class Step:
         return layer.decode(codes, inner)
 
     def codebook(self, params: Arrays, state: Arrays) -> Float[Array, "codes dim"]:
-        """The codes of a `VectorQuantizer` or a `SoftQuantizer`."""
+        """The codes of a `VectorQuantizer`, a `SoftQuantizer` or a `soft.Quantizer`."""
         layer, inner = self.layer(params, state)
-        if not isinstance(layer, AbstractCodebookLayer):
+        if not isinstance(layer, AbstractCodebookLayer | StochasticLayer):
             raise ValueError(
                 f"A {type(layer).__name__} has no single codebook. Decode the codes that you want, "
                 "or reach a part through `layer, state = step.layer(params, state)`."
@@ -105,7 +107,7 @@ class _Slot:
 
 
 def pure(
-    layer: AbstractQuantizer, state: eqx.nn.State | None = None
+    layer: AbstractQuantizer | soft.Quantizer, state: eqx.nn.State | None = None
 ) -> tuple[Step, Arrays, Arrays]:
     """Split a quantiser into `step, params, state`.
 
@@ -113,9 +115,11 @@ def pure(
     empty for a default `VectorQuantizer`. `state` is what each training call replaces.
 
     Args:
-        layer: Any quantiser, as its constructor gave it.
+        layer: Any quantiser, as its constructor gave it; or a `soft.Quantizer`, which
+            `step.layer(params, state)[0].model` gives back.
         state: Its Equinox state, only if it came from `eqx.nn.make_with_state`.
     """
+    layer = StochasticLayer(layer) if isinstance(layer, soft.Quantizer) else layer
     check_quantizer(layer, "pure")
     # Equinox labels states by where they lie in a model; here only the place in the layer counts.
     nodes, outline = jax.tree.flatten_with_path(layer, is_index)

@@ -26,12 +26,14 @@ from .leak import Leaky, induced_leak, lattice_leak
 from .loss import loss
 from .markov import MarkovPrior
 from .objectives import correlated_distortion, distortion, optimal_codebook
+from .online import alternate_online
 from .quantizer import Quantizer
 from .sequence_quantizer import Cost, SequenceQuantizer
 from .simplex import project_to_simplex
 from .stage import run_stages
 from .start import ENCODERS
-from .training import train
+from .steps import TrainState
+from .training import step, train
 
 __all__ = [
     "AbstractLogitEncoder",
@@ -54,7 +56,9 @@ __all__ = [
     "SequenceQuantizer",
     "SigmoidEncoder",
     "SoftmaxEncoder",
+    "TrainState",
     "alternate",
+    "alternate_online",
     "best_decoder_distortion",
     "check_gradients",
     "choose_events",
@@ -72,5 +76,6 @@ __all__ = [
     "project_to_simplex",
     "run_stages",
     "sample_events",
+    "step",
     "train",
 ]

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple, TypeVar, cast
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 from .._core.data import Dataset, check_count, check_non_negative
 from .._core.fit import Farthest, Report, check_no_progress, repeat, sum_tables
 from .._core.ops import Chunk, DenseFiring, cast_floats, compiled, matmul, to_jax
-from .descent import Watcher
+from .descent import Watcher, saved_start
 from .evaluation import History
 from .exact import ExactEncoder, is_exact, through
 from .leak import Leaky
@@ -54,35 +53,33 @@ def alternate(
         sample_weight: One weight per row.
         progress: Called after each round with the rounds done and that round's history.
     """
-    if not is_exact(getattr(getattr(model, "quantizer", model), "encoder", None)):
-        raise ValueError('Alternation needs a quantiser with encoder="exact". Use soft.train.')
+    check_exact(model)
     max_iter, tol = check_count(max_iter, "max_iter"), check_non_negative(tol, "tol")
     if isinstance(model, SequenceQuantizer):
         if sample_weight is not None:
             raise ValueError("A SequenceQuantizer takes no sample_weight.")
         return cast(Any, alternate_on_sequences(model, x, max_iter, tol, progress))
-    dataset, start = model.source(x, sample_weight), model.codes
+    dataset = model.source(x, sample_weight)
+    start = saved_start(model, dataset).codes
     check_no_progress(progress, dataset)
 
     def iterate(state: _State, *_: Any) -> tuple[_State, Report]:
-        given = placed, state.trial
-        # Each window makes tables of codes by codes.
-        statistics = sum_tables(_summarise, given, dataset, len(start), units, 4 * len(start))
-        return _update(placed, state, statistics, np.asarray(tol))
+        return _update(placed, state, sum_moments(placed, state.trial, dataset), np.asarray(tol))
 
     with dataset.computing():
-        placed, units = dataset.placement.replicate((model, model.units))
+        placed = dataset.placement.replicate(model.plain())
         state, figures, _ = repeat(
             iterate,
             _State(start, start, jnp.full(2 + len(start), jnp.inf, float), jnp.zeros((), float)),
             dataset,
             max_iter,
+            name="soft.alternate",
             identity=lambda: (model, tol),
             may_converge=True,
             watch=progress and (lambda done, terms: progress(done, History.of(model, terms))),
         )
     codes, figures = dataset.vouched((to_jax(state.codes), figures))
-    return eqx.tree_at(lambda m: m.codes, model, codes), History.of(model, figures)
+    return to_jax(model.with_codes(codes)), History.of(model, figures)
 
 
 class _State(NamedTuple):
@@ -102,6 +99,17 @@ class _State(NamedTuple):
 
 
 _Statistics = tuple[Terms, Moments, Farthest]
+
+
+def sum_moments(model: Quantizer, codes: Float[Array, "codes d"], dataset: Dataset) -> _Statistics:
+    """What the exact encoder makes of these rows and codes."""
+    # Each window makes tables of codes by codes.
+    return sum_tables(_summarise, (model, codes), dataset, len(codes), model.units, 4 * len(codes))
+
+
+def check_exact(model: Any) -> None:
+    if not is_exact(getattr(getattr(model, "quantizer", model), "encoder", None)):
+        raise ValueError('Alternation needs a quantiser with encoder="exact". Use soft.train.')
 
 
 def _summarise(given: tuple[Quantizer, Array], chunk: Chunk) -> _Statistics:
@@ -132,7 +140,7 @@ def _update(
     dead = moments.usage == 0
     codes = jnp.where(dead[:, None], state.trial, moments.solve(model.n_events))
     codes, moved = farthest.repair(codes, dead)
-    codes = eqx.tree_at(lambda m: m.codes, model, codes).constrained().codes
+    codes = model.with_codes(codes).constrained().codes
     codes = codes.astype(state.codes.dtype)
 
     loss = figures[:2].sum()

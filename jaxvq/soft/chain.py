@@ -78,6 +78,10 @@ class Chain(AbstractModel):
         return self.layers[0].codes
 
     @property
+    def outline(self) -> jax.ShapeDtypeStruct:
+        return self.layers[0].outline
+
+    @property
     def metric(self) -> str:
         return self.layers[0].metric
 

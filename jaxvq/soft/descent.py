@@ -8,12 +8,10 @@ import numpy as np
 import optax
 from jaxtyping import Float, PRNGKeyArray
 
-from .._core.data import Dataset, batcher, choose_rows, pooled
-from .._core.fit import Report, repeat
+from .._core.data import Dataset, fingerprint
+from .._core.fit import Report, journal, repeat
 from .._core.ops import (
-    CHUNK_ELEMENTS,
     AnyArray,
-    Chunk,
     Draws,
     array_module,
     control,
@@ -23,17 +21,16 @@ from .._core.ops import (
     to_jax,
     voided,
 )
-from .evaluation import History, dead_codes
-from .revival import revive
-from .stage import AbstractModel
-from .steps import Course, Model, initial_state, probe, run_steps
+from .batches import AbstractBatches
+from .coordinates import moved_to, plain
+from .evaluation import History
+from .revival import is_dead, revive
+from .steps import Course, Model, TrainState, probe, run_steps, starting_loss
 
 Watcher = Callable[[int, Any], None]
-Sampler = Callable[[Draws, int, int], tuple[Any, Any]]
-"""From a seed, some steps and the rows of each, to those rows' numbers and any weights."""
 
-_REVIVAL_ROWS = 2048
-_MOST_DENSE = 2**26  # the elements of sparse rows that one batch may make dense
+_REVIVING = 0.75  # of the steps
+_EXPLODED = 10  # times the loss at the start
 
 
 class DivergenceError(FloatingPointError):
@@ -49,7 +46,6 @@ class Plan(NamedTuple):
         key: Seeds the batches, and an encoder that takes a key.
         reseed: Whether dead codes are revived, during the first three quarters of the steps.
         n_events, rate: Their values at each step, if they are given.
-        has_settled: Says from the losses of each run so far whether to stop. Not for a trace.
     """
 
     optimizer: optax.GradientTransformation
@@ -58,144 +54,100 @@ class Plan(NamedTuple):
     reseed: bool = False
     n_events: Float[AnyArray, " steps"] | None = None
     rate: Float[AnyArray, " steps"] | None = None
-    has_settled: Callable[[list], bool] | None = None
 
 
-class Descent:
-    """A dataset made ready for training models that share their units, as often as wanted.
+def follow(
+    plan: Plan, model: Model, state: TrainState, batches: AbstractBatches, progress: Watcher | None
+) -> tuple[Model, History, TrainState]:
+    """Train from a model and a state. Gives both, and the history."""
+    dataset, draws = batches.dataset, Draws.of(plan.key)
+    is_free = plan.rate is None or array_module(plan.rate).all(plan.rate == 0)
 
-    Args:
-        dataset: The rows.
-        model: One of the models.
-        batch_size: The rows of each step, at most all of them.
-        run_length: The most steps in one compiled run. Fewer are taken if they are large.
-        steps: A number of steps that the runs should divide, so that no shorter one is compiled.
-        sampler: Draws the batches. By default rows are drawn in proportion to their weights.
-    """
-
-    def __init__(
-        self,
-        dataset: Dataset,
-        model: AbstractModel,
-        batch_size: int,
-        run_length: int,
-        steps: int,
-        sampler: Sampler | None = None,
-    ):
-        self.dataset, self.rows, self._sampler = dataset, min(len(dataset), batch_size), sampler
-        is_whole = self.rows == len(dataset)
-        self._whole = _whole(dataset, model) if is_whole else None
-        self._batches = None if is_whole else batcher(dataset, model.units)
-        per_row = 8 if dataset.placement.is_resident else dataset.n_features
-        longest = min(run_length, max(1, CHUNK_ELEMENTS // (self.rows * per_row)), -(-steps // 4))
-        lengths = range(-(-longest // 4), longest + 1)
-        self.run_length = max(lengths, key=lambda length: (steps % length == 0, length))
-
-    def follow(
-        self, plan: Plan, model: Model, state: Any = None, progress: Watcher | None = None
-    ) -> tuple[Model, History, Any]:
-        """Train from a model and any earlier state of the optimiser; give both, and the history."""
-        dataset, has_settled = self.dataset, plan.has_settled
-        state = initial_state(plan.optimizer, model) if state is None else state
-
-        def watch(done: int, table: np.ndarray) -> None:
-            latest = History.of(model, table)
-            if not np.isfinite(table).all():
-                raise _divergence(latest, done)
-            if progress is not None:
-                progress(done, latest)
-
-        def identity() -> Any:
-            settings = plan.n_events, plan.rate, plan.reseed, probe(plan.optimizer, model)
-            return model, plan.key, self.rows, *settings
-
-        with dataset.computing(has_float64()):
-            (trained, state, _), figures, _ = repeat(
-                self._run_of(plan),
-                (model, state, _counter(0)),
-                dataset,
-                plan.steps,
-                identity=identity,
-                run_length=self.run_length,
-                watch=watch,
-                until=has_settled and (lambda runs: has_settled([_loss(run) for run in runs])),
+    def run(carry: tuple, done: Any, count: int) -> tuple[tuple, Report]:
+        (model, state), tables = carry, []
+        for part in batches.run(draws.fork(done), done, count):
+            settings = (_part(values, done, part.steps) for values in (plan.n_events, plan.rate))
+            course = Course(part.weight, *settings, draws.fork(done).fork(2))
+            model, state, table = run_steps(
+                model, state, plan.optimizer, part.rows, part.steps, part.n_rows, course
             )
-            weights = to_jax(eqx.filter(trained, eqx.is_inexact_array))
-        is_stable = _is_stable(_loss(figures), self.run_length)
-        if dataset.is_traced:
-            weights, figures = dataset.vouched((voided(weights, unless=is_stable), figures))
-        elif not is_stable:
-            raise _divergence(History.of(model, figures), len(figures))
-        return eqx.combine(weights, model), History.of(model, figures), state
+            done, tables = done + part.steps, [*tables, table]
+        is_due = plan.reseed and is_free & (done <= _REVIVING * plan.steps)
+        model, state = revived(model, state, is_due, lambda: batches.sample(draws.fork(done)))
+        table = tables[0] if len(tables) == 1 else np.concatenate(tables)
+        return (model, state), Report(table, batches.is_spent)
 
-    def _run_of(self, plan: Plan) -> Callable:
-        draws, steps = Draws.of(plan.key), plan.steps
-        revives = plan.reseed and (plan.rate is None or array_module(plan.rate).all(plan.rate == 0))
+    def watch(done: int, table: np.ndarray) -> None:
+        latest = History.of(model, table)
+        if not np.isfinite(table).all():
+            raise _divergence(latest, done)
+        if progress is not None:
+            progress(done, latest)
 
-        def run(carry: tuple, done: Any, count: int) -> tuple[tuple, Report]:
-            (model, state, next_revival), own = carry, draws.fork(done)
-            rows, weight = self._draw(own, count)
-            settings = (_part(values, done, count) for values in (plan.n_events, plan.rate))
-            course = Course(weight, *settings, draws=own.fork(2))
-            model, state, table, starved = run_steps(
-                model, state, plan.optimizer, rows, count, self.rows, course
-            )
-            done = done + count
-            if is_traced(revives) or revives:
-                is_due = revives & (to_host(next_revival) <= done) & (done <= 0.75 * steps)
-                model, next_revival = control.cond(
-                    is_due & starved if is_traced(is_due) else is_due and starved,
-                    lambda: (self._revive(model, draws.fork(done)), _counter(done + steps // 8)),
-                    lambda: (model, next_revival),
-                )
-            return (model, state, next_revival), Report(table)
+    def identity() -> Any:
+        settings = plan.n_events, plan.rate, plan.reseed, probe(plan.optimizer, model)
+        return model, plan.key, batches.n_rows, *settings
 
-        return run
+    with dataset.computing(has_float64()):
+        (trained, state), figures, _ = repeat(
+            run,
+            (saved_start(model, dataset), state),
+            dataset,
+            plan.steps,
+            name="soft.train",
+            identity=identity,
+            run_length=batches.run_length,
+            watch=watch,
+        )
+        weights, fixed = eqx.partition(to_jax(trained), eqx.is_inexact_array)
+    loss = figures[:, 0] + figures[:, 1]
+    # A price on bits may rightly leave one code alone, whose loss is 2.
+    usual = array_module(loss).where(is_free, starting_loss(model), 2)
+    is_stable = _is_stable(loss, usual, batches)
+    if dataset.is_traced:
+        weights, figures = dataset.vouched((voided(weights, unless=is_stable), figures))
+    elif not is_stable:
+        raise _divergence(History.of(model, figures), len(figures))
+    return eqx.combine(weights, fixed), History.of(model, figures), state
 
-    def _draw(self, draws: Draws, steps: int) -> tuple[Any, Any]:
-        if self._batches is None:
-            return self._whole, None
-        if self._sampler is None:
-            return self._batches(choose_rows(self.dataset, draws, steps, self.rows)), None
-        index, weight = self._sampler(draws, steps, self.rows)
-        return self._batches(index), weight
 
-    def _revive(self, model: Model, draws: Draws) -> Model:
-        dataset = self.dataset
-        n_rows = min(_REVIVAL_ROWS, CHUNK_ELEMENTS // dataset.n_features)
-        sample = to_host(dataset.take(choose_rows(dataset, draws.fork(1), n_rows)))
-        return revive(model, dead_codes(model, dataset), model.units.enter(sample))
+def revived(
+    model: Model, state: TrainState, is_due: Any, sample: Callable[[], AnyArray]
+) -> tuple[Model, TrainState]:
+    """If that is due and some codes are dead, they move into a sample of rows in working units."""
+    if not (is_traced(is_due) or is_due):
+        return model, state
+    model, missed = control.cond(
+        is_due & is_dead(to_host(state.missed)).any(),
+        lambda: revive(model, state.missed, sample()),
+        lambda: (model, state.missed),
+    )
+    return model, state._replace(missed=missed)
+
+
+def saved_start(model: Model, dataset: Dataset) -> Model:
+    """The model, with any weights that a checkpoint holds for its start."""
+    if dataset.is_traced or journal.ACTIVE.get() is None:
+        return model
+    weights, fixed = eqx.partition(to_host(plain(model)), eqx.is_inexact_array)
+    saved = journal.remembered("soft start", weights, lambda: model)
+    is_same = np.array_equal(fingerprint(saved), fingerprint(weights))
+    return model if is_same else to_jax(moved_to(model, eqx.combine(saved, fixed)))
 
 
 def _part(values: Any, done: Any, count: int) -> Any:
-    return (
-        None
-        if values is None
-        else array_module(values, done).asarray(values)[done + np.arange(count)]
-    )
+    if values is None:
+        return None
+    return array_module(values, done).asarray(values)[done + np.arange(count)]
 
 
-def _whole(dataset: Dataset, model: AbstractModel) -> Chunk:
-    """All the rows as the one batch, without weights if they would all be 1."""
-    if dataset.is_sparse and len(dataset) * dataset.n_features > _MOST_DENSE:
-        raise ValueError("A batch is made dense, so these sparse rows need a smaller batch_size.")
-    chunk = pooled(dataset, model.units, len(dataset))
-    is_plain = dataset.weight is None and len(chunk.x) == len(dataset)
-    return chunk._replace(weight=None) if is_plain else chunk
-
-
-def _counter(steps: Any) -> AnyArray:
-    return array_module(steps).asarray(steps, np.int32)
-
-
-def _loss(figures: Float[AnyArray, "steps _"]) -> Float[AnyArray, " steps"]:
-    return figures[:, 0] + figures[:, 1]
-
-
-def _is_stable(loss: Float[AnyArray, " steps"], last_steps: int) -> Any:
-    """Whether the loss is finite, and ends below ten times its start or that of one code alone."""
-    xp = array_module(loss)
-    return xp.isfinite(loss).all() & (xp.median(loss[-last_steps:]) <= 10 * xp.maximum(loss[0], 2))
+def _is_stable(loss: Float[AnyArray, " steps"], usual: Any, batches: AbstractBatches) -> Any:
+    """Whether the loss is finite, and has not exploded for most rows or for a rare one."""
+    xp, last = array_module(loss), loss[-batches.run_length :]
+    limit = _EXPLODED * xp.maximum(loss[0], usual)
+    # One row may hold the whole loss, and then weighs that much more in a few batches.
+    rare = max(1, batches.population / (len(last) * batches.n_rows))
+    return xp.isfinite(loss).all() & (xp.median(last) <= limit) & (last.mean() <= rare * limit)
 
 
 def _divergence(history: History, done: int) -> DivergenceError:

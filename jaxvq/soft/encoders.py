@@ -128,8 +128,9 @@ class PiecewiseLinearEncoder(AbstractLogitEncoder):
 
     def fire(self, x: Float[Array, "rows d"], codebook: Float[Array, "codes d"]) -> Firing | None:
         """The codes that fire, or None if only the whole table can be had."""
-        # A slot costs as much as a few logits, so a large codebook can afford more of them.
-        return self._leading(x, 16 if 32 < len(codebook) <= 256 else 32, 1.0, True)
+        # A slot costs as much as a few logits, so many codes or features can afford more of them.
+        is_small = 32 < len(codebook) <= 256 and x.shape[1] <= 128
+        return self._leading(x, 16 if is_small else 32, 1.0, True)
 
 
 @final

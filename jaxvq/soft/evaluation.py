@@ -1,20 +1,20 @@
 """A model's figures over a whole data set, and over the course of training."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Float
 from scipy.special import entr
 
 from .._core.data import Dataset, check_hosts_agree, check_untraced
 from .._core.fit import sum_tables
 from .._core.ops import AnyArray, AnyFiring, Chunk, cast_floats, to_host
 from .chain import layers_of
+from .coordinates import plain
 from .information import residual_bits
-from .loss import Terms, sum_terms
+from .loss import Terms, combined
 from .routes import sum_stages
 from .stage import AbstractModel, Stage, check_static
 
@@ -77,9 +77,12 @@ def evaluate(
     """Score the model on any number of rows, in bounded memory. A CPU sums in float64."""
     check_untraced("soft.evaluate", "soft.loss", model, x, sample_weight)
     check_static(model, "soft.evaluate")
-    dataset = model.source(x, sample_weight)
+    dataset, model = model.source(x, sample_weight), plain(model)
     check_hosts_agree(lambda: model)
-    terms, per_layer, fired = to_host(_sum_over(dataset, _summarise, model))
+    with dataset.computing():
+        placed, units = dataset.placement.replicate((model, model.units))
+        sums = sum_tables(_summarise, placed, dataset, len(model.codes), units)
+    terms, per_layer, fired = to_host(sums)
     d1, d2, usage = (total.astype(float) / len(dataset) for total in terms)
     layers = layers_of(model)
     variances = [float(layer.frame.scale.value) ** 2 for layer in layers]
@@ -93,25 +96,10 @@ def evaluate(
 def _summarise(model: AbstractModel, chunk: Chunk) -> tuple[Terms, list[Array], Array]:
     def summarise(stages: list[Stage], weight: Any) -> tuple[Terms, list[Array], Array]:
         stages = [_widen(stage) for stage in stages]
-        per_layer = [sum_terms([stage._replace(importance=1.0)], weight) for stage in stages]
-        return sum_terms(stages, weight), [t.d1 + t.d2 for t in per_layer], _firings(stages, weight)
+        each = [Terms(*stage.sums(weight)) for stage in stages]
+        return combined(stages, each), [t.d1 + t.d2 for t in each], _firings(stages, weight)
 
     return sum_stages(summarise, model, chunk)
-
-
-def dead_codes(model: AbstractModel, dataset: Dataset) -> Bool[AnyArray, " codes"]:
-    """Those that are not `in_use`, at a fifth of the cost of `evaluate`."""
-    return to_host(_sum_over(dataset, _count_firings, model)) == 0
-
-
-def _sum_over(dataset: Dataset, summarise: Callable, model: AbstractModel) -> Any:
-    with dataset.computing():
-        given = dataset.placement.replicate((model, model.units))
-        return sum_tables(summarise, given[0], dataset, len(model.codes), given[1])
-
-
-def _count_firings(model: AbstractModel, chunk: Chunk) -> Float[Array, " codes"]:
-    return sum_stages(_firings, model, chunk)
 
 
 def _firings(stages: list[Stage], weight: Float[Array, " rows"] | None) -> Float[Array, " codes"]:

@@ -12,6 +12,7 @@ from .._core.data import Scalar, check_events, check_factor
 from .._core.fit import share_of_batch
 from .._core.ops import Chunk, Shards, by_shard, compiled, is_traced
 from .chain import layers_of
+from .coordinates import plain
 from .exact import is_exact
 from .information import entropy
 from .routes import sum_stages
@@ -30,6 +31,7 @@ def loss(
     model: AbstractModel,
     x: Float[ArrayLike, "*batch d"],
     *,
+    sample_weight: Float[ArrayLike, "*batch"] | None = None,
     n_events: Scalar | None = None,
     rate: Scalar = 0.0,
     key: PRNGKeyArray | None = None,
@@ -39,23 +41,23 @@ def loss(
     Args:
         model: A `Quantizer` or `Chain`.
         x: One vector, or a batch with any leading axes.
+        sample_weight: A weight or a flag for each vector. One of weight 0 may hold anything.
         n_events: In place of the model's own: any real number from 1 to infinity. It may be traced.
         rate: The price of a bit, as a share of the data's variance. It may be traced. It adds
             `rate * variance * n * entropy(<p>)`, for the last layer's events.
         key: For an encoder that takes one. Without it, the encoder runs in inference mode.
     """
     check_static(model, "soft.loss")
-    rows, price = model.enter(x), checked_rate(model, rate)
-    n_events = None if n_events is None else jnp.asarray(check_events(n_events), rows.dtype)
-    return _loss(model, rows.reshape(-1, rows.shape[-1]), n_events, price, key)
+    rows, price = model.enter_batch(x, sample_weight), checked_rate(model, rate)
+    return _loss(model, rows, checked_events(model, n_events), price, key)
 
 
 @compiled
 def _loss(
-    model: AbstractModel, x: Array, n_events: Array | None, rate: Array | None, key: Any
+    model: AbstractModel, rows: Chunk, n_events: Array | None, rate: Array | None, key: Any
 ) -> Array:
-    value, _ = Objective(Chunk(x, None), len(x), n_events=n_events, rate=rate, key=key).value(model)
-    return value * model.frame.scale.astype(x.dtype) ** 2
+    value, _ = Objective(rows, len(rows.x), n_events=n_events, rate=rate, key=key).value(model)
+    return value * model.frame.scale.astype(value.dtype) ** 2
 
 
 class Objective(NamedTuple):
@@ -78,6 +80,7 @@ class Objective(NamedTuple):
 
     def value(self, model: AbstractModel) -> tuple[Float[Array, ""], Terms]:
         """The loss, and its terms as means."""
+        model = plain(model)
         terms = self._means(model, None)
         value, last = terms.d1 + terms.d2, layers_of(model)[-1]
         if self.rate is not None:
@@ -87,12 +90,15 @@ class Objective(NamedTuple):
         return value, terms
 
     def value_and_gradient(self, model: AbstractModel) -> tuple[tuple[Array, Terms], Any]:
+        if self.n_events is not None:
+            model = self.constrained(model)
         if self.rate is not None:  # the entropy is no sum over the rows
             return eqx.filter_value_and_grad(self.value, has_aux=True)(model)
-        terms, gradient = self._means(model, lambda terms: terms.d1 + terms.d2)
+        weights, pull_back, fixed = eqx.filter_vjp(_plain_weights, model, has_aux=True)
+        terms, gradient = self._means(eqx.combine(weights, fixed), lambda t: t.d1 + t.d2)
         # Another n gives the gradient another structure, but the same leaves.
-        structure = jax.tree.structure(eqx.filter(model, eqx.is_inexact_array))
-        return (terms.d1 + terms.d2, terms), structure.unflatten(jax.tree.leaves(gradient))
+        (gradient,) = pull_back(jax.tree.structure(weights).unflatten(jax.tree.leaves(gradient)))
+        return (terms.d1 + terms.d2, terms), gradient
 
     def constrained(self, model: AbstractModel) -> AbstractModel:
         return model.constrained(self.n_events)
@@ -102,7 +108,8 @@ class Objective(NamedTuple):
             def summarise(stages: list[Stage], weight: Array | None) -> Terms:
                 if batch.n_events is not None:
                     stages = [stage._replace(n_events=batch.n_events) for stage in stages]
-                return jax.tree.map(lambda a: a / self.n_rows, sum_terms(stages, weight))
+                terms = combined(stages, [stage.sums(weight) for stage in stages])
+                return jax.tree.map(lambda a: a / self.n_rows, terms)
 
             key = batch.key
             if key is not None and shards.axes:
@@ -116,14 +123,22 @@ class Objective(NamedTuple):
         return by_shard(on_device, self.rows, model, self._replace(rows=None))[1]
 
 
-def sum_terms(stages: list[Stage], weight: Float[Array, " rows"] | None) -> Terms:
-    """The terms, summed over the rows."""
-    d1, d2, usage = zip(*(stage.sums(weight) for stage in stages), strict=True)
+def _plain_weights(model: AbstractModel) -> tuple[Any, Any]:
+    return eqx.partition(plain(model), eqx.is_inexact_array)
+
+
+def combined(stages: list[Stage], each: list[Any]) -> Terms:
+    """A model's terms, from the sums of each of its stages."""
+    d1, d2, usage = zip(*each, strict=True)
 
     def total(values: tuple[Array, ...]) -> Array:
         return jnp.stack([s.importance * v for s, v in zip(stages, values, strict=True)]).sum()
 
     return Terms(total(d1), total(d2), jnp.concatenate(usage))
+
+
+def checked_events(model: AbstractModel, n_events: Scalar | None) -> Array | None:
+    return None if n_events is None else jnp.asarray(check_events(n_events), model.units.dtype)
 
 
 def checked_rate(model: AbstractModel, rate: Scalar) -> Array | None:

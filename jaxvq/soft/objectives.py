@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import Scalar, as_matrix, check_events, check_features, widened
+from .._core.fit import solve_moments
 from .._core.ops import AnyFiring, DenseFiring, Shards, by_shard, matmul, squared_distances
 
 
@@ -102,16 +103,17 @@ class Moments(NamedTuple):
         pairs = matmul(matmul(leak, self.pairs), leak.T)
         return type(self)(matmul(leak, self.usage), pairs, matmul(leak, self.pull))
 
-    def solve(self, n_events: Scalar) -> Float[Array, "codes d"]:
-        """The best codebook, with zeros for codes that never fire."""
+    def system(
+        self, n_events: Scalar
+    ) -> tuple[Float[Array, "codes codes"], Float[Array, "codes d"]]:
+        """A and B, where the best codebook solves A C = B."""
         # For an infinite n the matrix may be singular, and the limit picks the least D1.
         n_events = jnp.minimum(n_events, jnp.finfo(self.usage.dtype).eps ** -0.5)
-        # Scaled by usage, the eigenvalues lie between 1 and n however rarely a code fires.
-        scale = jax.lax.rsqrt(jnp.where(self.usage > 0, self.usage, 1))[:, None]
-        matrix = (
-            jnp.eye(len(scale), dtype=scale.dtype) + (n_events - 1) * scale * self.pairs * scale.T
-        )
-        return scale * jax.scipy.linalg.solve(matrix, n_events * scale * self.pull, assume_a="pos")
+        return (jnp.diag(self.usage) + (n_events - 1) * self.pairs) / n_events, self.pull
+
+    def solve(self, n_events: Scalar) -> Float[Array, "codes d"]:
+        """The best codebook, with zeros for codes that never fire."""
+        return solve_moments(*self.system(n_events))
 
 
 def _sum_moments(shards: Shards, rows: tuple[Array, Array]) -> tuple[None, Moments]:

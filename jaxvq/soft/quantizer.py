@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .._core.data import (
+    Constant,
     Dataset,
     Frame,
     Scalar,
@@ -33,6 +34,7 @@ from .._core.ops import (
     to_host,
     to_jax,
 )
+from .coordinates import Local, LocalCodes, moved_to, plain
 from .encoders import AbstractLogitEncoder, Encoder, is_noisy
 from .events import mean_code, sample_events
 from .exact import ExactEncoder
@@ -45,19 +47,23 @@ from .start import start
 class Quantizer(AbstractModel):
     """An input x fires `n_events` codes drawn from Pr(y|x); their mean reconstructs it.
 
+    `init` holds the codes, and a named encoder's weights, as moves from their start in units of
+    each code's cell. Those moves are what an optimiser sees. The attributes give the plain values.
+
     Attributes:
         encoder: The recognition model, `encoder(x, codes) -> Pr(y|x)`.
         codes: The generative model in working units. `codebook` gives it in yours.
         frame: The mean and overall scale of the data seen at `init`. No optimiser changes it.
         n_events: The number of events n. The loss takes any real number from 1 to infinity, which
             may be traced. To draw events it must be a whole number that is not.
-        fine: Whether the cells at `init` were tiny beside the data's spread. The loss then takes
-            a slower form that does not cancel. A traced `init` cannot tell, and says False.
+        fine: Whether the cells at `init` were tiny beside the data's spread. The loss then always
+            takes the slower form that does not cancel. A traced `init` says False, and each batch
+            decides.
         metric: With "cosine", rows are scaled to unit length, and with one event so are the codes.
     """
 
-    encoder: Encoder
-    codes: Float[Array, "codes d"]
+    encoder: Local[Encoder] = Local()
+    codes: Local[Float[Array, "codes d"]] = Local()
     frame: Frame
     n_events: Setting = Setting()
     fine: bool = eqx.field(static=True, default=False)
@@ -84,7 +90,7 @@ class Quantizer(AbstractModel):
         metric: str = "euclidean",
         sample_weight: Float[ArrayLike, " rows"] | None = None,
     ) -> Self:
-        """Start a model from the data: k-means++ codes, and an encoder that favours near ones.
+        """Start a model from the data: k-means codes, and an encoder that suits each one's cell.
 
         It works under `jit` and `vmap`.
 
@@ -114,18 +120,31 @@ class Quantizer(AbstractModel):
                 shape = n_codes, dataset.n_features
                 codes = _enter_codebook(codebook, units.frame, shape, units.dtype)
             settings = leak, groups, blocks, codes, sharpness
-            parts, codes, fine = start(
+            parts, local, fine = start(
                 dataset, units, n_codes, n_events, encoder, Draws.of(key), *settings
             )
             model = cls(
                 encoder=cast_floats(parts, units.dtype),
-                codes=jnp.asarray(codes),
+                codes=local,
                 frame=units.frame,
                 n_events=n_events,
                 fine=fine,
                 metric=dataset.metric.name,
             )
-            return to_jax(dataset.vouched(model.constrained(), codes))
+            weights, fixed = eqx.partition(model.constrained(), eqx.is_inexact_array)
+            return to_jax(
+                eqx.combine(dataset.vouched(weights, 0.0 if codes is None else codes), fixed)
+            )
+
+    @property
+    def outline(self) -> jax.ShapeDtypeStruct:
+        codes = self.held("codes")
+        codes = codes.move if isinstance(codes, LocalCodes) else codes
+        return jax.ShapeDtypeStruct(codes.shape, codes.dtype)
+
+    def held(self, name: str) -> Any:
+        """A field as the model holds it, with any coordinates."""
+        return vars(self)[name]
 
     @property
     def codebook(self) -> Float[AnyArray, "codes d"]:
@@ -133,16 +152,27 @@ class Quantizer(AbstractModel):
 
         Models that `vmap` has stacked give one codebook each.
         """
-        if self.codes.ndim > 2:
+        if self.outline.ndim > 2:
             arrays, skeleton = split(self)
-            each = [skeleton.fill(a[i] for a in arrays).codebook for i in range(len(self.codes))]
+            each = [
+                skeleton.fill(a[i] for a in arrays).codebook for i in range(self.outline.shape[0])
+            ]
             return array_module(each).stack(each)
         return self.frame.leave(self.codes)
 
     def with_codebook(self, codebook: Float[ArrayLike, "codes d"]) -> Self:
         """The same encoder with other codes, given in the user's units."""
-        codes = _enter_codebook(codebook, self.frame, self.codes.shape, self.codes.dtype)
-        return eqx.tree_at(lambda model: model.codes, self, codes)
+        return self.with_codes(
+            _enter_codebook(codebook, self.frame, self.outline.shape, self.outline.dtype)
+        )
+
+    def with_codes(self, codes: Float[Array, "codes d"]) -> Self:
+        """The same, for codes in working units."""
+        return eqx.tree_at(_held_codes, self, moved_to(self.held("codes"), codes))
+
+    def plain(self) -> Self:
+        """The same model with plain weights, for `eqx.tree_at` or for gradients by the codes."""
+        return plain(self)
 
     def with_events(self, n_events: Scalar) -> Self:
         n_events = check_events(n_events)
@@ -153,34 +183,42 @@ class Quantizer(AbstractModel):
         def renewed(node: Any) -> Any:
             return dataclasses.replace(node, n_events=n_events) if holds_events(node) else node
 
-        encoder = jax.tree.map(renewed, self.encoder, is_leaf=holds_events)
-        return dataclasses.replace(self, encoder=encoder, n_events=n_events)
+        encoder = jax.tree.map(renewed, self.held("encoder"), is_leaf=holds_events)
+        codes = self.held("codes")
+        model = dataclasses.replace(self, encoder=encoder, codes=codes, n_events=n_events)
+        return model.constrained() if isinstance(codes, LocalCodes) else model
 
     def constrained(self, n_events: Scalar | None = None) -> Self:
-        is_single = (self.n_events if n_events is None else n_events) == 1
-        if self.units.metric.is_flat or not (is_traced(is_single) or is_single):
+        if self.units.metric.is_flat:
             return self
-        codes = jnp.where(is_single, self.units.project(self.codes), self.codes)
-        return eqx.tree_at(lambda model: model.codes, self, codes)
+        is_single = (self.n_events if n_events is None else n_events) == 1
+        if isinstance(codes := self.held("codes"), LocalCodes):
+            origin, scale = self.frame.origin.value, self.frame.scale.value
+            sphere = Constant(-origin[None] / scale), Constant((is_single / scale)[None, None])
+            codes = dataclasses.replace(codes, sphere=sphere)
+        elif is_traced(is_single) or is_single:
+            codes = jnp.where(is_single, self.units.project(codes), codes)
+        return eqx.tree_at(_held_codes, self, codes)
 
     def stages(
         self, x: Float[Array, "rows d"], key: PRNGKeyArray | None = None, listed: bool = False
     ) -> list[Stage]:
-        fire = getattr(self.encoder, "fire", None) if listed else None
-        if fire is not None and key is not None and is_noisy(self.encoder) and not takes_key(fire):
+        encoder, codes = self.encoder, self.codes
+        fire = getattr(encoder, "fire", None) if listed else None
+        if fire is not None and key is not None and is_noisy(encoder) and not takes_key(fire):
             fire = None  # its lists would leave out the noise
-        firing = None if fire is None else with_key(fire, key)(x, self.codes)
+        firing = None if fire is None else with_key(fire, key)(x, codes)
         if firing is None:
-            firing = DenseFiring(with_key(self.encoder, key)(x, self.codes))
-        elif not isinstance(self.encoder, AbstractLogitEncoder | ExactEncoder):
+            firing = DenseFiring(with_key(encoder, key)(x, codes))
+        elif not isinstance(encoder, AbstractLogitEncoder | ExactEncoder):
             firing = firing.closed_up()
-        return [Stage(x, firing, self.codes, self.n_events, fine=self.fine)]
+        return [Stage(x, firing, codes, self.n_events, fine=self.fine)]
 
     def sample(
         self, x: Float[ArrayLike, "*batch d"], *, key: PRNGKeyArray
     ) -> Int[Array, "*batch n"]:
         """Draw each row's n events."""
-        n_events, p = self._whole_events(), self.probabilities(x)
+        n_events, p = self.whole_events(), self.probabilities(x)
         events = sample_events(p.reshape(-1, p.shape[-1]), n_events, key=key)
         return events.reshape(*p.shape[:-1], n_events)
 
@@ -188,7 +226,7 @@ class Quantizer(AbstractModel):
         """The mean of the codes that fired, in the user's units."""
         events = events if is_traced(events) else np.asarray(events)
         *batch, count = np.shape(events) or (1,)
-        if not batch and count != self._whole_events():
+        if not batch and count != self.whole_events():
             raise ValueError(
                 f"Expected the {self.n_events} events of one vector, got {count}. If these are one "
                 "event for each of several rows, pass events[:, None]."
@@ -196,13 +234,17 @@ class Quantizer(AbstractModel):
         means = mean_code(events.reshape(math.prod(batch), count), self.codebook)  # pyright: ignore
         return means.reshape(*batch, means.shape[1])
 
-    def _whole_events(self) -> int:
+    def whole_events(self) -> int:
         if is_traced(n_events := check_events(self.n_events)) or not isinstance(n_events, int):
             raise ValueError(
                 f"Events come in whole numbers that are not traced, but n_events is {n_events}. "
                 "Set one with model.with_events(n)."
             )
         return n_events
+
+
+def _held_codes(model: Quantizer) -> Any:
+    return model.held("codes")
 
 
 def _enter_codebook(

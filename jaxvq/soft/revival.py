@@ -1,15 +1,18 @@
 """Reseeding dead codes during gradient training."""
 
 import dataclasses
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._core.ops import compiled, control, matmul, split
+from .._core.ops import AnyArray, compiled, control, matmul, search, split
 from .chain import layers_of
+from .coordinates import LocalCodes, is_local, map_local, moved_to, plain
 from .encoders import AbstractLogitEncoder, Encoder, Linear
+from .evaluation import FIRING
 from .factorial import Factorial, partition
 from .keys import with_key
 from .leak import Leaky
@@ -18,15 +21,67 @@ from .stage import AbstractModel
 
 Model = TypeVar("Model", bound=AbstractModel)
 
+_PATIENCE = 12  # a living code misses so many rows by chance once in e^12 times
+_RARE = 1 / 16  # of an even share: what a code is due if its starting cell is not known
+
+
+def missed_after(
+    missed: Float[Array, " codes"],
+    model: AbstractModel,
+    usage: Float[Array, "steps codes"],
+    n_rows: Any,
+) -> Float[Array, " codes"]:
+    """The rows that each code has missed, after more steps of so many rows.
+
+    A code is due its starting cell's share of them. So one that serves a single far row is not
+    taken for dead while it waits for that row.
+    """
+    due = jnp.concatenate([shares_of(layer) for layer in layers_of(model)])
+
+    def add(total: Array, shortfall: Array) -> tuple[Array, None]:
+        return jnp.maximum(total + shortfall.astype(total.dtype), 0), None
+
+    return control.scan(add, missed, n_rows * (due - usage / FIRING))[0]
+
+
+def is_dead(missed: Float[AnyArray, " codes"]) -> Bool[AnyArray, " codes"]:
+    return missed > _PATIENCE
+
 
 @compiled
-def revive(model: Model, dead: Bool[Array, " codes"], x: Float[Array, "rows d"]) -> Model:
+def revive(
+    model: Model, missed: Float[Array, " codes"], x: Float[Array, "rows d"]
+) -> tuple[Model, Float[Array, " codes"]]:
     """Give each dead code, in turn, the part of the sample `x` that is served worst."""
+    dead = is_dead(missed)
     for number, layer in enumerate(layers_of(model)):
-        own, dead = jnp.split(dead, [len(layer.codes)])
-        layer = _revive_layer(layer, own, model.stages(x)[number].x)
+        own, dead = jnp.split(dead, [layer.outline.shape[0]])
+        revived = _revive_layer(plain(layer), own, model.stages(x)[number].x)
+        layer = _in_neighbours_units(moved_to(layer, revived), own, revived.codes)
         model = eqx.tree_at(lambda m, number=number: layers_of(m)[number], model, layer)
-    return cast(Model, model.constrained())
+    return cast(Model, model.constrained()), jnp.where(is_dead(missed), 0, missed)
+
+
+def shares_of(layer: Quantizer) -> Float[Array, " codes"]:
+    """The part of the rows that each code is due."""
+    codes, (n_codes, _) = layer.held("codes"), layer.outline.shape
+    if isinstance(codes, LocalCodes):
+        return codes.share.astype(layer.units.dtype)
+    return jnp.full(n_codes, _RARE / n_codes, layer.units.dtype)
+
+
+def _in_neighbours_units(
+    layer: Quantizer, moved: Bool[Array, " codes"], codes: Float[Array, "codes d"]
+) -> Quantizer:
+    """Codes that have moved take the coordinates of the nearest in their group that has not."""
+    n_encoders = sum(map(is_local, jax.tree.leaves(layer.held("encoder"), is_leaf=is_local)))
+    n_groups, donors = max(1, n_encoders), []
+    for own, flags in zip(jnp.split(codes, n_groups), jnp.split(moved, n_groups), strict=True):
+        apart = jnp.where(flags, 4 * jnp.sum(jnp.ptp(own, axis=0) ** 2), 0)
+        donors.append(jnp.where(flags, search(own, own, 1, apart)[0][:, 0], jnp.arange(len(own))))
+    every = jnp.concatenate([len(part) * group + part for group, part in enumerate(donors)])
+    in_turn = iter([*donors[:n_encoders], every])
+    return map_local(lambda local: local.in_units_of(next(in_turn)), layer)
 
 
 def _revive_layer(layer: Quantizer, dead: Bool[Array, " codes"], x: Array) -> Quantizer:
@@ -39,12 +94,16 @@ def _revive_layer(layer: Quantizer, dead: Bool[Array, " codes"], x: Array) -> Qu
 
 
 def _revive_one(layer: Quantizer, code: Array, x: Float[Array, "rows d"]) -> Quantizer:
-    target = x[jnp.argmax(layer.stages(x)[0].errors())]
+    errors = layer.stages(x)[0].errors()
+    target = x[jnp.argmax(errors)]
     codes = layer.codes.at[code].set(target)
     encoder = _wake(layer.encoder, jnp.arange(len(codes)) == code, x, target, layer.codes)
     share = with_key(encoder, None)(x, codes)[:, code]
     centroid = jnp.where(share.sum() > 1e-3, matmul(share, x) / share.sum(), target)
-    return dataclasses.replace(layer, encoder=encoder, codes=codes.at[code].set(centroid))
+    woken = dataclasses.replace(layer, encoder=encoder, codes=codes.at[code].set(centroid))
+    is_harmless = woken.stages(x)[0].errors().sum() <= (1 + 1 / len(codes)) * errors.sum()
+    (new, skeleton), old = split(woken), split(layer)[0]
+    return skeleton.fill(jnp.where(is_harmless, a, b) for a, b in zip(new, old, strict=True))
 
 
 def _wake(
@@ -68,11 +127,11 @@ def _wake(
     if not isinstance(encoder, AbstractLogitEncoder):
         return encoder
     if isinstance(encoder.network, Linear):
-        # Split the target's cell: the same logit as its owner, tilted towards the target.
-        owner = jnp.argmax(jnp.where(chosen, -jnp.inf, encoder.logits(target[None])[0]))
-        weight, away = encoder.network.weight, target - codes[owner]
-        tilt = 4 * encoder.logit_gap * away / jnp.maximum(jnp.sum(away**2), 1e-8)
-        weight = jnp.where(chosen[:, None], weight[owner] + tilt, weight)
+        # Between the target's two leading codes. A steeper logit would capture whatever lies far out.
+        rivals = jnp.where(chosen, -jnp.inf, encoder.logits(target[None])[0])
+        weight = encoder.network.weight
+        between = weight[jax.lax.top_k(rivals, min(2, len(rivals)))[1]].mean(axis=0)
+        weight = jnp.where(chosen[:, None], between, weight)
         encoder = dataclasses.replace(encoder, network=Linear(weight))
     logits = encoder.logits(x)
     rival = jnp.where(chosen, -jnp.inf, logits).max(axis=1)

@@ -22,6 +22,8 @@ from .._core.ops import (
     tile_rows,
     zeros_of,
 )
+from .coordinates import plain
+from .encoders import PiecewiseLinearEncoder
 from .stage import AbstractModel, Stage
 
 Summarise = Callable[[list[Stage], Float[Array, " rows"] | None], Any]
@@ -39,11 +41,12 @@ def sum_stages(
     key: PRNGKeyArray | None = None,
     gradient_of: Callable[[Any], Array] | None = None,
 ) -> Any:
-    """The sums over one device's rows; with `gradient_of`, also that gradient of them.
+    """The sums over one device's rows; with `gradient_of`, also that gradient of them, by the
+    plain weights.
 
     That must be linear in the sums. Taken inside each route, it spares the table's second pass.
     """
-    x, weight = chunk[:2]
+    (x, weight), model = chunk[:2], plain(model)
 
     def summed(function: Callable[[AbstractModel], tuple[Any, Any]]) -> tuple[Any, Any]:
         if gradient_of is None:
@@ -85,6 +88,10 @@ def sum_stages(
 
         return control.cond(overflows.any(), with_the_rest, lambda: sums)
 
+    # Such an encoder's rows seldom overflow, and a third route would take long to compile.
+    if isinstance(getattr(model, "encoder", None), PiecewiseLinearEncoder):
+        firing = jax.eval_shape(lambda: model.stages(x, key, listed=True)[0].firing)
+        return by_lists() if isinstance(firing, Firing) else all_by_table()
     probe = jax.lax.stop_gradient(x[:: -(-len(x) // _PROBE_ROWS)])
     stage = model.stages(probe, key, listed=True)[0]
     if not isinstance(stage.firing, Firing):
@@ -98,6 +105,7 @@ def map_stages(
     function: Callable[[Stage], Any], model: AbstractModel, x: Float[Array, "rows d"]
 ) -> Any:
     """A result for each of one device's rows, from the last stage. It has no reverse derivative."""
+    model = plain(model)
     stage = model.stages(x, listed=True)[-1]
     if not _may_overflow(stage):
         return function(stage)

@@ -16,6 +16,7 @@ from .._core.ops import (
     array_module,
     compiled,
     is_traced,
+    matmul,
     squared_distances,
     voided,
 )
@@ -91,7 +92,7 @@ class SequenceQuantizer(eqx.Module):
         sequences = Sequences.of(sequences)
         quantizer = Quantizer.init(
             sequences.rows, n_codes, n_events, encoder, key=key, codebook=codebook
-        )
+        ).plain()  # sigma, the prior and the feedback have no natural coordinates to match
         is_exact = isinstance(quantizer.encoder, ExactEncoder)
         if not (is_exact or isinstance(quantizer.encoder, AbstractLogitEncoder)):
             raise ValueError(
@@ -175,7 +176,8 @@ def _mean_distortion(
     """D1 and D2 in working units."""
     x, p, weight = (a.reshape(-1, *a.shape[2:]) for a in (steps.x, p, steps.weight))
     stage = Stage(x, DenseFiring(p), quantizer.codes, quantizer.n_events, fine=quantizer.fine)
-    return stage.sums(weight / weight.sum())[:2]
+    d1, d2 = stage.row_terms()
+    return matmul(weight, d1) / weight.sum(), matmul(weight, d2) / weight.sum()
 
 
 def _best_log_sigma(

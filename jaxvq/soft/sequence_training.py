@@ -46,6 +46,7 @@ def alternate_on_sequences(
             (start, start, jnp.full(len(Cost._fields), jnp.inf, steps.x.dtype)),
             dataset,
             max_iter,
+            name="sequence alternation",
             identity=lambda: (sequences.lengths, tol),
             may_converge=True,
             watch=progress and (lambda done, figures: progress(done, _history(figures))),
@@ -64,7 +65,7 @@ def best_for(
     # Sums of differences lose nothing where the cells are small beside the spread.
     pull = matmul(share.T, steps.x.reshape(len(share), -1) - matmul(share, codes))
     mass = share.sum(axis=0)[:, None]
-    quantizer = eqx.tree_at(lambda q: q.codes, model.quantizer, codes + pull / jnp.maximum(mass, 1))
+    quantizer = model.quantizer.with_codes(codes + pull / jnp.maximum(mass, 1))
     prior = MarkovPrior.counted(Links.of(p, steps))
     return dataclasses.replace(model, quantizer=quantizer, prior=prior).with_best_sigma(p, steps)
 
@@ -115,6 +116,7 @@ def train_on_sequences(
             (start, initial_state(optimizer, start)),
             dataset,
             n_steps,
+            name="sequence descent",
             identity=lambda: (sequences.lengths, key, batch_size, settings),
             run_length=min(n_steps, _LONGEST_RUN),
             watch=watch,

@@ -2,7 +2,6 @@
 
 import abc
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -11,7 +10,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._core.data import (
-    FINE_CELL,
     Dataset,
     Frame,
     Scalar,
@@ -19,11 +17,12 @@ from .._core.data import (
     as_matrix,
     check_features,
     check_finite,
+    check_weights,
     metric_named,
     real_array,
 )
-from .._core.ops import AnyFiring, compiled, control, is_traced, is_tracing, matmul, voided
-from .objectives import weigh
+from .._core.ops import AnyFiring, Chunk, array_module, compiled, is_traced, is_tracing, voided
+from .terms import row_terms, summed_terms
 
 
 class Stage(NamedTuple):
@@ -49,36 +48,15 @@ class Stage(NamedTuple):
 
     def row_terms(self) -> tuple[Float[Array, " rows"], Float[Array, " rows"]]:
         """D1 and D2 of each row."""
-        lengths = self.firing.times(jnp.sum(self.codebook**2, axis=1, keepdims=True))[:, 0]
-        return self._terms(lambda table: table.sum(axis=1), lengths)
+        return row_terms(*self[:4], self.fine)
 
     def sums(self, weight: Float[Array, " rows"] | None = None) -> tuple[Array, Array, Array]:
-        """D1, D2 and p, each summed over the rows."""
-
-        def total(table: Array) -> Array:
-            return (table if weight is None else matmul(weight, table)).sum()
-
+        """D1, D2 and p, each summed over the rows. The first has the derivative of D1 + D2, and
+        the second none."""
+        weight = jnp.ones_like(self.x[:, 0]) if weight is None else weight
         usage = self.firing.usage(weight)
-        return *self._terms(total, jnp.sum(usage * jnp.sum(self.codebook**2, axis=1))), usage
-
-    def _terms(self, total: Callable[[Array], Array], lengths: Array) -> tuple[Array, Array]:
-        """D1 and D2, from a way to add up a table, and that total of p |c|^2."""
-        x, firing, codebook = given = self[:3]
-        mean = firing.times(codebook)
-        miss = total((x - mean) ** 2)
-
-        def true_spread(x: Array, firing: AnyFiring, codebook: Array) -> Array:
-            return total(firing.p * firing.distances(x, codebook))
-
-        if self.fine:
-            return weigh(true_spread(*given), miss, self.n_events)
-        spread = total(x * (x - 2 * mean)) + lengths
-        # A traced start cannot know that its cells are fine, so the value is mended if it cancels.
-        # A branch in the gradient would double its time.
-        given, rough = jax.lax.stop_gradient((given, spread))
-        cancels = spread.sum() < FINE_CELL**2 * lengths.sum()
-        mended = control.cond(cancels, lambda: true_spread(*given), lambda: rough)
-        return weigh(mended + (spread - rough), miss, self.n_events)
+        per_event = 1 / jnp.asarray(self.n_events, self.codebook.dtype)
+        return *summed_terms(*self[:3], per_event, weight, usage, self.fine), usage
 
 
 class AbstractModel(eqx.Module):
@@ -87,6 +65,11 @@ class AbstractModel(eqx.Module):
     frame: eqx.AbstractVar[Frame]
     codes: eqx.AbstractVar[Float[Array, "codes d"]]
     metric: eqx.AbstractVar[str]
+
+    @property
+    @abc.abstractmethod
+    def outline(self) -> jax.ShapeDtypeStruct:
+        """The shape and precision of `codes`, which need not be worked out for that."""
 
     @abc.abstractmethod
     def stages(
@@ -107,14 +90,14 @@ class AbstractModel(eqx.Module):
 
     @property
     def units(self) -> Units:
-        dtype = jax.dtypes.canonicalize_dtype(self.codes.dtype)
+        dtype = jax.dtypes.canonicalize_dtype(self.outline.dtype)
         return Units(self.frame, dtype, metric_named(self.metric))
 
     def enter(self, x: Float[ArrayLike, "*batch d"]) -> Float[Array, "*batch d"]:
         """The user's rows in working units."""
         given, units = real_array(x), self.units
         x = as_matrix(_as_rows(given))
-        check_features(x, self.codes.shape[1])
+        check_features(x, self.outline.shape[-1])
         if not is_tracing(x):
             check_finite(x)
             units.metric.check(lambda: ~x.any(axis=1), "x")
@@ -123,13 +106,37 @@ class AbstractModel(eqx.Module):
             entered = voided(entered, unless=jnp.isfinite(entered).all(axis=1))
         return entered.reshape(given.shape)
 
+    def enter_batch(
+        self, x: Float[ArrayLike, "*batch d"], sample_weight: Float[ArrayLike, "*batch"] | None
+    ) -> Chunk:
+        """The same as a table, with weights whose mean is 1. A row of no weight may hold anything."""
+        if sample_weight is None:
+            return Chunk(_as_rows(self.enter(x)), None)
+        x, weight = real_array(x), real_array(sample_weight, "sample_weight")
+        if weight.shape != x.shape[:-1]:
+            raise ValueError(
+                f"Expected sample_weight of shape {x.shape[:-1]}, one for each vector; got "
+                f"{weight.shape}."
+            )
+        check_features(_as_rows(x), self.outline.shape[-1])
+        if not is_traced(weight) and weight.any():
+            weight = check_weights(weight.ravel(), weight.size)
+        weight, filler = (
+            weight.ravel().astype(float),
+            self.frame.origin.value + self.frame.scale.value,
+        )
+        xp = array_module(x, weight, filler)
+        rows = self.enter(xp.where(weight[:, None] == 0, filler, _as_rows(x)))
+        weight = xp.where(weight >= 0, weight / xp.where(weight.any(), weight.mean(), 1), jnp.nan)
+        return Chunk(rows, jnp.asarray(weight, rows.dtype))
+
     def source(
         self, x: ArrayLike | Dataset, sample_weight: ArrayLike | None = None, beside: Any = None
     ) -> Dataset:
         """The user's rows, checked once for any number of calls that take them in place of x."""
         dataset = Dataset.of(x, sample_weight, self.metric, beside=(self, beside))
-        check_features(dataset.reader.rows, self.codes.shape[1])
-        return dataset.for_precision(self.codes.dtype)
+        check_features(dataset.reader.rows, self.outline.shape[-1])
+        return dataset.for_precision(self.outline.dtype)
 
     def probabilities(
         self, x: Float[ArrayLike, "*batch d"], *, key: PRNGKeyArray | None = None

@@ -1,30 +1,67 @@
 """The compiled part of gradient training: a run of an optimiser's steps."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from .._core.data import Batches
 from .._core.ops import AnyArray, Chunk, Draws, cast_floats, compiled, control, voided
-from .evaluation import FIRING
+from .chain import layers_of
+from .coordinates import LocalCodes
 from .loss import Objective
+from .revival import missed_after
 from .stage import AbstractModel
 
 Model = TypeVar("Model", bound=AbstractModel)
 
+_LEAST_LOSS = 0.1  # that an optimiser sees at first; Adam's epsilon would swamp a far smaller one
+
+
+class TrainState(NamedTuple):
+    """What one `soft.step` hands to the next.
+
+    Attributes:
+        optimizer: The optimiser's state.
+        missed: For each code, the rows that it was due to fire for since it last did.
+    """
+
+    optimizer: Any
+    missed: Float[Array, " codes"]
+
+    @classmethod
+    def init(cls, model: AbstractModel, optimizer: optax.GradientTransformation) -> Self:
+        """The state before the first step."""
+        check_optimizer(optimizer)
+        return _first_state(cls, optimizer, model)
+
 
 class Course(NamedTuple):
-    """What changes from step to step in one run, beside the rows."""
+    """What changes from step to step in one run, beside the rows.
+
+    Attributes:
+        draws: Gives each step a key, for an encoder that takes one. Or the one key, or None.
+    """
 
     row_weight: Float[AnyArray, "steps rows"] | None
     n_events: Float[AnyArray, " steps"] | None
     rate: Float[AnyArray, " steps"] | None
-    draws: Draws
+    draws: Draws | PRNGKeyArray | None
+
+
+def check_optimizer(optimizer: Any) -> None:
+    if not hasattr(optimizer, "update"):
+        raise ValueError(f"Expected an optimiser, such as optax.adam(1e-3); got {optimizer!r}.")
+
+
+@compiled
+def _first_state(kind: type, optimizer: optax.GradientTransformation, model: AbstractModel) -> Any:
+    n_codes = sum(layer.outline.shape[0] for layer in layers_of(model))
+    return kind(initial_state(optimizer, model), jnp.zeros(n_codes, model.units.dtype))
 
 
 @compiled
@@ -60,31 +97,49 @@ def probe(optimizer: optax.GradientTransformation, model: eqx.Module) -> Array:
 @compiled
 def run_steps(
     model: Model,
-    state: Any,
+    state: TrainState,
     optimizer: optax.GradientTransformation,
     rows: Batches | Chunk,
     steps: int,
     n_rows: int,
     course: Course,
-) -> tuple[Model, Any, Float[Array, "steps _"], Bool[Array, ""]]:
+) -> tuple[Model, TrainState, Float[Array, "steps _"]]:
     """`steps` updates, each on one of some batches or all on one chunk, of `n_rows` either way.
 
-    Also gives each step's `Terms` side by side, and whether some code has all but stopped firing.
+    Also gives each step's `Terms` side by side.
     """
 
     def objective_at(inputs: tuple) -> Objective:
-        number, index, *given = inputs
+        (number, index, *given), key = inputs, course.draws
         pool = rows.pool if isinstance(rows, Batches) else rows
         weight, n_events, rate = cast_floats(given, model.units.dtype)
-        return Objective(
-            pool, n_rows, index, weight, n_events, rate, course.draws.fork(number).key()
-        )
+        key = key.fork(number).key() if isinstance(key, Draws) else key
+        return Objective(pool, n_rows, index, weight, n_events, rate, key)
 
     order = rows.order if isinstance(rows, Batches) else None
     each = jnp.arange(steps), order, course.row_weight, course.n_events, course.rate
-    model, state, terms, finite = descend(model, state, optimizer, objective_at, each)
-    starved = terms.usage[steps // 2 :].mean(axis=0).min() * len(model.codes) < FIRING
-    return model, state, voided(jnp.column_stack(terms), finite), starved
+    model, moments, terms, finite = descend(
+        model, state.optimizer, optimizer, objective_at, each, loss_gain(model)
+    )
+    if course.n_events is not None:
+        model = model.constrained(course.n_events[-1])
+    weight = None if isinstance(rows, Batches) else rows.weight
+    n_real = n_rows if weight is None else jnp.sum(weight > 0)
+    missed = missed_after(state.missed, model, terms.usage, n_real)
+    return model, TrainState(moments, missed), voided(jnp.column_stack(terms), finite)
+
+
+def loss_gain(model: AbstractModel) -> Float[Array, ""]:
+    """What the loss in working units is multiplied by, before an optimiser sees it."""
+    return jnp.maximum(_LEAST_LOSS / starting_loss(model), 1)
+
+
+def starting_loss(model: AbstractModel) -> Any:
+    """That of the starting cells with one event, in working units, or else that of one code."""
+    codes = layers_of(model)[0].held("codes")
+    if not isinstance(codes, LocalCodes):
+        return 2.0
+    return codes.distortion.value + (100 * float(jnp.finfo(model.outline.dtype).eps)) ** 2
 
 
 def descend(
@@ -93,24 +148,30 @@ def descend(
     optimizer: optax.GradientTransformation,
     objective_at: Callable[[Any], Any],
     each: Any,
+    gain: Any = 1.0,
 ) -> tuple[Any, Any, Any, Bool[Array, ""]]:
     """One update for each slice of `each`, of which `objective_at` makes an objective.
 
-    Gives the model, the state, every step's terms, and whether the weights are still finite.
+    The optimiser sees the loss times `gain`. Gives the model, the state, every step's terms,
+    and whether the weights are still finite.
     """
     weights, fixed = eqx.partition(model, eqx.is_inexact_array)
     update = optax.with_extra_args_support(optimizer).update
 
+    def magnified(tree: Any) -> Any:
+        return jax.tree.map(lambda a: a * jnp.asarray(gain, a.dtype), tree)
+
     def step(carry: tuple[Any, Any], inputs: Any) -> tuple[tuple[Any, Any], Any]:
         (weights, state), objective = carry, objective_at(inputs)
         (loss, terms), grad = objective.value_and_gradient(eqx.combine(weights, fixed))
+        loss, grad = magnified((loss, grad))
         change, state = update(
             grad,
             state,
             weights,
             value=loss,
             grad=grad,
-            value_fn=lambda weights: objective.value(eqx.combine(weights, fixed))[0],
+            value_fn=lambda weights: magnified(objective.value(eqx.combine(weights, fixed))[0]),
         )
         moved = objective.constrained(eqx.combine(optax.apply_updates(weights, change), fixed))
         return (eqx.filter(moved, eqx.is_inexact_array), state), terms

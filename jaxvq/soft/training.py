@@ -1,36 +1,101 @@
 """Gradient training of encoder and codebook together, with any optax optimiser."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._core.data import Dataset, Scalar, check_count, check_events
+from .._core.data import Dataset, Scalar, check_count, check_events, check_untraced
 from .._core.fit import check_no_progress
-from .._core.ops import AnyArray, array_module, is_traced, is_transforming, to_host
+from .._core.ops import (
+    AnyArray,
+    Chunk,
+    array_module,
+    compiled,
+    is_traced,
+    is_transforming,
+    take_rows,
+    to_host,
+)
+from .batches import REVIVAL_ROWS, Given, batches_of
 from .chain import layers_of
-from .descent import Descent, Plan, Watcher
-from .loss import checked_rate
+from .descent import Plan, Watcher, follow, revived
+from .loss import checked_events, checked_rate
 from .sequence_quantizer import SequenceQuantizer
 from .sequence_training import train_on_sequences
-from .stage import AbstractModel
-from .steps import initial_state, probe
+from .stage import AbstractModel, check_static
+from .steps import Course, TrainState, check_optimizer, probe, run_steps
 
 Schedule = Callable[[Any], Any]
-
-_LONGEST_RUN = 250
-
 
 Model = TypeVar("Model", bound=AbstractModel | SequenceQuantizer)
 
 
+def step(
+    model: AbstractModel,
+    state: TrainState,
+    x: Float[ArrayLike, "*batch d"],
+    optimizer: optax.GradientTransformation,
+    *,
+    sample_weight: Float[ArrayLike, "*batch"] | None = None,
+    n_events: Scalar | None = None,
+    rate: Scalar = 0.0,
+    reseed: Any = True,
+    key: PRNGKeyArray | None = None,
+) -> tuple[Any, TrainState, Array]:
+    """One of `train`'s updates, for a loop of your own. It works under `jit`, `scan` and `vmap`.
+
+    Beside the optimiser's move, it revives dead codes and keeps codes on the metric's surface.
+
+    Args:
+        model: A `Quantizer` or `Chain`.
+        state: From `soft.TrainState.init(model, optimizer)`, or from the last step.
+        x: The batch.
+        optimizer: Any optax optimiser.
+        sample_weight, n_events, rate, key: As for `loss`.
+        reseed: Whether to revive codes, which may be traced. None is revived if `rate` is above 0.
+
+    Returns:
+        The model, the state, and D1 + D2 of the batch before the update. That is NaN once a weight
+        is no longer finite.
+    """
+    check_static(model, "soft.step")
+    check_optimizer(optimizer)
+    if not isinstance(state, TrainState):
+        raise TypeError(
+            "Expected the state from soft.TrainState.init(model, optimizer) as the second "
+            f"argument, got a {type(state).__name__}."
+        )
+    batch, price = model.enter_batch(x, sample_weight), checked_rate(model, rate)
+    settings = (a if a is None else a[None] for a in (checked_events(model, n_events), price))
+    course = Course(None, *settings, key)
+    model, state, terms = run_steps(model, state, optimizer, batch, 1, len(batch.x), course)
+    is_due = reseed if price is None else reseed & (price == 0)
+    model, state = revived(model, state, is_due, lambda: _real_rows(batch))
+    return model, state, _in_users_units(model, terms)
+
+
+@compiled
+def _in_users_units(model: AbstractModel, terms: Float[Array, "1 _"]) -> Array:
+    return (terms[0, 0] + terms[0, 1]) * model.frame.scale.astype(terms.dtype) ** 2
+
+
+@compiled
+def _real_rows(batch: Chunk) -> Float[Array, "rows d"]:
+    """Not too many, and with the heaviest in place of any that has no weight."""
+    index = jnp.arange(0, len(batch.x), -(-len(batch.x) // REVIVAL_ROWS))
+    if batch.weight is not None:
+        index = jnp.where(take_rows(batch.weight, index) > 0, index, batch.weight.argmax())
+    return take_rows(batch.x, index)
+
+
 def train(
     model: Model,
-    x: Float[ArrayLike, "rows d"] | Dataset | Any,
+    x: Float[ArrayLike, "rows d"] | Iterator | Dataset | Any,
     optimizer: optax.GradientTransformation,
     *,
     steps: int,
@@ -42,10 +107,10 @@ def train(
     reseed: bool = True,
     progress: Watcher | None = None,
 ) -> tuple[Model, Any]:
-    """Minimise `loss`, in runs of steps that are each one `lax.scan`.
+    """Minimise `loss` by repeating `step`, in runs that are each one `lax.scan`.
 
-    The optimiser sees working units, so its settings mean the same for any data. It works under
-    `jit` and `vmap`, where a run that blows up gives a model of NaN. Each device takes a share of
+    The optimiser sees each code's own units, so its settings mean the same for any data. It works
+    under `jit` and `vmap`, where a run that blows up gives a model of NaN. Each device takes a share of
     every batch. Beside the model it gives a `History`.
 
     A `SequenceQuantizer` is trained on its description length, on one device, and its history is a
@@ -54,7 +119,8 @@ def train(
 
     Args:
         model: A `Quantizer`, `Chain` or `SequenceQuantizer`.
-        x: The rows, or the sequences.
+        x: The rows, or the sequences. Or, outside `jit`, an iterator whose items are each a batch
+            or a pair of a batch and its weights. Training ends early if it runs out.
         optimizer: Any optax optimiser. Line searches, as in `optax.lbfgs()`, are given the loss.
         steps: The number of updates.
         batch_size: Rows drawn for each step. None, or the row count or more, takes them all.
@@ -72,8 +138,7 @@ def train(
     """
     steps = check_count(steps, "steps")
     batch_size = None if batch_size is None else check_count(batch_size, "batch_size")
-    if not hasattr(optimizer, "update"):
-        raise ValueError(f"Expected an optimiser, such as optax.adam(1e-3); got {optimizer!r}.")
+    check_optimizer(optimizer)
     if isinstance(model, SequenceQuantizer):
         if sample_weight is not None or n_events is not None or is_traced(rate) or rate:
             raise ValueError(
@@ -86,13 +151,22 @@ def train(
     n = layers_of(model)[-1].n_events if events_at is None else events_at
     if rate_at is not None and not is_traced(n, rate_at) and np.any(np.isinf(n) & (rate_at > 0)):
         raise ValueError("Infinitely many events take infinitely many bits, so rate must be 0.")
-    state = initial_state(optimizer, model)
-    settings = probe(optimizer, model) if is_transforming() else None
-    dataset = model.source(x, sample_weight, beside=(key, state, settings, events_at, rate_at))
-    check_no_progress(progress, dataset)
+    state = TrainState.init(model, optimizer)
+    if isinstance(x, Iterator):
+        check_untraced("soft.train on an iterator", "soft.step", model, key, state)
+        if batch_size is not None or sample_weight is not None:
+            raise ValueError(
+                "An iterator gives its own batches, so leave out batch_size and sample_weight. "
+                "For weights, let it give pairs of (rows, weights)."
+            )
+        batches = Given(x, model, steps)
+    else:
+        settings = probe(optimizer, model) if is_transforming() else None
+        dataset = model.source(x, sample_weight, beside=(key, state, settings, events_at, rate_at))
+        check_no_progress(progress, dataset)
+        batches = batches_of(dataset, model, batch_size, steps)
     plan = Plan(optimizer, steps, key, reseed, events_at, rate_at)
-    descent = Descent(dataset, model, batch_size or len(dataset), _LONGEST_RUN, steps)
-    return descent.follow(plan, model, state, progress)[:2]
+    return follow(plan, model, state, batches, progress)[:2]
 
 
 def _by_step(setting: Any, steps: int, check: Callable) -> Float[AnyArray, " steps"] | None:

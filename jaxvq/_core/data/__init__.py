@@ -7,7 +7,7 @@ from .frame import Constant, Frame
 from .hosts import agreed_start, check_hosts_agree, from_every_host, from_first_host
 from .metric import METRICS, AbstractMetric, Euclidean, metric_named
 from .pools import Batches, batcher, pooled
-from .sampling import choose_rows, count_distinct, weighted_sample
+from .sampling import choose_rows, count_distinct, sample_by_chance, weighted_sample
 from .settings import Scalar, Setting, check_events, check_factor, held, value_of
 from .units import FINE_CELL, Units, cells_are_fine, check_not_blurred, is_blurred, is_tiny
 from .validation import (
@@ -19,6 +19,7 @@ from .validation import (
     check_non_negative,
     check_positive,
     check_untraced,
+    check_weights,
     real_array,
 )
 from .widening import widened
@@ -51,6 +52,7 @@ __all__ = [
     "check_not_blurred",
     "check_positive",
     "check_untraced",
+    "check_weights",
     "checksums",
     "choose_rows",
     "count_distinct",
@@ -65,6 +67,7 @@ __all__ = [
     "padded",
     "pooled",
     "real_array",
+    "sample_by_chance",
     "small_blocks",
     "value_of",
     "weighted_sample",

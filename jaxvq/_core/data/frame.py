@@ -1,6 +1,6 @@
 """Values that no optimiser can touch, and the change of units built from them."""
 
-from typing import Any, final
+from typing import Any, Self, final
 
 import equinox as eqx
 import jax
@@ -19,21 +19,26 @@ class Constant(eqx.Module):
     through `eqx.filter_grad` and optax untouched; being leaves, new values compile nothing.
     """
 
-    bits: Int[Array, "3 ..."]
+    bits: Int[Array, "terms ..."]
 
-    def __init__(self, value: ArrayLike):
+    def __init__(self, value: ArrayLike, n_terms: int = 3):
         xp = jnp if is_traced(value) else np
         rest, terms = xp.asarray(value, float), []
-        for _ in range(3):
+        for _ in range(n_terms):
             terms.append(rest.astype(np.float32))
             rest = rest - xp.where(xp.isinf(rest), 0, terms[-1])
         self.bits = jnp.asarray(xp.stack(terms).view(np.int32))
+
+    @classmethod
+    def exactly(cls, value: AnyArray) -> Self:
+        """With no more terms than the value's own precision needs."""
+        return cls(value, 3 if value.dtype == np.float64 else 1)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.bits.shape[1:]
 
-    def terms(self, dtype: Any) -> Float[Array, "3 ..."]:
+    def terms(self, dtype: Any) -> Float[Array, "terms ..."]:
         return jax.lax.bitcast_convert_type(self.bits, jnp.float32).astype(dtype)
 
     def astype(self, dtype: Any) -> Float[Array, "..."]:

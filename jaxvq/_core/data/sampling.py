@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from .. import ops
 from ..ops import AnyArray, Draws
@@ -26,9 +26,21 @@ def weighted_sample(dataset: Dataset, size: int, draws: Draws) -> Dataset:
     Half the chance goes by squared distance from the mean, so that small far groups are kept.
     """
     _, scatter = dataset.moments
-    xp, weight = ops.array_module(scatter), dataset.weights()
-    chance = weight + scatter / xp.where(scatter.any(), scatter.mean(), 1)
-    fractions = (xp.arange(size) + draws.fractions(size)) / size  # one from each stretch
+    xp = ops.array_module(scatter)
+    chance = dataset.weights() + scatter / xp.where(scatter.any(), scatter.mean(), 1)
+    return _drawn(dataset, size, chance, draws)
+
+
+def sample_by_chance(
+    dataset: Dataset, size: int, boost: Float[AnyArray, " rows"], draws: Draws
+) -> Dataset:
+    """The same, with each row drawn in proportion to its weight times its boost."""
+    return _drawn(dataset, size, dataset.weights() * boost, draws)
+
+
+def _drawn(dataset: Dataset, size: int, chance: Float[AnyArray, " rows"], draws: Draws) -> Dataset:
+    weight = dataset.weights()
+    fractions = (np.arange(size) + draws.fractions(size)) / size  # one from each stretch
     if dataset.is_traced:
         index = _locate(chance, fractions)
         return dataset.select(index, ops.take_rows(weight / chance, index))

@@ -1,6 +1,8 @@
 """Repeating a step over a dataset: as one traced loop, or from the host with checkpoints."""
 
 from . import journal
+from .kmeans_start import Partition, kmeans_start, sample_for
+from .moments import Pace, RunningMoments, over_batches, solve_moments
 from .repeat import Outcome, Report, check_no_progress, repeat
 from .row_results import distances_to_codes, map_rows, nearest_codes, nearest_if_sound
 from .seeding import check_enough_rows, count_trials, greedy_seeds, seeds, sketch
@@ -10,7 +12,10 @@ from .sweeps import keep_notes, share_of_batch, sum_batch, sum_cells, sum_tables
 __all__ = [
     "Farthest",
     "Outcome",
+    "Pace",
+    "Partition",
     "Report",
+    "RunningMoments",
     "check_enough_rows",
     "check_no_progress",
     "count_trials",
@@ -18,13 +23,17 @@ __all__ = [
     "greedy_seeds",
     "journal",
     "keep_notes",
+    "kmeans_start",
     "map_rows",
     "nearest_codes",
     "nearest_if_sound",
+    "over_batches",
     "repeat",
+    "sample_for",
     "seeds",
     "share_of_batch",
     "sketch",
+    "solve_moments",
     "sum_batch",
     "sum_cells",
     "sum_tables",

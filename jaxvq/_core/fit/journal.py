@@ -1,81 +1,85 @@
 """What the training loops write down, so that a fit which was stopped can go on.
 
-A fit is a fixed sequence of loops. Run again under the same journal, each loop finds its own entry
-by its place in that sequence, and skips what the entry says is done.
+Each loop has a name, and an identity: a digest of whatever fixes its course. Run again, it takes up
+the entry with that identity, and skips what the entry says is done. So a fit may gain, lose or
+reorder loops between releases. A loop whose state or course changes takes a new name.
 """
 
 import contextlib
 import contextvars
 import dataclasses
-import itertools
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data import fingerprint
 from ..ops import split
 
 
 class Entry(NamedTuple):
     """A loop's state after `runs` runs. `history` holds each run's figures, and may go further.
 
-    An entry is not `verifiable` if it comes from a format whose identities cannot be recomputed.
+    An entry with no identity serves the first loop of its name whose state has these shapes.
     """
 
-    identity: np.ndarray
+    name: str
+    identity: np.ndarray | None
     state: list[Any]
     history: list[np.ndarray]
     runs: int
     converged: bool = False
-    verifiable: bool = True
 
-    @property
-    def shapes(self) -> list[tuple[int, ...]]:
-        return [a.shape for a in self.state]
+    def fits(self, other: "Entry") -> bool:
+        shapes = [[array.shape for array in entry.state] for entry in (self, other)]
+        return self.name == other.name and shapes[0] == shapes[1]
 
 
 @dataclasses.dataclass
 class Journal:
-    """The entries, and what stores them, at most once in `every` seconds."""
+    """The entries, and what stores them, at most once in `every` seconds.
+
+    Attributes:
+        waiting: The saved entries that no loop has taken up yet.
+        identities: From a loop's name and what fixes its course, the digests that it may have been
+            saved under. The first is today's.
+        opened: The entries of the loops that have begun.
+    """
 
     name: str
-    entries: list[Entry]
+    waiting: list[Entry]
     store: Callable[[list[Entry]], None]
     every: float
-    opened: int = 0
+    identities: Callable[[str, Any], list[np.ndarray]]
+    opened: list[Entry] = dataclasses.field(default_factory=list)
     stored_at: float = dataclasses.field(default_factory=time.monotonic)
 
-    def open(self, fresh: Entry) -> tuple[int, Entry]:
-        """The next loop's place, and the entry to go on from."""
-        place, entries = self.opened, self.entries
-        self.opened += 1
+    @property
+    def entries(self) -> list[Entry]:
+        return self.opened + self.waiting
 
-        def is_other_kind() -> bool:
-            saved = entries[place : place + 1]
-            return any(not e.verifiable and e.shapes != fresh.shapes for e in saved)
+    def open(self, name: str, course: Any, state: list[Any]) -> Entry:
+        """The entry to go on from, which is now the last of `opened`."""
+        known = self.identities(name, course)
+        entry = Entry(name, known[0], state, [], 0)
 
-        # Such entries go by their shapes, and their fit may have made more trials or fewer.
-        while (
-            is_other_kind()
-            and fresh.state
-            and place
-            and entries[place].shapes == entries[place - 1].shapes
+        def is_own(saved: Entry) -> bool:
+            if saved.identity is None:
+                return saved.fits(entry)
+            return any(np.array_equal(saved.identity, digest) for digest in known)
+
+        place = next((place for place, saved in enumerate(self.waiting) if is_own(saved)), None)
+        if place is not None:
+            entry = self.waiting.pop(place)._replace(name=name, identity=known[0])
+        elif any(
+            e.identity is not None and (e.name == name or not self.opened) for e in self.waiting
         ):
-            del entries[place]
-        if place == len(entries) or is_other_kind():
-            entries.insert(place, fresh)
-        saved = entries[place]
-        if saved.verifiable and not np.array_equal(saved.identity, fresh.identity):
-            raise self.refusal()
-        return place, saved
-
-    def refusal(self) -> ValueError:
-        return ValueError(
-            f"{self.name} belongs to a fit with other rows, settings or seed. Repeat that fit's "
-            "call to resume it, or delete the file to start afresh."
-        )
+            raise ValueError(
+                f"{self.name} belongs to a fit with other rows, settings or seed. Repeat that fit's "
+                "call to resume it, or delete the file to start afresh."
+            )
+        self.opened.append(entry)
+        return entry
 
 
 ACTIVE: contextvars.ContextVar[Journal | None] = contextvars.ContextVar("journal", default=None)
@@ -83,7 +87,7 @@ ACTIVE: contextvars.ContextVar[Journal | None] = contextvars.ContextVar("journal
 
 @contextlib.contextmanager
 def unrecorded() -> Iterator[None]:
-    """For short loops whose states are thrown away. A resumed fit runs them again."""
+    """For short loops that are not worth saving. A resumed fit runs them again."""
     token = ACTIVE.set(None)
     try:
         yield
@@ -91,48 +95,30 @@ def unrecorded() -> Iterator[None]:
         ACTIVE.reset(token)
 
 
-def pass_over_migrated(is_it: Callable[[Entry], bool]) -> None:
-    """Forget the next such loop from an earlier format, which today's fit cannot go on from."""
-    if (journal := ACTIVE.get()) is None:
-        return
-    waiting = itertools.takewhile(lambda e: not e.verifiable, journal.entries[journal.opened :])
-    count = next((place + 1 for place, entry in enumerate(waiting) if is_it(entry)), 0)
-    del journal.entries[journal.opened : journal.opened + count]
-
-
-def skip_to_last_migrated() -> bool:
-    """Whether like loops from an earlier format come next. All but the last are then forgotten."""
-    if (journal := ACTIVE.get()) is None:
-        return False
-    waiting = journal.entries[journal.opened :]
-    alike = list(
-        itertools.takewhile(lambda e: not e.verifiable and e.shapes == waiting[0].shapes, waiting)
-    )
-    del journal.entries[journal.opened : journal.opened + len(alike[:-1])]
-    return bool(alike)
+def remembered(name: str, value: Any, course: Callable[[], Any]) -> Any:
+    """The value, or the one that was saved in its place."""
+    return Loop(name, value, course).state
 
 
 class Loop:
-    """One loop's progress. `identity` gives whatever fixes its course.
+    """One loop's progress. `course` gives whatever fixes it.
 
     Attributes:
         state: The pytree to go on from.
         history: For each run, a line of figures for each of its steps.
         done: The number of those steps.
-        saved: The entry that it went on from, under a journal.
     """
 
-    def __init__(self, state: Any, identity: Callable[[], Any]):
+    def __init__(self, name: str, state: Any, course: Callable[[], Any]):
         self.state, self.history, self.done, self.converged = state, [], 0, False
-        self._journal, self.saved = ACTIVE.get(), None
+        self._journal = ACTIVE.get()
         if self._journal is None:
             return
         arrays, skeleton = split(state)
-        self._identity = fingerprint(identity())
-        self._place, self.saved = self._journal.open(self._entry())
-        restored = (a.astype(like.dtype) for a, like in zip(self.saved.state, arrays, strict=True))
-        self.state, self.history = skeleton.fill(restored), self.saved.history
-        self.done, self.converged = sum(map(len, self.saved.history)), self.saved.converged
+        self._place, saved = len(self._journal.opened), self._journal.open(name, course(), arrays)
+        restored = (a.astype(like.dtype) for a, like in zip(saved.state, arrays, strict=True))
+        self.state, self.history = skeleton.fill(restored), saved.history
+        self.done, self.converged = sum(map(len, saved.history)), saved.converged
 
     def keep(self, state: Any, figures: np.ndarray, converged: bool) -> None:
         """Note that one more run is done, and led to `state`."""
@@ -140,11 +126,10 @@ class Loop:
         self.history.append(figures)
         if (journal := self._journal) is None:
             return
-        journal.entries[self._place] = self._entry()  # in one move, which Ctrl-C cannot split
+        # In one move, which Ctrl-C cannot split.
+        journal.opened[self._place] = journal.opened[self._place]._replace(
+            state=split(state)[0], runs=len(self.history), converged=converged
+        )
         if time.monotonic() - journal.stored_at >= journal.every:
             journal.store(journal.entries)
             journal.stored_at = time.monotonic()
-
-    def _entry(self) -> Entry:
-        arrays = split(self.state)[0]
-        return Entry(self._identity, arrays, self.history, len(self.history), self.converged)

@@ -44,6 +44,7 @@ def repeat(
     dataset: Dataset,
     steps: int,
     *,
+    name: str,
     identity: Callable[[], Any],
     run_length: int = 1,
     may_converge: bool = False,
@@ -58,6 +59,7 @@ def repeat(
         state: Any pytree. The step keeps its shapes and types.
         dataset: The rows that the step reads.
         steps: The most steps.
+        name: Of the loop's entry in a checkpoint.
         identity: Gives whatever, beside the rows, fixes the loop's course.
         run_length: The steps in one call of `step`.
         may_converge: Whether a report can end the loop, which then takes one step a call.
@@ -75,7 +77,7 @@ def repeat(
     def whole_identity() -> Any:
         return ops.split(first_state)[0], identity(), dataset.signature, steps
 
-    loop = Loop(place(state), whole_identity)
+    loop = Loop(name, place(state), whole_identity)
     check_hosts_agree(lambda: (whole_identity(), loop.done))
     state, pending = place(loop.state), collections.deque()
     runs = blocks(steps - (first := loop.done), run_length)

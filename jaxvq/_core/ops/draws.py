@@ -45,7 +45,7 @@ class Draws(NamedTuple):
 
     def key(self) -> PRNGKeyArray:
         """For code that draws with `jax.random`."""
-        return jax.random.wrap_key_data(jnp.concatenate([self.low, self.high]), impl="threefry2x32")
+        return jax.random.wrap_key_data(array_module(self).concatenate(self), impl="threefry2x32")
 
     def fractions(self, *shape: int) -> Float[AnyArray, "*shape"]:
         """Uniform between 0 and 1."""

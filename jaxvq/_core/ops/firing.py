@@ -128,6 +128,14 @@ class DenseFiring(NamedTuple):
     def pairs(self, weight: Float[Array, " rows"]) -> Float[Array, "codes codes"]:
         return self.sum_by_code(self.p * weight[:, None])
 
+    def products(
+        self, x: Float[Array, "rows d"], table: Float[Array, "codes d"]
+    ) -> Float[Array, "rows codes"]:
+        return matmul(x, table.T)
+
+    def entries(self, values: Float[Array, " codes"]) -> Float[Array, "1 codes"]:
+        return values[None]
+
     def distances(
         self, x: Float[Array, "rows d"], codebook: Float[Array, "codes d"]
     ) -> Float[Array, "rows codes"]:

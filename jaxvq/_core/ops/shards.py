@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Int
@@ -96,6 +97,8 @@ def map_shards(function: Callable[..., Any], rows: Any, *shared: Any) -> Any:
 
 def take_rows(rows: Any, index: Int[Array, "*batch"]) -> Array:
     """`rows[index]` on every device, which moves only the rows that are taken."""
+    if isinstance(rows, np.ndarray) and isinstance(index, np.ndarray):
+        return rows[index]  # pyright: ignore[reportReturnType]
     return by_shard(lambda shards, *given: (None, shards.take(*given)), rows, index)[1]
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
 from jaxtyping import Array, Int
 
 from .devices import is_accelerator
@@ -16,6 +18,11 @@ _BLOCK = 32
 
 def sum_by_code(terms: Any, code: Int[Array, " rows"], n_codes: int) -> Any:
     """For each array of a pytree, the sum of each code's rows. Those of code -1 are left out."""
+    if isinstance(code, np.ndarray):
+        kept = code >= 0
+        table = (kept.astype(np.float32), np.where(kept, code, 0), np.arange(len(code) + 1))
+        members = scipy.sparse.csc_array(table, (n_codes, len(code)))
+        return jax.tree.map(lambda a: members @ a, terms)
     if is_accelerator():
         return sum_in_order(lambda rows: _take(terms, rows), code, n_codes)
 

@@ -8,13 +8,14 @@ import jax
 from flax import linen
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from ... import soft
 from ..interface import AbstractQuantizer, Quantized
 from ..step import Arrays, pure
 
 
 @final
 class LinenQuantizer(linen.Module):
-    """Any quantiser of `jaxvq.nn` as a linen module, used as `linen.BatchNorm` is.
+    """Any quantiser of `jaxvq.nn`, or a `soft.Quantizer`, used as `linen.BatchNorm` is.
 
     Its state lies in the collection "batch_stats". `init` learns nothing from its example input.
 
@@ -23,11 +24,11 @@ class LinenQuantizer(linen.Module):
         use_running_average: Leave the state as it is. Give it here or in the call.
     """
 
-    make: Callable[..., AbstractQuantizer]
+    make: Callable[..., AbstractQuantizer | soft.Quantizer]
     use_running_average: bool | None = None
 
     def setup(self) -> None:
-        if isinstance(self.make, AbstractQuantizer):
+        if isinstance(self.make, AbstractQuantizer | soft.Quantizer):
             raise ValueError(
                 "LinenQuantizer needs a function that builds the layer from key=, such as "
                 f"partial(nn.VectorQuantizer, 8, 64); got a {type(self.make).__name__}."
@@ -64,7 +65,7 @@ class LinenQuantizer(linen.Module):
         return self.step.decode(*self._arrays(), codes)
 
     def codebook(self) -> Float[Array, "codes dim"]:
-        """The codes of a `VectorQuantizer` or a `SoftQuantizer`."""
+        """The codes of a `VectorQuantizer`, a `SoftQuantizer` or a `soft.Quantizer`."""
         return self.step.codebook(*self._arrays())
 
     def _arrays(self) -> tuple[Arrays, Arrays]:

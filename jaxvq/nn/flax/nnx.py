@@ -5,13 +5,14 @@ from typing import final
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from ... import soft
 from ..interface import AbstractQuantizer, Quantized
 from ..step import Arrays, pure
 
 
 @final
 class Quantizer(nnx.Module):
-    """Any quantiser of `jaxvq.nn` as an NNX module, which keeps its own state.
+    """Any quantiser of `jaxvq.nn`, or a `soft.Quantizer`, as an NNX module with its own state.
 
     As in `nnx.BatchNorm`, what the optimiser trains is an `nnx.Param`, the rest is an
     `nnx.BatchStat`, and `eval()` and `train()` stop and start the learning.
@@ -21,7 +22,9 @@ class Quantizer(nnx.Module):
         use_running_average: Leave the state as it is. The name is the one that `eval()` sets.
     """
 
-    def __init__(self, layer: AbstractQuantizer, *, use_running_average: bool = False):
+    def __init__(
+        self, layer: AbstractQuantizer | soft.Quantizer, *, use_running_average: bool = False
+    ):
         self.step, params, state = pure(layer)
         self.params = nnx.Dict({name: nnx.Param(array) for name, array in params.items()})
         self.state = nnx.Dict({name: nnx.BatchStat(array) for name, array in state.items()})
@@ -48,7 +51,7 @@ class Quantizer(nnx.Module):
         return self.step.decode(*self.arrays(), codes)
 
     def codebook(self) -> Float[Array, "codes dim"]:
-        """The codes of a `VectorQuantizer` or a `SoftQuantizer`."""
+        """The codes of a `VectorQuantizer`, a `SoftQuantizer` or a `soft.Quantizer`."""
         return self.step.codebook(*self.arrays())
 
     def arrays(self) -> tuple[Arrays, Arrays]:

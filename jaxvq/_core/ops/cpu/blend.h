@@ -27,13 +27,14 @@ struct BlendProblem {
 template <class T>
 class Blend {
   static constexpr double kEpsilon = std::numeric_limits<T>::epsilon();
+  static constexpr int kRows = 4;  // measured together, so that a long code is read once for all
   static constexpr int64_t kTile = 64, kShortlist = 32, kLanes = LANES * sizeof(float) / sizeof(T);
 
  public:
   explicit Blend(const BlendProblem<T>& problem)
       : q(problem),
         columns_(q.d <= 8 * kLanes ? q.d * q.n_codes : 0),
-        cost_(q.n_codes),
+        costs_(kRows * q.n_codes),
         slope_((q.n_codes + kShortlist - 1) / kShortlist * kShortlist, INFINITY),
         step_(q.width),
         between_(new double[q.width * q.width]),
@@ -45,7 +46,9 @@ class Blend {
   void run(int64_t task) {
     for (int64_t first = task * kTile; first < q.rows; first += q.tasks * kTile) {
       for (int64_t r = first; r < std::min(first + kTile, q.rows); ++r) {
-        solve(r);
+        if (r % kRows == 0) measure(r);
+        cost_ = &costs_[r % kRows * q.n_codes];
+        solve();
         int32_t* code = q.code + r * q.width;
         T* share = q.p + r * q.width;
         std::fill_n(code, q.width, -1), std::fill_n(share, q.width, 0);
@@ -66,20 +69,37 @@ class Blend {
 
   double alone(int64_t y) const { return q.n * cost_[y] + q.surcharge[y]; }
 
-  void measure(const T* x) {
-    const int64_t m = q.n_codes;
+  // The squared distances from a few rows to every code. Past the end, the last row repeats.
+  void measure(int64_t first) {
+    using V = Vector<T, kLanes>;
+    const int64_t m = q.n_codes, d = q.d;
+    const T* x[kRows];
+    for (int r = 0; r < kRows; ++r) x[r] = q.x + std::min(first + r, q.rows - 1) * d;
     int64_t y = 0;
-    for (; y + 4 * kLanes <= m && !columns_.empty();
-         y += 4 * kLanes) {  // with few features, a code to a lane
-      Vector<T, kLanes> sums[4] = {};
-      for (int64_t j = 0; j < q.d; ++j)
-        for (int i = 0; i < 4; ++i) {
-          const auto offset = load<Vector<T, kLanes>>(&columns_[j * m + y + i * kLanes]) - x[j];
-          sums[i] += offset * offset;
+    for (; y + kLanes <= m && !columns_.empty(); y += kLanes) {  // few features: a code to a lane
+      V sums[kRows] = {};
+      for (int64_t j = 0; j < d; ++j)
+#pragma GCC unroll 4
+        for (int r = 0; r < kRows; ++r) {
+          const V offset = load<V>(&columns_[j * m + y]) - x[r][j];
+          sums[r] += offset * offset;
         }
-      for (int i = 0; i < 4; ++i) store(&cost_[y + i * kLanes], sums[i]);
+      for (int r = 0; r < kRows; ++r) store(&costs_[r * m + y], sums[r]);
     }
-    for (; y < m; ++y) cost_[y] = squared_distance<T>(x, q.codebook + y * q.d, q.d);
+    const int64_t whole = columns_.empty() ? d / kLanes * kLanes : 0;
+    for (; y < m; ++y) {
+      const T* code = q.codebook + y * d;
+      V sums[kRows] = {};
+      for (int64_t j = 0; j < whole; j += kLanes)
+#pragma GCC unroll 4
+        for (int r = 0; r < kRows; ++r) {
+          const V offset = load<V>(code + j) - load<V>(x[r] + j);
+          sums[r] += offset * offset;
+        }
+      for (int r = 0; r < kRows; ++r)
+        costs_[r * m + y] = fold<T>(sums[r], [](auto u, auto v) { return u + v; }) +
+                            squared_distance<T>(x[r] + whole, code + whole, d - whole);
+    }
   }
 
   // Prices every code, and shortlists the steepest of each class.
@@ -151,8 +171,7 @@ class Blend {
       firing_[i].slope = alone(firing_[i].code) - (q.n - 1) * pull[i];
   }
 
-  void solve(int64_t r) {
-    measure(q.x + r * q.d);
+  void solve() {
     firing_.clear();
     survey();
     admit(steepest().second, 1);
@@ -232,7 +251,8 @@ class Blend {
   double& factor(int64_t i, int64_t j) { return factor_[i * q.width + j]; }  // 1 / its diagonal
 
   const BlendProblem<T> q;
-  std::vector<T> columns_, cost_;
+  std::vector<T> columns_, costs_;
+  const T* cost_;  // those of the row in hand
   std::vector<double> slope_, step_;
   std::unique_ptr<double[]> between_, factor_;  // left unwritten, since few of the slots are used
   std::vector<Firing> firing_;

@@ -1,0 +1,114 @@
+"""The stochastic quantiser's time to a good model, on data that did not choose its defaults.
+
+    python -m benchmarks.soft_recipe quality     the README's recipe beside k-means
+    python -m benchmarks.soft_recipe estimator   a default `StochasticVQ`, in a new process
+    python -m benchmarks.soft_recipe peer        the README's recipe beside PyTorch
+
+Further words keep only the data sets whose names hold one of them.
+"""
+
+import functools
+import sys
+from collections.abc import Iterator
+
+import equinox as eqx
+import jax
+import numpy as np
+import optax
+from sklearn.cluster import KMeans
+
+from jaxvq import soft
+
+from .harness import Row, duration, race, speed_row, table
+from .soft_speed import in_new_process
+from .unseen import SETS, problem
+
+N_EVENTS = 4
+KEY = jax.random.key(0)
+_STEPS = (4, 8, 16, 32, 64, 125, 250, 500, 1000)
+
+# From commit 463a785 on the processor of docs/benchmarks.md. The first are the held-out losses of a
+# default `StochasticVQ`; the second its seconds and held-out loss on Fashion-MNIST with n = 16.
+RELEASED: dict[str, float] = {}
+RELEASED_FITS: dict[str, tuple[float, float]] = {}
+
+
+@eqx.filter_jit
+def recipe(x: jax.Array, n_codes: int, encoder: str, rate: jax.Array, steps: int) -> soft.Quantizer:
+    model = soft.Quantizer.init(x, n_codes, N_EVENTS, encoder, key=KEY)
+    return soft.train(model, x, optax.adam(rate), steps=steps, batch_size=256, key=KEY)[0]
+
+
+def quality(names: list[str]) -> Iterator[Row]:
+    """Held-out loss over that of scikit-learn's k-means, with Adam at 1e-2 and at 1e-3."""
+    over_released = []
+    for name in names:
+        train, test, n_codes = problem(name)
+        kmeans = -2 * KMeans(n_codes, random_state=0).fit(train).score(test) / len(test)
+        losses = [
+            soft.evaluate(recipe(train, n_codes, encoder, np.array(rate, "f"), 1000), test).loss
+            for encoder in ("piecewise-linear", "softmax")
+            for rate in (1e-2, 1e-3)
+        ]
+        over_released.append(losses[0] / RELEASED[name])
+        yield Row(
+            f"{name}, {train.shape}, {n_codes} codes",
+            " ".join(f"{loss / kmeans:.3f}" for loss in losses),
+            target="< 1",
+            met=max(losses) < kmeans,
+            quality=f"{over_released[-1]:.3f} of the released estimator's",
+        )
+    median = float(np.median(over_released))
+    yield Row(
+        "median over the released estimator", f"{median:.3f}", "", "", "≤ 1.02", median <= 1.02
+    )
+
+
+def fit_in_new_process(encoder: str) -> tuple[float, float]:
+    """The median seconds of five seeds, and their mean held-out loss."""
+    setup = "from benchmarks.unseen import problem\ntrain, test, _ = problem('Fashion-MNIST')"
+    fit = f"vq = StochasticVQ(256, 16, {encoder!r}, random_state={{}}).fit(train)"
+    runs = [in_new_process(fit.format(seed), setup, "-vq.score(test)") for seed in range(5)]
+    return float(np.median([run[0] for run in runs])), float(np.mean([run[2] for run in runs]))
+
+
+def estimator(_: list[str]) -> Iterator[Row]:
+    for encoder, target in {"piecewise-linear": 3, "exact": 4}.items():
+        (seconds, loss), (before, old) = fit_in_new_process(encoder), RELEASED_FITS[encoder]
+        met = before >= target * seconds and loss <= 1.01 * old
+        figures = duration(seconds), duration(before), f"{before / seconds:.2f}x"
+        case = f"StochasticVQ(256, 16), {encoder}, 30,000 x 784"
+        yield Row(case, *figures, f"≥ {target}x, ≤ 1.01", met, f"D {loss:.4g}, {loss / old:.4f}")
+
+
+def peer(names: list[str]) -> Iterator[Row]:
+    """Each side's time to within 1% of the peer's best held-out loss, its start included."""
+    from . import soft_peer
+
+    for name in names:
+        train, test, n_codes = given = problem(name)
+        setting, goal = soft_peer.quickest(given, N_EVENTS)
+        rate, rows = np.array(1e-2, "f"), jax.device_put(train)
+        # The steps of a longer run are like those of a shorter one, which spares compiling each.
+        start = soft.Quantizer.init(train, n_codes, N_EVENTS, key=KEY)
+        descend = functools.partial(soft.train, start, train, _ADAM, batch_size=256, key=KEY)
+        enough = (s for s in _STEPS if soft.evaluate(descend(steps=s)[0], test).loss <= goal)
+        steps = next(enough, _STEPS[-1])
+        times = race(
+            ours=functools.partial(recipe, rows, n_codes, "piecewise-linear", rate, steps),
+            torch=lambda given=given, setting=setting: list(
+                soft_peer.run(given, N_EVENTS, setting)
+            ),
+        )
+        reached = soft.evaluate(times["ours"].result, test).loss
+        note = f"D {reached:.4g} in {steps} steps; goal {goal:.4g} by {setting}"
+        row = speed_row(f"{name}, {n_codes} codes", times["ours"], times["torch"], 10, quality=note)
+        yield row._replace(met=row.met and reached <= goal)
+
+
+_ADAM = optax.adam(1e-2)
+
+if __name__ == "__main__":
+    part, *words = sys.argv[1:] or ["quality"]
+    chosen = [name for name in SETS if not words or any(word in name for word in words)]
+    print(table({"quality": quality, "estimator": estimator, "peer": peer}[part](chosen)))

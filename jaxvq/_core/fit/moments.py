@@ -1,0 +1,107 @@
+"""Running moments: the best codebook for moving averages of what small batches sum to.
+
+After Bessa, Mazaré, Szilvasy, Touvron, Picard, Douze and Jégou, "e-means", whose fitted laws give
+the size of a batch and the rate of the averages.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..data import Dataset
+from ..ops import CHUNK_ELEMENTS, AnyArray, Draws, array_module, take_rows
+from .repeat import Outcome, Report, repeat
+
+_LEAST_BATCH = 1024  # a smaller one takes hardly less time
+_LAST_RATE = 0.1  # of the first
+
+
+class Pace(NamedTuple):
+    """The rows in a batch, the number of batches, and the first one's share of the averages."""
+
+    batch_size: int
+    steps: int
+    first_rate: float
+
+    @classmethod
+    def for_kmeans(cls, n_rows: int, n_features: int, n_codes: int, passes: int) -> Self:
+        size = 0.0351 * n_codes**0.135 * n_rows**0.876 * passes**0.813
+        size = min(size / (8 if n_features <= 16 else 1), CHUNK_ELEMENTS / n_features)
+        size = min(max(size, 2 * n_codes, _LEAST_BATCH), n_rows)
+        rate = 0.824 * n_codes**-0.462 * size**0.9 * n_rows**-0.45 * passes**-0.106
+        return cls.of(n_rows, int(size), passes, min(rate, 1.0))
+
+    @classmethod
+    def of(cls, n_rows: int, batch_size: int, passes: int, first_rate: float) -> Self:
+        """With batches of about this size, of which a whole number make a pass."""
+        per_pass = max(1, n_rows // batch_size)
+        return cls(-(-n_rows // per_pass), passes * per_pass, first_rate)
+
+    def rate(self, step: Any) -> Any:
+        """It falls along a cosine."""
+        falling = (1 + array_module(step).cos(np.pi * step / self.steps)) / 2
+        return self.first_rate * (_LAST_RATE + (1 - _LAST_RATE) * falling)
+
+
+class RunningMoments(NamedTuple):
+    """Codes C that solve A C = B, where A and B are moving averages over the batches.
+
+    B follows from the other two, so it is not kept, and nothing cancels in small cells.
+
+    Attributes:
+        codes: C.
+        mass: A. With one event it is diagonal, and is held as one number for each code.
+    """
+
+    codes: Float[AnyArray, "codes d"]
+    mass: Float[AnyArray, "codes *codes"]
+
+    def after(self, mass: AnyArray, pull: Float[AnyArray, "codes d"], rate: Any) -> Self:
+        """With one more batch, from its own A, and its B - A C. A code with no mass stays put."""
+        mass = ((1 - rate) * self.mass + rate * mass).astype(self.mass.dtype)
+        if mass.ndim == 1:
+            move = pull * (rate / array_module(mass).where(mass > 0, mass, 1))[:, None]
+        else:
+            move = solve_moments(mass, rate * pull)
+        return type(self)(self.codes + move.astype(self.codes.dtype), mass)
+
+
+def solve_moments(
+    mass: Float[Array, "codes codes"], pull: Float[Array, "codes d"]
+) -> Float[Array, "codes d"]:
+    """The solution of A C = B, with zeros for the codes that have no mass."""
+    own = jnp.diagonal(mass)
+    # So scaled, the eigenvalues stay near 1 however rarely a code fires.
+    scale = jax.lax.rsqrt(jnp.where(own > 0, own, 1))[:, None]
+    matrix = jnp.where(jnp.eye(len(own), dtype=bool), 1, scale * mass * scale.T)
+    return scale * jax.scipy.linalg.solve(matrix, scale * pull, assume_a="pos")
+
+
+def over_batches(
+    step: Callable[[Any, Dataset, Any], tuple[Any, Report]],
+    state: Any,
+    dataset: Dataset,
+    pace: Pace,
+    draws: Draws,
+    *,
+    name: str,
+    identity: Callable[[], Any],
+    **options: Any,
+) -> Outcome:
+    """`repeat` for `step(state, batch, steps done)`. The batches are shuffled passes."""
+
+    def on_batch(state: Any, done: Any, _: int) -> tuple[Any, Report]:
+        if pace.batch_size >= len(dataset):
+            return step(state, dataset, done)
+        index = draws.shuffled(len(dataset), done * pace.batch_size, pace.batch_size)
+        weight = None if dataset.weight is None else take_rows(dataset.weight, index)
+        return step(state, dataset.select(index, weight), done)
+
+    def course() -> Any:
+        return identity(), pace, draws
+
+    return repeat(on_batch, state, dataset, pace.steps, name=name, identity=course, **options)
