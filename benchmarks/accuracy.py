@@ -42,7 +42,7 @@ def kmeans_rows() -> Iterator[Row]:
 
 def soft_rows() -> Iterator[Row]:
     x, n = datasets.digits(), 4
-    model = soft.Quantizer.init(x, 32, n, "softmax", key=jax.random.key(0))
+    model = soft.Quantizer.init(x, 32, n, "softmax", key=jax.random.key(0)).plain()
     rows, weight, bias, codes = (
         np.asarray(a, np.float64)
         for a in (model.enter(x), model.encoder.network.weight, model.encoder.bias, model.codes)

@@ -95,7 +95,7 @@ def step_rows(
 
 
 def in_new_process(program: str, setup: str = "", result: str = "result") -> list[float]:
-    """The seconds that a program takes after its imports and setup, its peak in GB, and a result."""
+    """The seconds that a program takes after its setup, its peak in GB, and its result."""
     script = (
         "import re, time, jax, optax\n"
         "from jaxvq import StochasticVQ, soft\n"

@@ -13,6 +13,7 @@ from .data import (
     METRICS,
     Dataset,
     as_matrix,
+    blurred_points,
     check_choice,
     check_count,
     check_features,
@@ -80,10 +81,13 @@ def _traced(x: Array, codebook: Array, k: int, metric: str) -> Found:
             return ops.search_products(x, codebook, k)
         x, codes = (jnp.asarray(METRICS[metric].enter(a)) for a in (x, codebook))
         rows, fixed = jax.lax.stop_gradient((x, codes))
+        found, has_twin = ops.search(x, codes, k), blurred_points(fixed)
         is_lost = ops.control.cond(
-            is_blurred(fixed), lambda: is_tiny(rows).any(axis=1), lambda: jnp.zeros(len(x), bool)
+            has_twin.any(),
+            lambda: is_tiny(rows).any(axis=1) & has_twin[found[0]].any(axis=1),
+            lambda: jnp.zeros(len(x), bool),
         )
-        return ops.voided(ops.search(x, codes, k), unless=~is_lost)
+        return ops.voided(found, unless=~is_lost)
 
     def find(x: Array, codebook: Array) -> Found:
         if not is_rounded or ops.has_float64():

@@ -85,11 +85,10 @@ def _name_of(state: list[np.ndarray], n_figures: int) -> str:
 
 def _frames(state: list[np.ndarray]) -> list[int]:
     """Where each quantiser's origin and scale lie. They follow its codes."""
+    triples = zip(state, state[1:], state[2:], strict=False)
     return [
         place
-        for place, (codes, origin, scale) in enumerate(
-            zip(state, state[1:], state[2:], strict=False), 1
-        )
+        for place, (codes, origin, scale) in enumerate(triples, 1)
         if origin.dtype == scale.dtype == np.int32
         and (origin.shape, scale.shape) == ((3, *codes.shape[1:]), (3,))
     ]
@@ -112,7 +111,7 @@ def _without_old_stochastic_recipe(loops: list[_Loop]) -> list[_Loop]:
                 continue
             if not purpose:  # today's fit may have no such loop, so it must not insist on one
                 loop = loop._replace(identity=None)
-        elif loop.name.startswith("sequence") and not in_estimator:  # its start has changed
+        elif loop.name.startswith("sequence"):  # its start is no longer the same to the last digit
             loop = loop._replace(identity=None)
         kept.append(loop)
     return kept
@@ -152,10 +151,7 @@ def _format_1_digest(name: str, parameters: dict[str, Any]) -> np.ndarray:
     leaves, structure = jax.tree.flatten(((name, parameters),))
     digest = hashlib.sha256(str(structure).encode())
     for leaf in leaves:
-        is_key = isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(
-            leaf.dtype, jax.dtypes.prng_key
-        )
-        if not is_key and isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float | str):
+        if isinstance(leaf, np.ndarray | np.generic | int | float | str):  # it took no JAX key
             array = np.ascontiguousarray(leaf)
             digest.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
     return np.frombuffer(digest.digest(), np.uint8)

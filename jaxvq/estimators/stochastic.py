@@ -222,7 +222,8 @@ class StochasticVQ(AbstractCodebookEstimator):
         fits = [recipe.fit(dataset, draws.fork(attempt).key(), report) for attempt in range(n_init)]
         best = min(fits, key=lambda fit: fit.evaluation.loss)
         self.kmeans_loss_ = min(fit.kmeans_loss for fit in fits)
-        self.n_iter_, self.counts_, self.total_loss_, self.moments_ = 0, 0.0, 0.0, None
+        self.n_iter_, self.counts_, self.total_loss_ = 0, np.zeros(recipe.n_codes), 0.0
+        self.moments_ = None
         self._keep(best.model, best.history, best.evaluation, dataset)
         return best.has_settled
 

@@ -1,6 +1,6 @@
 """`StochasticVQ.partial_fit`: what one more piece of the data does to a model."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -70,7 +70,7 @@ def _afresh(
 ) -> tuple[Learned, soft.History]:
     """Its cells, and so its units and its encoder, suit only the earlier pieces."""
     codebook, rows = np.asarray(learned.model.codebook), to_host(piece.reader.rows)
-    stack = scipy.sparse.vstack if piece.is_sparse else np.vstack
+    stack: Any = scipy.sparse.vstack if piece.is_sparse else np.vstack
     weight = np.concatenate([learned.counts, piece.weights() * piece.mean_weight])
     both = Dataset.of(stack([codebook, rows]), weight, piece.metric.name)
     fit = brief(recipe).fit(both, key, lambda *_: None)

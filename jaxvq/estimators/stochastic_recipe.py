@@ -138,7 +138,8 @@ class Recipe(NamedTuple):
         model, history = soft.alternate_online(
             model, dataset, passes=passes, key=key, progress=report
         )
-        return model, history, passes > 1 and history.loss[-1] >= (1 - _SETTLED) * history.loss[-2]
+        loss = np.asarray(history.loss)
+        return model, history, passes > 1 and loss[-1] >= (1 - _SETTLED) * loss[-2]
 
     def _alternate(
         self, model: soft.Quantizer, dataset: Dataset, most: int, _: PRNGKeyArray, report: Watcher

@@ -22,22 +22,20 @@ from .interface import (
 
 @final
 class StochasticLayer(AbstractQuantizer):
-    """Its loss is D1 + D2 as `soft.train` shows it to an optimiser, and its codes are chosen events.
+    """Its loss is D1 + D2 as `soft.train` shows it to an optimiser. Its codes are chosen events.
 
     In training its values are the expected reconstruction, with true gradients. In inference they
     are the mean of the chosen codes. It keeps no state, and so revives no code.
     """
 
     model: soft.Quantizer
-    inference: bool = False
+    dim: int = eqx.field(static=True)
+    code_shape: tuple[int, ...] = eqx.field(static=True)
+    inference: bool
 
-    @property
-    def dim(self) -> int:
-        return self.model.outline.shape[1]
-
-    @property
-    def code_shape(self) -> tuple[int, ...]:
-        return (self.model.whole_events(),)
+    def __init__(self, model: soft.Quantizer):
+        self.model, self.inference = model, False
+        self.dim, self.code_shape = model.outline.shape[1], (model.whole_events(),)
 
     @property
     def is_straight_through(self) -> bool:

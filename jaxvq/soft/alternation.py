@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import Dataset, check_count, check_non_negative
 from .._core.fit import Farthest, Report, check_no_progress, repeat, sum_tables
-from .._core.ops import Chunk, DenseFiring, cast_floats, compiled, matmul, to_jax
+from .._core.ops import AnyArray, Chunk, DenseFiring, cast_floats, compiled, matmul, to_jax
 from .descent import Watcher, saved_start
 from .evaluation import History
 from .exact import ExactEncoder, is_exact, through
@@ -101,7 +101,9 @@ class _State(NamedTuple):
 _Statistics = tuple[Terms, Moments, Farthest]
 
 
-def sum_moments(model: Quantizer, codes: Float[Array, "codes d"], dataset: Dataset) -> _Statistics:
+def sum_moments(
+    model: Quantizer, codes: Float[AnyArray, "codes d"], dataset: Dataset
+) -> _Statistics:
     """What the exact encoder makes of these rows and codes."""
     # Each window makes tables of codes by codes.
     return sum_tables(_summarise, (model, codes), dataset, len(codes), model.units, 4 * len(codes))

@@ -37,9 +37,10 @@ class AbstractBatches(abc.ABC):
         run_length: The steps between reports.
         population: The rows that there are to draw from.
         is_spent: Whether no batch is left.
+        may_read_ahead: Whether a run may be queued before the last one has reported.
     """
 
-    is_spent = False
+    is_spent, may_read_ahead = False, True
 
     def __init__(self, dataset: Dataset, model: AbstractModel, n_rows: int, steps: int):
         self.dataset, self.model, self.n_rows = dataset, model, n_rows
@@ -113,6 +114,8 @@ class Drawn(AbstractBatches):
 class Given(AbstractBatches):
     """The batches of an iterator. The first stands for them all in a checkpoint."""
 
+    may_read_ahead = False
+
     def __init__(self, batches: Iterator, model: AbstractModel, steps: int):
         if (first := next(batches, None)) is None:
             raise ValueError("The iterator gave no batch. It may have been used up already.")
@@ -129,6 +132,10 @@ class Given(AbstractBatches):
             self._taken += 1
             self._next = next(self._batches, None) if self._taken < self._steps else None
             self.is_spent = self._next is None
+        if self._taken <= done:
+            raise ValueError(
+                f"The checkpoint has had {done} batches, but the iterator gave no more."
+            )
 
     def _padded(self, batch: Dataset) -> Chunk:
         """To one of a few sizes, so that ragged batches compile little."""
@@ -140,5 +147,5 @@ class Given(AbstractBatches):
 
 
 def _checked(batch: Any, model: AbstractModel) -> Dataset:
-    x, weight = batch if isinstance(batch, tuple) and len(batch) == 2 else (batch, None)
-    return model.source(x, weight)
+    is_pair = isinstance(batch, tuple) and len(batch) == 2
+    return model.source(*batch) if is_pair else model.source(batch)

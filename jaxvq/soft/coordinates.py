@@ -43,7 +43,7 @@ class LocalCodes(AbstractLocal):
     """The codes `start + reach * move`.
 
     Attributes:
-        share: Each starting cell's part of the rows, but no less than one row's.
+        share: Each starting cell's part of the rows.
         distortion: D1 + D2 for the starting cells and one event.
         sphere: For cosine, the centre and radius of the sphere that the codes are kept on. The
             radius is 0 while they are free of it.

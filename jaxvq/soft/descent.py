@@ -66,8 +66,8 @@ def follow(
     def run(carry: tuple, done: Any, count: int) -> tuple[tuple, Report]:
         (model, state), tables = carry, []
         for part in batches.run(draws.fork(done), done, count):
-            settings = (_part(values, done, part.steps) for values in (plan.n_events, plan.rate))
-            course = Course(part.weight, *settings, draws.fork(done).fork(2))
+            n_events, rate = (_part(a, done, part.steps) for a in (plan.n_events, plan.rate))
+            course = Course(part.weight, n_events, rate, draws.fork(done).fork(2))
             model, state, table = run_steps(
                 model, state, plan.optimizer, part.rows, part.steps, part.n_rows, course
             )
@@ -98,6 +98,7 @@ def follow(
             identity=identity,
             run_length=batches.run_length,
             watch=watch,
+            is_direct=not batches.may_read_ahead,
         )
         weights, fixed = eqx.partition(to_jax(trained), eqx.is_inexact_array)
     loss = figures[:, 0] + figures[:, 1]

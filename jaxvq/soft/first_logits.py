@@ -17,6 +17,8 @@ from .coordinates import LocalLogits
 from .encoders import AbstractLogitEncoder, Linear, SigmoidEncoder
 
 _TOUCHING = 3.0  # the most radii between neighbouring codes whose cells touch
+_BLUR = 16  # rounding errors
+_CLOSEST = 0.01  # of the typical spacing
 _MOST_REACH = 7.0
 _SHARPNESS = 0.04, 0.15  # for one event and a spacing of one radius; and the least
 _LEAD = 0.7  # of a typical row's best code, over that code's lead at its own place
@@ -30,15 +32,17 @@ class Cells(NamedTuple):
     """The sizes of some codes' cells, in working units.
 
     Attributes:
-        spacing: The distance from each code to its two nearest. It is never 0.
+        spacing: The distance from each code to its two nearest in other places. It is never 0.
         radius: Each cell's root mean square, pooled with the others so that a lone row has one.
         scatter: Each cell's part of the error, pooled in the same way.
+        blur: The squared distance within which the model cannot tell another code from each.
     """
 
     codes: Float[AnyArray, "codes d"]
     spacing: Float[AnyArray, " codes"]
     radius: Float[AnyArray, " codes"]
     scatter: Float[AnyArray, " codes"]
+    blur: Float[AnyArray, " codes"]
 
     @classmethod
     def of(
@@ -46,19 +50,31 @@ class Cells(NamedTuple):
         codes: Float[AnyArray, "codes d"],
         share: Float[AnyArray, " codes"],
         scatter: Float[AnyArray, " codes"],
+        dtype: np.dtype,
     ) -> Self:
-        xp, others = array_module(codes, share), min(2, len(codes) - 1)
+        xp = array_module(codes, share)
+        share = xp.where(share > 0, share, 1 / len(codes))
+        blur = (_BLUR * np.finfo(dtype).eps) ** 2 * xp.sum(codes**2, axis=1)
 
-        def nearest(squared: Any, _: Any) -> Any:
-            if xp is np:
-                return np.partition(squared, others)[:, : others + 1].sum(axis=1)
-            return -jax.lax.top_k(-squared, others + 1)[0].sum(axis=1)
+        def nearest(squared: Any, own: Any) -> Any:
+            squared = xp.where(squared > blur[own, None], squared, np.inf)
+            first, is_first = squared.min(axis=1), squared.argmin(axis=1)[:, None]
+            second = xp.where(is_first == xp.arange(len(codes)), np.inf, squared).min(axis=1)
+            return xp.where(
+                second < np.inf, (first + second) / 2, xp.where(first < np.inf, first, 0)
+            )
 
-        apart = over_pairs(nearest, codes) / max(others, 1)
-        spacing = xp.sqrt(xp.maximum(apart, scatter / share / 4))  # for codes that coincide
-        spacing, pooled = xp.where(spacing > 0, spacing, 1), scatter + scatter.mean()
-        radius = xp.maximum(xp.sqrt(pooled / share), FINE_CELL**2 * spacing)
-        return cls(codes, spacing, radius, xp.where(pooled.any(), pooled, 1))
+        # Codes that huddle in one wide cell go by its radius.
+        spacing = xp.sqrt(xp.maximum(over_pairs(nearest, codes), scatter / share / 4))
+        spacing, pooled = xp.where(spacing**2 > blur, spacing, 1), scatter + scatter.mean()
+        cells = cls(
+            codes, spacing, xp.sqrt(pooled / share), xp.where(pooled.any(), pooled, 1), blur
+        )
+        # Two codes that all but coincide would get tilts steep enough to capture any row.
+        spacing = xp.maximum(spacing, _CLOSEST * cells.typical(spacing))
+        return cells._replace(
+            spacing=spacing, radius=xp.maximum(cells.radius, FINE_CELL**2 * spacing)
+        )
 
     @property
     def isolation(self) -> Float[AnyArray, " codes"]:
@@ -101,8 +117,9 @@ def first_encoder(
         bias -= xp.max(xp.sum(weight * codes, axis=1) + bias + rise)
     # Tilts shrink faster than their length asks, or many features would fit the noise.
     gain = _TILT / ((codes.shape[1] + 8) ** 0.85 * spacing[:, None])
-    weight, bias, centre, gain = (a.astype(dtype) for a in (weight, bias, codes, gain))
-    return LocalLogits.at(kind(Linear(weight), bias), *map(Constant.exactly, (centre, gain)))
+    start: Any = weight.astype(dtype), bias.astype(dtype)
+    centre, gain = (Constant.exactly(a.astype(dtype)) for a in (codes, gain))
+    return LocalLogits.at(kind(Linear(start[0]), start[1]), centre, gain)
 
 
 def over_pairs(function: Callable[[Any, Any], Any], codes: Float[AnyArray, "codes d"]) -> Any:
@@ -113,23 +130,19 @@ def over_pairs(function: Callable[[Any, Any], Any], codes: Float[AnyArray, "code
     def on_tile(own: Any) -> Any:
         some, is_own = codes[own], own[:, None] == xp.arange(len(codes))
         rough = xp.where(is_own, 0, lengths[own, None] + lengths - 2 * some @ codes.T)
-        cancels = xp.any(~is_own & (rough < 1e4 * xp.finfo(codes.dtype).eps * lengths))
-        exactly = _subtracted if xp is np else squared_distances
+        cancels = xp.any(~is_own & (rough <= 1e4 * xp.finfo(codes.dtype).eps * lengths))
+        exactly: Any = _subtracted if xp is np else squared_distances
         return function(control.cond(cancels, lambda: exactly(some, codes), lambda: rough), own)
 
-    return _by_tiles(on_tile, codes)
+    rows = tile_rows(len(codes))
+    if xp is not np:
+        return map_tiles(on_tile, rows, xp.arange(len(codes)))
+    parts = [on_tile(np.arange(tile.start, tile.stop)) for tile in blocks(len(codes), rows)]
+    return jax.tree.map(lambda *tiles: np.concatenate(tiles), *parts)
 
 
 def _subtracted(some: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return cdist(some, codes, "sqeuclidean")
-
-
-def _by_tiles(function: Callable[[Any], Any], codes: Float[AnyArray, "codes d"]) -> Any:
-    xp, rows = array_module(codes), tile_rows(len(codes))
-    if xp is not np:
-        return map_tiles(function, rows, xp.arange(len(codes)))
-    parts = [function(np.arange(tile.start, tile.stop)) for tile in blocks(len(codes), rows)]
-    return jax.tree.map(lambda *tiles: np.concatenate(tiles), *parts)
 
 
 def _nearest(cells: Cells) -> Logits:
@@ -163,9 +176,10 @@ def _graded(cells: Cells) -> Logits:
     share = cells.scatter / cells.scatter.sum()
     weight, bias = weight - share @ weight, bias - share @ bias
 
-    def leads(own: Any) -> Any:
+    def leads(squared: Any, own: Any) -> Any:
         logits, is_own = codes[own] @ weight.T + bias, own[:, None] == xp.arange(len(codes))
-        return xp.where(is_own, logits, 0).sum(axis=1) - xp.where(is_own, -np.inf, logits).max(1)
+        rival = xp.where(squared > cells.blur[own, None], logits, -np.inf).max(axis=1)
+        return xp.where(rival > -np.inf, xp.where(is_own, logits, 0).sum(axis=1) - rival, 0)
 
-    unit = _LEAD * cells.typical(_by_tiles(leads, codes) / cells.isolation)
+    unit = _LEAD * cells.typical(over_pairs(leads, codes) / cells.isolation)
     return weight / unit, bias / unit

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import Scalar, as_matrix, check_events, check_features, widened
 from .._core.fit import solve_moments
-from .._core.ops import AnyFiring, DenseFiring, Shards, by_shard, matmul, squared_distances
+from .._core.ops import AnyFiring, DenseFiring, matmul, squared_distances, sum_shards
 
 
 @widened
@@ -78,7 +78,7 @@ def optimal_codebook(
     """
     (x, p, _), n_events = checked(x, p, None), check_events(n_events)
     origin = x.mean(axis=0)
-    return origin + by_shard(_sum_moments, (x - origin, p))[1].solve(n_events)
+    return origin + sum_shards(_sum_moments, (x - origin, p)).solve(n_events)
 
 
 class Moments(NamedTuple):
@@ -116,9 +116,9 @@ class Moments(NamedTuple):
         return solve_moments(*self.system(n_events))
 
 
-def _sum_moments(shards: Shards, rows: tuple[Array, Array]) -> tuple[None, Moments]:
+def _sum_moments(rows: tuple[Array, Array]) -> Moments:
     x, p = rows
-    return None, shards.sum(Moments.of(x, DenseFiring(p), jnp.ones(len(x))))
+    return Moments.of(x, DenseFiring(p), jnp.ones(len(x)))
 
 
 def spread_of(

@@ -166,7 +166,7 @@ class Quantizer(AbstractModel):
             _enter_codebook(codebook, self.frame, self.outline.shape, self.outline.dtype)
         )
 
-    def with_codes(self, codes: Float[Array, "codes d"]) -> Self:
+    def with_codes(self, codes: Float[AnyArray, "codes d"]) -> Self:
         """The same, for codes in working units."""
         return eqx.tree_at(_held_codes, self, moved_to(self.held("codes"), codes))
 

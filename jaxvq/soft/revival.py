@@ -22,7 +22,8 @@ from .stage import AbstractModel
 Model = TypeVar("Model", bound=AbstractModel)
 
 _PATIENCE = 12  # a living code misses so many rows by chance once in e^12 times
-_RARE = 1 / 16  # of an even share: what a code is due if its starting cell is not known
+_LEAN = 0.1
+_RARE = 1 / 16  # of an even share: what a code is due if its starting cell is empty or unknown
 
 
 def missed_after(
@@ -65,9 +66,9 @@ def revive(
 def shares_of(layer: Quantizer) -> Float[Array, " codes"]:
     """The part of the rows that each code is due."""
     codes, (n_codes, _) = layer.held("codes"), layer.outline.shape
-    if isinstance(codes, LocalCodes):
-        return codes.share.astype(layer.units.dtype)
-    return jnp.full(n_codes, _RARE / n_codes, layer.units.dtype)
+    dtype, known = layer.units.dtype, isinstance(codes, LocalCodes)
+    share = codes.share.astype(dtype) if known else jnp.zeros(n_codes, dtype)
+    return jnp.where(share > 0, share, _RARE / n_codes)
 
 
 def _in_neighbours_units(
@@ -98,9 +99,12 @@ def _revive_one(layer: Quantizer, code: Array, x: Float[Array, "rows d"]) -> Qua
     target = x[jnp.argmax(errors)]
     codes = layer.codes.at[code].set(target)
     encoder = _wake(layer.encoder, jnp.arange(len(codes)) == code, x, target, layer.codes)
-    share = with_key(encoder, None)(x, codes)[:, code]
-    centroid = jnp.where(share.sum() > 1e-3, matmul(share, x) / share.sum(), target)
-    woken = dataclasses.replace(layer, encoder=encoder, codes=codes.at[code].set(centroid))
+    p, per_event = with_key(encoder, None)(x, codes), 1 / layer.n_events
+    # The best place for this code, while the others and the encoder stay as they are.
+    share, aim = p[:, code], x - (1 - per_event) * matmul(p, codes)
+    mass = jnp.sum(share * (per_event + (1 - per_event) * share))
+    best = target + matmul(share, aim - per_event * target) / jnp.maximum(mass, 1e-3)
+    woken = dataclasses.replace(layer, encoder=encoder, codes=codes.at[code].set(best))
     is_harmless = woken.stages(x)[0].errors().sum() <= (1 + 1 / len(codes)) * errors.sum()
     (new, skeleton), old = split(woken), split(layer)[0]
     return skeleton.fill(jnp.where(is_harmless, a, b) for a, b in zip(new, old, strict=True))
@@ -126,15 +130,17 @@ def _wake(
         return Factorial(parts, encoder.blocks)
     if not isinstance(encoder, AbstractLogitEncoder):
         return encoder
-    if isinstance(encoder.network, Linear):
-        # Between the target's two leading codes. A steeper logit would capture whatever lies far out.
-        rivals = jnp.where(chosen, -jnp.inf, encoder.logits(target[None])[0])
-        weight = encoder.network.weight
-        between = weight[jax.lax.top_k(rivals, min(2, len(rivals)))[1]].mean(axis=0)
-        weight = jnp.where(chosen[:, None], between, weight)
-        encoder = dataclasses.replace(encoder, network=Linear(weight))
-    logits = encoder.logits(x)
-    rival = jnp.where(chosen, -jnp.inf, logits).max(axis=1)
-    lead = jnp.where(chosen, logits, 0).sum(axis=1) - rival
-    shift = jnp.quantile(lead, 1 - 0.5 / len(codes))  # wins half of an average code's rows
-    return dataclasses.replace(encoder, bias=jnp.where(chosen, encoder.bias - shift, encoder.bias))
+    if not isinstance(encoder.network, Linear):
+        logits = encoder.logits(x)
+        lead = jnp.where(chosen, logits, 0).sum(1) - jnp.where(chosen, -jnp.inf, logits).max(1)
+        shift = jnp.quantile(lead, 1 - 0.5 / len(codes))  # wins half of an average code's rows
+        return dataclasses.replace(encoder, bias=encoder.bias - chosen * shift)
+    # It shares the cell of the target's best code, leaning a little towards the second best. A
+    # logit that is steeper than both would capture whatever lies far out.
+    rivals = jnp.where(chosen, -jnp.inf, encoder.logits(target[None])[0])
+    pair = jax.lax.top_k(rivals, min(2, len(rivals)))[1]
+    weight, bias, owner = encoder.network.weight, encoder.bias, pair[0]
+    tilt = _LEAN * (weight[pair[-1]] - weight[owner])
+    weight = jnp.where(chosen[:, None], weight[owner] + tilt, weight)
+    bias = jnp.where(chosen, bias[owner] - jnp.sum(tilt * codes[owner]), bias)
+    return dataclasses.replace(encoder, network=Linear(weight), bias=bias)

@@ -109,7 +109,7 @@ class AbstractModel(eqx.Module):
     def enter_batch(
         self, x: Float[ArrayLike, "*batch d"], sample_weight: Float[ArrayLike, "*batch"] | None
     ) -> Chunk:
-        """The same as a table, with weights whose mean is 1. A row of no weight may hold anything."""
+        """The same as a table, with weights of mean 1. A row of no weight may hold anything."""
         if sample_weight is None:
             return Chunk(_as_rows(self.enter(x)), None)
         x, weight = real_array(x), real_array(sample_weight, "sample_weight")

@@ -80,13 +80,21 @@ def probe(optimizer: optax.GradientTransformation, model: eqx.Module) -> Array:
     """
     update = optax.with_extra_args_support(optimizer).update
 
+    def slope(weights: Any) -> Any:
+        return jax.tree.map(lambda a: a - 1, weights)  # most weights start at 0
+
     def height(weights: Any) -> Array:
-        return jnp.asarray(optax.tree.vdot(weights, weights)) / 2
+        return jnp.asarray(optax.tree.vdot(slope(weights), slope(weights))) / 2
 
     def descend(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         weights, state = carry
         change, state = update(
-            weights, state, weights, value=height(weights), grad=weights, value_fn=height
+            slope(weights),
+            state,
+            weights,
+            value=height(weights),
+            grad=slope(weights),
+            value_fn=height,
         )
         return optax.apply_updates(weights, change), state
 

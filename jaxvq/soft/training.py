@@ -71,8 +71,8 @@ def step(
             f"argument, got a {type(state).__name__}."
         )
     batch, price = model.enter_batch(x, sample_weight), checked_rate(model, rate)
-    settings = (a if a is None else a[None] for a in (checked_events(model, n_events), price))
-    course = Course(None, *settings, key)
+    events, rates = (a if a is None else a[None] for a in (checked_events(model, n_events), price))
+    course = Course(None, events, rates, key)
     model, state, terms = run_steps(model, state, optimizer, batch, 1, len(batch.x), course)
     is_due = reseed if price is None else reseed & (price == 0)
     model, state = revived(model, state, is_due, lambda: _real_rows(batch))
@@ -110,8 +110,8 @@ def train(
     """Minimise `loss` by repeating `step`, in runs that are each one `lax.scan`.
 
     The optimiser sees each code's own units, so its settings mean the same for any data. It works
-    under `jit` and `vmap`, where a run that blows up gives a model of NaN. Each device takes a share of
-    every batch. Beside the model it gives a `History`.
+    under `jit` and `vmap`, where a run that blows up gives a model of NaN. Each device takes a
+    share of every batch. Beside the model it gives a `History`.
 
     A `SequenceQuantizer` is trained on its description length, on one device, and its history is a
     `Cost`. Its batches are whole windows of 64 steps. It takes no weights, `n_events` or `rate`,

@@ -30,7 +30,7 @@ def mesh_of(kind):
 
 def exact_loss(x):
     value, gradient = eqx.filter_value_and_grad(soft.loss)(EXACT, x)
-    return value, gradient.codes
+    return value, gradient.codes.move
 
 
 def layer_step(x, axis_name=None):
@@ -207,7 +207,7 @@ def test_a_jax_array_stays_on_its_device_through_a_batch_fit():
 @pytest.mark.parametrize("encoder", ["piecewise-linear", "exact"])
 def test_gradients_on_a_mesh_and_in_shard_map_when_rows_overflow_their_lists(rng, key, encoder):
     x = np.float32(rng.normal(size=(256, 5)))
-    model = soft.Quantizer.init(x, 150, 4, encoder, key=key, sharpness=0.07)
+    model = soft.Quantizer.init(x, 150, 4, encoder, key=key, sharpness=0.07).plain()
     mesh = jax.make_mesh((4,), ("b",))
 
     @jax.shard_map(mesh=mesh, in_specs=(jax.P(), jax.P("b")), out_specs=jax.P())

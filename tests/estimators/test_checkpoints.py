@@ -130,3 +130,15 @@ def test_a_model_file_is_not_overwritten(tmp_path):
     with pytest.raises(ValueError, match="holds a model"), jaxvq.checkpoint(path):
         pass
     assert isinstance(jaxvq.load(path), KMeans)
+
+
+def test_a_fit_may_gain_or_reorder_loops_without_losing_saved_work(blobs, key, tmp_path):
+    start = soft.Quantizer.init(blobs, 6, 4, "exact", key=key, codebook=blobs[:6])
+    with pytest.raises(KeyboardInterrupt), jaxvq.checkpoint(tmp_path / "fit.npz"):
+        hard.kmeans(blobs, 6, key=key)
+        soft.alternate(start, blobs, max_iter=5, tol=0, progress=Counter(3))
+    with jaxvq.checkpoint(tmp_path / "fit.npz"):
+        soft.alternate(start, blobs, max_iter=5, tol=0, progress=(rest := Counter()))
+        hard.train_online(hard.KMeansRule(), blobs[:6], blobs, 0.1, steps=10, key=key)
+        hard.kmeans(blobs, 6, key=key, progress=(passes := Counter()))
+    assert (rest.calls, passes.calls) == (2, 0) and not (tmp_path / "fit.npz").exists()

@@ -1,13 +1,17 @@
 import itertools
 import tracemalloc
+import warnings
 
 import equinox as eqx
 import jax
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
+from sklearn import clone
 from sklearn.exceptions import ConvergenceWarning
 
+import jaxvq
+from benchmarks.datasets import patches
 from benchmarks.soft_quality import DIGITS_TARGETS, ratio
 from jaxvq import StochasticVQ, soft
 
@@ -145,3 +149,46 @@ def test_a_diverged_fit_leaves_no_model(blobs):
     with pytest.raises(soft.DivergenceError):
         vq.fit(blobs)
     assert not hasattr(vq, "codebook_")
+
+
+@pytest.mark.parametrize("encoder", ["piecewise-linear", "exact"])
+def test_it_says_when_it_stops_unsettled_and_only_then(blobs, encoder):
+    with pytest.warns(ConvergenceWarning, match="max_iter=2 "):
+        assert StochasticVQ(6, 16, encoder, max_iter=2, random_state=0).fit(blobs).n_iter_ == 2
+    with warnings.catch_warnings(action="error"):
+        StochasticVQ(6, 16, encoder, random_state=0).fit(blobs)
+
+
+@pytest.mark.parametrize("encoder", ["piecewise-linear", "exact"])
+def test_pieces_come_near_a_whole_fit_and_go_on_from_a_file(encoder, tmp_path):
+    train, test = np.split(patches(24_000, 4), [20_000])
+    vq = StochasticVQ(32, 4, encoder, random_state=0)
+    first = vq.partial_fit(train[:1000]).score(test)
+    for piece in np.split(train[1000:-1000], 18):
+        vq.partial_fit(piece)
+    jaxvq.save(vq, tmp_path / "model.npz")
+    again = jaxvq.load(tmp_path / "model.npz").partial_fit(train[-1000:])
+    np.testing.assert_array_equal(again.codebook_, vq.partial_fit(train[-1000:]).codebook_)
+    assert vq.counts_.sum() == pytest.approx(20_000) and len(vq.labels_) == 1000
+    assert first < 1.05 * vq.score(test) and vq.score(test) > 1.07 * clone(vq).fit(train).score(
+        test
+    )
+
+
+@pytest.mark.parametrize("encoder", ["piecewise-linear", "exact"])
+def test_pieces_that_each_bring_a_new_group(rng, encoder):
+    groups = rng.normal(size=(4, 400, 3)) + 100 * rng.normal(size=(4, 1, 3))
+    vq = StochasticVQ(6, 3, encoder, random_state=0)
+    for group in groups:
+        vq.partial_fit(group)
+    assert -vq.score(np.vstack(groups)) < 6.5  # one code for each group gives 6
+
+
+def test_a_refused_piece_leaves_the_model_as_it_was(blobs):
+    vq = StochasticVQ(6, 3, random_state=0).partial_fit(blobs)
+    before = vq.codebook_
+    with pytest.raises(ValueError, match="NaN"):
+        vq.partial_fit(np.full((2, 3), np.nan))
+    with pytest.raises(ValueError, match="changed since"):
+        vq.set_params(n_codes=7).partial_fit(blobs)
+    assert vq.codebook_ is before and vq.counts_.sum() == pytest.approx(400)

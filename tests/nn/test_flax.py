@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 
-from jaxvq import nn
+from jaxvq import nn, soft
 
 pytest.importorskip("flax")
 
@@ -115,3 +115,28 @@ def test_the_flax_examples_on_the_layer_page(key):
     blocks = re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     assert blocks
     exec("\n".join(blocks), {"nn": nn, "key": key, "z": jax.random.normal(key, (32, 10, 8))})
+
+
+def test_both_shells_train_a_soft_quantizer(blobs, key):
+    x, adam = np.float32(blobs), optax.adam(1e-2)
+    start = soft.Quantizer.init(x, 6, 4, key=key, codebook=x[:6])
+    expected = soft.train(start, x, adam, steps=12, key=key, reseed=False)[0].codebook
+
+    module = Quantizer(start)
+    optimizer = nnx.Optimizer(module, adam, wrt=nnx.Param)
+    update = nnx.jit(lambda m, o: o.update(m, nnx.grad(lambda m: m(x).loss)(m)))
+    shell = LinenQuantizer(lambda key: start, use_running_average=False)
+    variables = shell.init(key, x)
+
+    @jax.jit
+    @jax.grad
+    def slope(params):
+        return shell.apply(variables | {"params": params}, x, mutable="batch_stats")[0].loss
+
+    params, moments = variables["params"], adam.init(variables["params"])
+    for _ in range(12):
+        update(module, optimizer)
+        change, moments = adam.update(slope(params), moments)
+        params = optax.apply_updates(params, change)
+    found = module.codebook(), shell.apply(variables | {"params": params}, method="codebook")
+    np.testing.assert_allclose(found, [expected] * 2, atol=1e-3)

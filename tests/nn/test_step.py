@@ -4,9 +4,10 @@ import sys
 import equinox as eqx
 import jax
 import numpy as np
+import optax
 import pytest
 
-from jaxvq import nn
+from jaxvq import nn, soft
 
 
 def built(key):
@@ -59,3 +60,25 @@ def test_the_step_of_a_frozen_layer_learns_when_it_is_told_to(key, blobs):
     step, params, state = nn.pure(nn.VectorQuantizer(3, 8, inference=True, key=key))
     _, learned = step(params, state, blobs)
     assert not np.array_equal(step.codebook(params, learned), step.codebook(params, state))
+
+
+def test_a_soft_quantizer_trains_with_plain_grad_as_in_its_own_loop(blobs, key):
+    model, adam = soft.Quantizer.init(blobs, 6, 4, key=key, codebook=blobs[:6]), optax.adam(1e-2)
+    step, params, state = nn.pure(model)
+    slope = jax.jit(jax.grad(lambda params: step(params, state, blobs)[0].loss))
+    moments = adam.init(params)
+    for _ in range(12):
+        change, moments = adam.update(slope(params), moments)
+        params = optax.apply_updates(params, change)
+    expected, _ = soft.train(model, blobs, adam, steps=12, key=key, reseed=False)
+    np.testing.assert_allclose(step.codebook(params, state), expected.codebook, atol=1e-3)
+
+    mask = np.arange(400) % 2 == 0
+    out, _ = step(params, state, np.where(mask[:, None], blobs, np.nan), mask=mask)
+    p = np.asarray(expected.probabilities(blobs))
+    np.testing.assert_allclose(out.values, mask[:, None] * (p @ expected.codebook), atol=1e-2)
+    assert out.distortion == pytest.approx(float(soft.loss(expected, blobs[mask])), rel=1e-3)
+    frozen, _ = step(params, state, blobs, mask=mask, inference=True)
+    np.testing.assert_array_equal(step.decode(params, state, frozen.codes), frozen.values)
+    assert (frozen.codes[~mask] == -1).all() and frozen.codes.shape == (400, 4)
+    assert isinstance(step.layer(params, state)[0].model, soft.Quantizer)

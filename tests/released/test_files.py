@@ -124,8 +124,9 @@ def resume(version, name, fit, folder):
     whole, made = ANSWERS[version][f"{name}.calls"]
     assert not Path(path).exists()
     assert name != "KMeans" or calls[0] > 1
-    # These stop when they have settled.
-    assert len(calls) == whole - made or name.startswith(("KMeans", "StochasticVQ"))
+    # These stop when they have settled, or begin a new recipe from the saved weights.
+    is_open = name.startswith(("KMeans", "StochasticVQ")) or name in ("train", "alternate")
+    assert len(calls) == whole - made or is_open
     return result
 
 
@@ -141,6 +142,25 @@ def test_an_estimators_checkpoint_resumes_to_a_fit_as_good(version, name, tmp_pa
 def test_a_trainers_checkpoint_resumes_to_a_fit_as_good(version, name, tmp_path):
     error = resume(version, name, WRITER["trainers"](X, version)[name], tmp_path)
     assert error <= 1.03 * ANSWERS[version][f"{name}.error"]
+
+
+@each_format
+@pytest.mark.filterwarnings("ignore:.*earlier release")
+@pytest.mark.parametrize("name", ["train", "StochasticVQ", "StochasticVQ-exact"])
+def test_a_checkpoint_whose_recipe_has_gone_resumes_from_its_latest_codes(version, name, tmp_path):
+    path = shutil.copy(FILES[version] / f"{name}.checkpoint.npz", tmp_path)
+    with np.load(path) as file:
+        last = max(int(entry.split(".")[0]) for entry in file if entry[0].isdigit())
+        codes = file[f"{last}.state.{0 if name.endswith('exact') else 2}"]
+    expected = X.mean(axis=0) + codes * np.sqrt(X.var(axis=0).sum())
+    model = soft.Quantizer.init(
+        X, 6, 3, "exact" if "exact" in name else "softmax", key=WRITER["KEY"]
+    )
+    with jaxvq.checkpoint(path):
+        if name != "train":  # its seed comes first
+            WRITER["estimators"](version)[name]._key()
+        still, _ = soft.train(model, X, optax.sgd(0.0), steps=1, key=WRITER["KEY"])
+    np.testing.assert_allclose(still.codebook, expected, rtol=1e-5)
 
 
 @each_format

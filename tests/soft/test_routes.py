@@ -29,7 +29,7 @@ def lists_on_any_backend(monkeypatch):
 def started(rng, key, case):
     encoder, sharpness, (least, most) = CASES[case]
     x = rng.normal(size=(300, 5))
-    model = soft.Quantizer.init(x, 150, 4, encoder, key=key, sharpness=sharpness)
+    model = soft.Quantizer.init(x, 150, 4, encoder, key=key, sharpness=sharpness).plain()
     overflows = ~model.encoder.fire(model.enter(x), model.codes).is_listed
     assert least <= overflows.mean() <= most
     return model, jnp.asarray(x)

@@ -9,7 +9,15 @@ from .metric import METRICS, AbstractMetric, Euclidean, metric_named
 from .pools import Batches, batcher, pooled
 from .sampling import choose_rows, count_distinct, sample_by_chance, weighted_sample
 from .settings import Scalar, Setting, check_events, check_factor, held, value_of
-from .units import FINE_CELL, Units, cells_are_fine, check_not_blurred, is_blurred, is_tiny
+from .units import (
+    FINE_CELL,
+    Units,
+    blurred_points,
+    cells_are_fine,
+    check_not_blurred,
+    is_blurred,
+    is_tiny,
+)
 from .validation import (
     as_matrix,
     check_choice,
@@ -40,6 +48,7 @@ __all__ = [
     "as_matrix",
     "batcher",
     "blocks",
+    "blurred_points",
     "cells_are_fine",
     "check_choice",
     "check_count",

@@ -13,6 +13,7 @@ from ..ops import (
     Shards,
     by_shard,
     compiled,
+    control,
     float_dtype,
     has_native_float64,
     map_shards,
@@ -27,7 +28,7 @@ from .numpy_reader import NumpyReader
 from .placement import Whole
 from .reader import AbstractReader
 from .site import Site
-from .units import is_blurred, probe_step, squares_fit
+from .units import is_all_tiny, is_blurred, probe_step, squares_fit
 from .validation import check_size, largest
 
 _HEADROOM = 1e4  # for sums over rows and features
@@ -106,9 +107,15 @@ def _entered(x: Array, metric: AbstractMetric, dtype: np.dtype) -> Float[Array, 
 
 
 def is_searchable(x: Float[Array, "rows d"]) -> Bool[Array, ""]:
-    """Whether the rows' own precision holds their squared distances. False if one is NaN."""
+    """Whether the rows' own precision holds their squared distances. False if one is NaN.
+
+    Tiny differences between some rows change no fit, unless the rows differ in nothing else.
+    """
     size, has_twins = _inspect(x)
-    return (size < np.sqrt(jnp.finfo(x.dtype).max) / _HEADROOM) & ~has_twins
+    is_lost = control.cond(
+        has_twins, lambda: is_all_tiny(x - take_rows(x, jnp.zeros(1, int))), lambda: has_twins
+    )
+    return (size < np.sqrt(jnp.finfo(x.dtype).max) / _HEADROOM) & ~is_lost
 
 
 @compiled

@@ -64,6 +64,11 @@ def is_blurred(points: Float[AnyArray, "rows d"]) -> Any:
         apart = np.diff(sums) - 1e-5 * np.abs(sums[1:])
         if (apart > 2 * points.shape[1] * _TINY[points.itemsize]).all():
             return False
+    return blurred_points(points).any()
+
+
+def blurred_points(points: Float[AnyArray, "rows d"]) -> Bool[AnyArray, " rows"]:
+    """Which of them differ from some other only in such values."""
     xp, tiny = np if isinstance(points, np.ndarray) else jnp, is_tiny(points)
 
     def compare() -> Any:
@@ -71,9 +76,12 @@ def is_blurred(points: Float[AnyArray, "rows d"]) -> Any:
         slope = np.sqrt(np.arange(2, points.shape[1] + 2), dtype=points.dtype)
         order = xp.argsort(xp.sum(coarse * slope, axis=1))  # brings equal points together
         coarse, bits = coarse[order], _magnitudes(points)[order]
-        return ((coarse[1:] == coarse[:-1]).all(axis=1) & (bits[1:] != bits[:-1]).any(axis=1)).any()
+        is_like = (coarse == xp.roll(coarse, 1, axis=0)).all(axis=1)
+        differs = is_like & (bits != xp.roll(bits, 1, axis=0)).any(axis=1)
+        run = xp.cumsum(~is_like)
+        return xp.isin(run, xp.where(differs, run, -1))[xp.argsort(order)]
 
-    return control.cond(tiny.any(), compare, lambda: xp.array(False))
+    return control.cond(tiny.any(), compare, lambda: xp.zeros(len(points), bool))
 
 
 def dtype_that_parts(points: Float[np.ndarray, "rows d"], dtype: np.dtype) -> np.dtype:
@@ -99,6 +107,10 @@ def check_survives_float32(rows: Float[np.ndarray, "rows d"]) -> None:
             f"Under a trace JAX would round x to float32, by up to {rounding:.3g}, and its values "
             f"differ by only {spread:.3g}. Subtract its offset first, or turn on jax_enable_x64."
         )
+
+
+def is_all_tiny(offsets: Float[Array, "rows d"]) -> Bool[Array, ""]:
+    return jnp.abs(offsets).max() < _TINY[offsets.dtype.itemsize]
 
 
 def is_tiny(points: AnyArray) -> Any:

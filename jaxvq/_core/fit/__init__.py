@@ -1,8 +1,9 @@
 """Repeating a step over a dataset: as one traced loop, or from the host with checkpoints."""
 
 from . import journal
-from .kmeans_start import Partition, kmeans_start, sample_for
+from .kmeans_start import kmeans_start
 from .moments import Pace, RunningMoments, over_batches, solve_moments
+from .partition import Partition, sample_for
 from .repeat import Outcome, Report, check_no_progress, repeat
 from .row_results import distances_to_codes, map_rows, nearest_codes, nearest_if_sound
 from .seeding import check_enough_rows, count_trials, greedy_seeds, seeds, sketch

@@ -68,15 +68,16 @@ class Journal:
                 return saved.fits(entry)
             return any(np.array_equal(saved.identity, digest) for digest in known)
 
+        def objects(saved: Entry) -> bool:
+            return saved.identity is not None and (saved.name == name or not self.opened)
+
         place = next((place for place, saved in enumerate(self.waiting) if is_own(saved)), None)
         if place is not None:
             entry = self.waiting.pop(place)._replace(name=name, identity=known[0])
-        elif any(
-            e.identity is not None and (e.name == name or not self.opened) for e in self.waiting
-        ):
+        elif any(map(objects, self.waiting)):
             raise ValueError(
-                f"{self.name} belongs to a fit with other rows, settings or seed. Repeat that fit's "
-                "call to resume it, or delete the file to start afresh."
+                f"{self.name} belongs to a fit with other rows, settings or seed. Repeat that "
+                "fit's call to resume it, or delete the file to start afresh."
             )
         self.opened.append(entry)
         return entry

@@ -58,7 +58,7 @@ class RunningMoments(NamedTuple):
     """
 
     codes: Float[AnyArray, "codes d"]
-    mass: Float[AnyArray, "codes *codes"]
+    mass: Float[AnyArray, "codes ..."]
 
     def after(self, mass: AnyArray, pull: Float[AnyArray, "codes d"], rate: Any) -> Self:
         """With one more batch, from its own A, and its B - A C. A code with no mass stays put."""
@@ -66,7 +66,7 @@ class RunningMoments(NamedTuple):
         if mass.ndim == 1:
             move = pull * (rate / array_module(mass).where(mass > 0, mass, 1))[:, None]
         else:
-            move = solve_moments(mass, rate * pull)
+            move = solve_moments(jnp.asarray(mass), rate * pull)
         return type(self)(self.codes + move.astype(self.codes.dtype), mass)
 
 

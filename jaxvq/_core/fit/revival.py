@@ -3,12 +3,13 @@
 A code that is put on one row instead stays there, in many dimensions, and serves nothing else.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from ..ops import AnyArray, array_module
+from ..ops import AnyArray, array_module, sum_by_code, sum_shards
 from .moments import RunningMoments
 
 _LITTLE = 0.3  # of the median cost of removal
@@ -49,6 +50,22 @@ class Halves(NamedTuple):
         mass = self.masses.sum(axis=1)
         return self.masses[:, 1] / array_module(mass).where(mass > 0, mass, 1)
 
+    def after(
+        self,
+        codes: Float[AnyArray, "codes d"],
+        rows: tuple,
+        slant: Float[AnyArray, " d"],
+        rate: Any,
+    ) -> Self:
+        """With one more batch: its rows, their weights, and the numbers and squared distances of
+        their two nearest `codes`. A cell that has no axis yet is cut square to `slant`."""
+        xp = array_module(rows)
+        axes = xp.where(self.axes.any(axis=1, keepdims=True), self.axes, slant)
+        mass, offset, removal = sum_shards(_sum_halves, rows, codes, axes)
+        pull = offset + mass[:, None] * (xp.repeat(codes, 2, axis=0) - self.moments.codes)
+        removal = (1 - rate) * self.removal + rate * (removal[::2] + removal[1::2])
+        return type(self)(self.moments.after(mass, pull, rate), removal.astype(self.removal.dtype))
+
     def revived(self, neighbour: Int[AnyArray, " codes"]) -> Self:
         """The codes that are least missed take a half each of the cells that gain most by a split,
         wherever that gains more than it loses. `neighbour` is each code's nearest other."""
@@ -73,3 +90,13 @@ class Halves(NamedTuple):
         means, mass = (a[half] for a in self.moments)
         moments = RunningMoments(means, xp.where(is_new, mass / 2, mass))
         return type(self)(moments, xp.where(moves | splits, gain[source], removal))
+
+
+def _sum_halves(rows: tuple, codes: AnyArray, axes: AnyArray) -> tuple[AnyArray, ...]:
+    x, weight, index, squared = rows
+    code = index[:, 0]
+    offset = x - codes[code]
+    with jax.default_matmul_precision("highest"):
+        is_upper = array_module(x).einsum("rd,rd->r", offset, axes[code]) > 0
+    terms = weight, weight[:, None] * offset, weight * (squared[:, -1] - squared[:, 0])
+    return sum_by_code(terms, 2 * code + is_upper, 2 * len(codes))

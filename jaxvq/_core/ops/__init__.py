@@ -56,7 +56,7 @@ from .search import (
     search_products,
     sum_cells,
 )
-from .shards import Shards, by_shard, map_shards, take_rows
+from .shards import Shards, by_shard, map_shards, sum_shards, take_rows
 from .simplex import along_simplex, simplex_level
 from .sizes import CHUNK_ELEMENTS, SMALLEST_CHUNK, block_rows, rounded_up, table_rows
 from .sparse_rows import SparseRows
@@ -141,6 +141,7 @@ __all__ = [
     "sum_by_code",
     "sum_cells",
     "sum_pairwise",
+    "sum_shards",
     "sum_tiles",
     "table_rows",
     "take_rows",

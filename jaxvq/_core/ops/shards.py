@@ -54,6 +54,8 @@ def by_shard(
     same on all devices. Off a mesh, and inside a `shard_map`, the function is simply called.
     """
     (dealt, outline), (whole, shared_outline) = split(rows), split(shared)
+    if all(isinstance(a, np.ndarray | np.generic) for a in dealt + whole):
+        return function(Shards(), rows, *shared)
     types = [jax.typeof(a).sharding for a in dealt + whole]
     mesh = next((t.mesh for t in types if not t.mesh.empty), None)
     kinds = {} if mesh is None else dict(zip(mesh.axis_names, mesh.axis_types, strict=True))
@@ -95,10 +97,13 @@ def map_shards(function: Callable[..., Any], rows: Any, *shared: Any) -> Any:
     return by_shard(lambda _, *given: (function(*given), None), rows, *shared)[0]
 
 
-def take_rows(rows: Any, index: Int[Array, "*batch"]) -> Array:
+def sum_shards(function: Callable[..., Any], rows: Any, *shared: Any) -> Any:
+    """`function(rows, *shared)`, for a function that gives sums over the rows."""
+    return by_shard(lambda shards, *given: (None, shards.sum(function(*given))), rows, *shared)[1]
+
+
+def take_rows(rows: Any, index: Int[Any, "*batch"]) -> Any:
     """`rows[index]` on every device, which moves only the rows that are taken."""
-    if isinstance(rows, np.ndarray) and isinstance(index, np.ndarray):
-        return rows[index]  # pyright: ignore[reportReturnType]
     return by_shard(lambda shards, *given: (None, shards.take(*given)), rows, index)[1]
 
 

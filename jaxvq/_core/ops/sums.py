@@ -10,15 +10,16 @@ import scipy.sparse
 from jaxtyping import Array, Int
 
 from .devices import is_accelerator
+from .precision import array_module
 from .tiles import sum_tiles
 
 _COUNTED_ROWS = 2**20  # a float32 count that grows by ones would stop at 2^24
 _BLOCK = 32
 
 
-def sum_by_code(terms: Any, code: Int[Array, " rows"], n_codes: int) -> Any:
+def sum_by_code(terms: Any, code: Int[Any, " rows"], n_codes: int) -> Any:
     """For each array of a pytree, the sum of each code's rows. Those of code -1 are left out."""
-    if isinstance(code, np.ndarray):
+    if array_module(terms, code) is np:
         kept = code >= 0
         table = (kept.astype(np.float32), np.where(kept, code, 0), np.arange(len(code) + 1))
         members = scipy.sparse.csc_array(table, (n_codes, len(code)))

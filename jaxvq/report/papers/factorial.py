@@ -8,7 +8,7 @@ import optax
 from jaxtyping import Float
 from matplotlib.figure import Figure
 
-from ... import soft, theory
+from ... import hard, soft, theory
 from .drawing import BLUE, Picture
 from .findings import LUTTRELL, Study, correction
 
@@ -56,7 +56,8 @@ def study() -> Study:
 def _train(n: int) -> list[_Fit]:
     x, lbfgs, fits = theory.torus(32), optax.lbfgs(), []
     for key in jax.random.split(jax.random.key(0), _STARTS):
-        start = soft.Quantizer.init(x, _N_CODES, n, "softmax", key=key)
+        seeds = hard.kmeans_plus_plus(x, _N_CODES, key=key)  # k-means would lay them on a grid
+        start = soft.Quantizer.init(x, _N_CODES, n, "softmax", key=key, codebook=seeds)
         model, history = soft.train(start, x, lbfgs, steps=_STEPS, key=key)
         fits.append(_Fit(model, np.asarray(history.loss)))
     return fits

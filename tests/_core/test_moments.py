@@ -1,0 +1,58 @@
+"""Running moments with one event: the k-means start, and its revival."""
+
+import jax
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
+
+from jaxvq._core.data import Dataset
+from jaxvq._core.fit import RunningMoments, kmeans_start
+from jaxvq._core.fit.revival import Halves
+from jaxvq._core.ops import Draws
+
+
+def inertia(x, n_codes, seed=0, weight=None):
+    codes = kmeans_start(Dataset.of(x, weight), n_codes, Draws.of(jax.random.key(seed)))[0]
+    return np.sum(cdist(x, codes, "sqeuclidean").min(axis=1) * (1 if weight is None else weight))
+
+
+@pytest.mark.parametrize("n_codes", [1, 10, 100])
+def test_the_start_is_as_good_as_scikit_learns_kmeans(digits, n_codes):
+    ours = np.mean([inertia(digits, n_codes, seed) for seed in range(3)])
+    theirs = np.mean([KMeans(n_codes, random_state=seed).fit(digits).inertia_ for seed in range(3)])
+    assert ours < 1.02 * theirs
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_group_gets_a_code_and_so_does_each_far_row_outside_the_sample(seed):
+    rng = np.random.default_rng(seed)
+    x = (
+        rng.normal(size=(30_000, 16))
+        + 30 * rng.normal(size=(98, 16))[rng.integers(98, size=30_000)]
+    )
+    x[0], x[1] = 1e6, -1e4
+    assert inertia(x, 110, seed) < 1.05 * x.size
+
+
+def test_rows_of_no_weight_draw_no_code(rng):
+    x = np.vstack([rng.normal(size=(300, 2)), 1e3 * rng.normal(size=(300, 2))])
+    weighted = inertia(x, 40, weight=np.repeat([1.0, 0], 300))
+    assert weighted < 1.15 * KMeans(40, random_state=0).fit(x[:300]).inertia_
+
+
+def test_the_codes_are_the_means_of_the_moving_averages(rng):
+    moments, mass, total = RunningMoments(np.zeros((3, 2)), np.zeros(3)), 0, 0
+    for rate in 0.5, 0.3, 0.1:
+        won, sums = rng.uniform(size=3), rng.normal(size=(3, 2))
+        moments = moments.after(won, sums - won[:, None] * moments.codes, rate)
+        mass, total = (1 - rate) * mass + rate * won, (1 - rate) * total + rate * sums
+    np.testing.assert_allclose(moments.codes, total / mass[:, None])
+
+
+def test_one_of_two_twins_splits_the_busy_cell_and_a_far_rows_code_stays():
+    means = np.array([0, 0, 0.1, 0.1, 10, 20, 40, 41, 60, 61, 1e4, 1e4])[:, None]
+    mass = np.array([5, 5, 5, 5, 50, 50, 9, 9, 9, 9, 1, 0.0])
+    removal = np.array([0.1, 0.1, 2e4, 7e3, 7e3, 1e8])
+    revived = Halves(RunningMoments(means, mass), removal).revived(np.array([1, 0, 1, 4, 3, 4]))
+    np.testing.assert_allclose(revived.codes[:, 0], [20, 0.1, 10, 40.5, 60.5, 1e4])
