@@ -101,12 +101,14 @@ class Drawn(AbstractBatches):
         self._take, self._chances, self._boost = batcher(dataset, model.units), dataset, None
         if steps * n_rows >= 2 * len(dataset):  # or finding the cells would outlast the training
             codebook = model.frame.leave(model.codes)
-            self._boost = (1 + Partition.of(dataset, codebook).rarity()) / 2
+            self._boost = 1 + Partition.of(dataset, codebook).rarity()
             self._chances = dataclasses.replace(dataset, weight=dataset.weights() * self._boost)
 
     def run(self, draws: Draws, done: Any, count: int) -> Iterator[Part]:
-        index, boost = choose_rows(self._chances, draws, count, self.n_rows), self._boost
-        weight = None if boost is None else 1 / take_rows(boost, index)
+        index, weight = choose_rows(self._chances, draws, count, self.n_rows), None
+        if self._boost is not None:
+            weight = 1 / take_rows(self._boost, index)
+            weight /= weight.mean(axis=1, keepdims=True)
         yield Part(self._take(index), weight, count, self.n_rows)
 
 

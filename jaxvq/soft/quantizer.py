@@ -105,7 +105,7 @@ class Quantizer(AbstractModel):
             blocks: The features that each group sees, if not all of them.
             codebook: Start from these codes, in the units of `x`.
             sharpness: Of a named encoder's start: at 1 a typical row's nearest code fires almost
-                alone. The default falls as n rises.
+                alone. The default suits the cells and n, and training goes on to learn it.
             metric: "euclidean" or "cosine".
             sample_weight: One weight per row.
         """

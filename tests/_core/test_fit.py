@@ -26,7 +26,8 @@ def find_mean(x, weight):
         return mean, Report(farthest.rows[:3].reshape(1, -1), jnp.allclose(mean, centre))
 
     with dataset.computing():
-        return to_host(repeat(step, np.zeros(3), dataset, 9, identity=tuple, may_converge=True))
+        options = {"name": "mean", "identity": tuple, "may_converge": True}
+        return to_host(repeat(step, np.zeros(3), dataset, 9, **options))
 
 
 @pytest.mark.parametrize("way", ["resident", "streamed", "in jax", "traced"])

@@ -170,7 +170,7 @@ def test_pieces_come_near_a_whole_fit_and_go_on_from_a_file(encoder, tmp_path):
     again = jaxvq.load(tmp_path / "model.npz").partial_fit(train[-1000:])
     np.testing.assert_array_equal(again.codebook_, vq.partial_fit(train[-1000:]).codebook_)
     assert vq.counts_.sum() == pytest.approx(20_000) and len(vq.labels_) == 1000
-    assert first < 1.05 * vq.score(test) and vq.score(test) > 1.07 * clone(vq).fit(train).score(
+    assert first < 1.05 * vq.score(test) and vq.score(test) > 1.12 * clone(vq).fit(train).score(
         test
     )
 

@@ -5,7 +5,7 @@ import numpy as np
 import optax
 import pytest
 
-from jaxvq import hard, soft
+from jaxvq import soft
 
 
 def midpoints(count):
@@ -61,9 +61,8 @@ def test_the_torus(n_codes, n, best):
 @pytest.mark.parametrize("n", [50, 100])
 def test_a_factorial_code_emerges_under_softmax(reference, key, n):
     x, expected = torus(48), reference["torus_softmax"]["by_n"][str(n)]
-    rows = hard.kmeans_plus_plus(x, 8, key=key)  # k-means would lay them on a grid
-    start = soft.Quantizer.init(x, 8, n, "softmax", key=key, codebook=rows)
-    model, _ = soft.train(start, x, optax.lbfgs(), steps=800, key=key)
+    start = soft.Quantizer.init(x, 8, n, "softmax", key=key)
+    model, _ = soft.train(start.plain(), x, optax.lbfgs(), steps=800, key=key)
     assert soft.evaluate(model, x).loss == pytest.approx(expected["D"], rel=1e-4)
     in_each_plane = np.sort(np.linalg.norm(model.codebook.reshape(8, 2, 2), axis=2))
     np.testing.assert_allclose(in_each_plane, [[0, expected["radius"]]] * 8, atol=0.02)

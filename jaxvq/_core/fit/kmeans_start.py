@@ -72,7 +72,9 @@ def _run(codes: Codes, sample: Dataset, pace: Pace, draws: Draws) -> Codes:
         )
 
     def revived(halves: Halves) -> Halves:
-        index = nearest_codes(Dataset.of(halves.codes), halves.codes, ranks)[0]
+        codes: Any = halves.codes
+        as_rows = Dataset.of(codes) if sample.is_traced else Dataset.trusted(codes)
+        index = nearest_codes(as_rows, codes, ranks)[0]
         is_self = index[:, 0] == np.arange(len(index))
         return halves.revived(array_module(index).where(is_self, index[:, -1], index[:, 0]))
 

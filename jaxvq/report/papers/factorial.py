@@ -56,8 +56,8 @@ def study() -> Study:
 def _train(n: int) -> list[_Fit]:
     x, lbfgs, fits = theory.torus(32), optax.lbfgs(), []
     for key in jax.random.split(jax.random.key(0), _STARTS):
-        seeds = hard.kmeans_plus_plus(x, _N_CODES, key=key)  # k-means would lay them on a grid
-        start = soft.Quantizer.init(x, _N_CODES, n, "softmax", key=key, codebook=seeds)
+        seeds = hard.kmeans_plus_plus(x, _N_CODES, key=key)
+        start = soft.Quantizer.init(x, _N_CODES, n, "softmax", key=key, codebook=seeds).plain()
         model, history = soft.train(start, x, lbfgs, steps=_STEPS, key=key)
         fits.append(_Fit(model, np.asarray(history.loss)))
     return fits
