@@ -29,8 +29,17 @@ _STEPS = (4, 8, 16, 32, 64, 125, 250, 500, 1000)
 
 # From commit 463a785 on the processor of docs/benchmarks.md. The first are the held-out losses of a
 # default `StochasticVQ`; the second its seconds and held-out loss on Fashion-MNIST with n = 16.
-RELEASED: dict[str, float] = {}
-RELEASED_FITS: dict[str, tuple[float, float]] = {}
+RELEASED = {
+    "Fashion-MNIST": 32.481,
+    "MiniLM words": 1.7855,
+    "SIFT": 110670.0,
+    "TF-IDF topics": 0.053449,
+    "power spectra": 0.18883,
+    "word counts": 10.452,
+    "Pareto": 1.8947,
+    "breast cancer": 17861.0,
+}
+RELEASED_FITS = {"piecewise-linear": (12.6, 27.265), "exact": (24.6, 25.290)}
 
 
 @eqx.filter_jit
@@ -65,10 +74,10 @@ def quality(names: list[str]) -> Iterator[Row]:
 
 
 def fit_in_new_process(encoder: str) -> tuple[float, float]:
-    """The median seconds of five seeds, and their mean held-out loss."""
+    """The median seconds of three seeds, and their mean held-out loss."""
     setup = "from benchmarks.unseen import problem\ntrain, test, _ = problem('Fashion-MNIST')"
     fit = f"vq = StochasticVQ(256, 16, {encoder!r}, random_state={{}}).fit(train)"
-    runs = [in_new_process(fit.format(seed), setup, "-vq.score(test)") for seed in range(5)]
+    runs = [in_new_process(fit.format(seed), setup, "-vq.score(test)") for seed in range(3)]
     return float(np.median([run[0] for run in runs])), float(np.mean([run[2] for run in runs]))
 
 

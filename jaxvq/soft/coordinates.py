@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._core.data import Constant
-from .._core.ops import AnyArray, array_module, is_traced, to_host
+from .._core.ops import AnyArray, array_module, is_traced, to_host, to_jax
 from .encoders import AbstractLogitEncoder, Linear
 
 Tree = TypeVar("Tree")
@@ -145,7 +145,7 @@ def plain(tree: Tree) -> Tree:
         if not all(map(eqx.is_array, jax.tree.leaves(local, is_leaf=lambda leaf: leaf is None))):
             return local
         in_jax, found = array_module(local.move) is jnp, local.value()  # pyright: ignore
-        return jax.tree.map(jnp.asarray, found) if in_jax and not is_traced(found) else found
+        return to_jax(found) if in_jax else found
 
     return map_local(value, tree)
 

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import Scalar, as_matrix, check_events, check_features, widened
-from .._core.fit import solve_moments
 from .._core.ops import AnyFiring, DenseFiring, matmul, squared_distances, sum_shards
 
 
@@ -113,7 +112,11 @@ class Moments(NamedTuple):
 
     def solve(self, n_events: Scalar) -> Float[Array, "codes d"]:
         """The best codebook, with zeros for codes that never fire."""
-        return solve_moments(*self.system(n_events))
+        matrix, pull = self.system(n_events)
+        # So scaled, the eigenvalues stay near 1 however rarely a code fires.
+        scale = jax.lax.rsqrt(jnp.where(self.usage > 0, jnp.diagonal(matrix), 1))[:, None]
+        matrix = jnp.where(jnp.eye(len(scale), dtype=bool), 1, scale * matrix * scale.T)
+        return scale * jax.scipy.linalg.solve(matrix, scale * pull, assume_a="pos")
 
 
 def _sum_moments(rows: tuple[Array, Array]) -> Moments:

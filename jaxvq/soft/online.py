@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._core.data import Dataset, check_count
 from .._core.fit import Pace, Report, RunningMoments, check_no_progress, over_batches
-from .._core.ops import AnyArray, Draws, array_module, compiled, matmul, to_jax
+from .._core.ops import AnyArray, Draws, array_module, compiled, matmul, rounded_up, to_jax
 from .alternation import check_exact, sum_moments
 from .descent import Watcher, saved_start
 from .evaluation import History
@@ -41,7 +41,7 @@ def alternate_online(
         model: A quantiser with `encoder="exact"`, with or without a leak.
         x: The rows.
         passes: Over all the rows, each in a new order.
-        batch_size: About so many rows make a batch: by default eight a code, and at least 2,048.
+        batch_size: The rows in a batch: by default eight a code, and at least 2,048.
         key: Seeds the order.
         sample_weight: One weight per row.
         progress: Called after each pass with the passes done and that pass's history.
@@ -84,7 +84,7 @@ def alternate_online(
 
 
 def default_batch_size(model: Quantizer) -> int:
-    return max(2048, 8 * model.outline.shape[0])
+    return rounded_up(max(2048, 8 * model.outline.shape[0]))
 
 
 @compiled

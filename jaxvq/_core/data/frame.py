@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ..ops import AnyArray, is_traced
+from ..ops import AnyArray, is_traced, to_jax
 
 
 @final
@@ -27,7 +27,7 @@ class Constant(eqx.Module):
         for _ in range(n_terms):
             terms.append(rest.astype(np.float32))
             rest = rest - xp.where(xp.isinf(rest), 0, terms[-1])
-        self.bits = jnp.asarray(xp.stack(terms).view(np.int32))
+        self.bits = to_jax(xp.stack(terms).view(np.int32))
 
     @classmethod
     def exactly(cls, value: AnyArray) -> Self:

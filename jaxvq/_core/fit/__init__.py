@@ -2,7 +2,7 @@
 
 from . import journal
 from .kmeans_start import kmeans_start
-from .moments import Pace, RunningMoments, over_batches, solve_moments
+from .moments import Pace, RunningMoments, over_batches
 from .partition import Partition, sample_for
 from .repeat import Outcome, Report, check_no_progress, repeat
 from .row_results import distances_to_codes, map_rows, nearest_codes, nearest_if_sound
@@ -34,7 +34,6 @@ __all__ = [
     "seeds",
     "share_of_batch",
     "sketch",
-    "solve_moments",
     "sum_batch",
     "sum_cells",
     "sum_tables",

@@ -7,16 +7,25 @@ the size of a batch and the rate of the averages.
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from ..data import Dataset
-from ..ops import CHUNK_ELEMENTS, AnyArray, Draws, array_module, take_rows
+from ..ops import (
+    CHUNK_ELEMENTS,
+    AnyArray,
+    Draws,
+    array_module,
+    cast_floats,
+    control,
+    matmul,
+    take_rows,
+)
 from .repeat import Outcome, Report, repeat
 
 _LEAST_BATCH = 1024  # a smaller one takes hardly less time
+_SOLVING_ROUNDS = 8
 _LAST_RATE = 0.1  # of the first
 
 
@@ -37,9 +46,9 @@ class Pace(NamedTuple):
 
     @classmethod
     def of(cls, n_rows: int, batch_size: int, passes: int, first_rate: float) -> Self:
-        """With batches of about this size, of which a whole number make a pass."""
-        per_pass = max(1, n_rows // batch_size)
-        return cls(-(-n_rows // per_pass), passes * per_pass, first_rate)
+        """With a whole number of batches to a pass, or all the rows if they fill under two."""
+        batch_size = batch_size if 2 * batch_size <= n_rows else n_rows
+        return cls(batch_size, passes * -(-n_rows // batch_size), first_rate)
 
     def rate(self, step: Any) -> Any:
         """It falls along a cosine."""
@@ -66,19 +75,29 @@ class RunningMoments(NamedTuple):
         if mass.ndim == 1:
             move = pull * (rate / array_module(mass).where(mass > 0, mass, 1))[:, None]
         else:
-            move = solve_moments(jnp.asarray(mass), rate * pull)
+            move = _solve(*cast_floats((mass, rate * pull), self.codes.dtype))
         return type(self)(self.codes + move.astype(self.codes.dtype), mass)
 
 
-def solve_moments(
-    mass: Float[Array, "codes codes"], pull: Float[Array, "codes d"]
-) -> Float[Array, "codes d"]:
-    """The solution of A C = B, with zeros for the codes that have no mass."""
-    own = jnp.diagonal(mass)
-    # So scaled, the eigenvalues stay near 1 however rarely a code fires.
-    scale = jax.lax.rsqrt(jnp.where(own > 0, own, 1))[:, None]
-    matrix = jnp.where(jnp.eye(len(own), dtype=bool), 1, scale * mass * scale.T)
-    return scale * jax.scipy.linalg.solve(matrix, scale * pull, assume_a="pos")
+def _solve(mass: Float[Array, "codes codes"], pull: Float[Array, "codes d"]) -> Array:
+    """Nearly, by conjugate gradients: the next batch makes up what is left, and a factorisation
+    would wake threads that go on spinning while that batch is encoded."""
+    own = mass.sum(axis=1, keepdims=True)  # so scaled, the eigenvalues lie between 1 / n and 1
+    own = jnp.where(own > 0, own, 1)
+
+    def ratio(a: Array, b: Array) -> Array:
+        return jnp.where(b > 0, a / b, 0)
+
+    def improve(_: Any, state: tuple) -> tuple:
+        answer, rest, direction, size = state
+        image = matmul(mass, direction)
+        length = ratio(size, jnp.sum(direction * image))
+        rest = rest - length * image
+        left = jnp.sum(rest**2 / own)
+        return answer + length * direction, rest, rest / own + ratio(left, size) * direction, left
+
+    first = jnp.zeros_like(pull), pull, pull / own, jnp.sum(pull**2 / own)
+    return control.fori_loop(0, _SOLVING_ROUNDS, improve, first)[0]
 
 
 def over_batches(

@@ -9,7 +9,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jaxtyping import Array, Bool
 
-from .programs import is_traced
+from .programs import is_traced, is_transforming
 
 AnyArray: TypeAlias = Array | np.ndarray
 
@@ -50,7 +50,8 @@ def to_host(tree: Any) -> Any:
 
 def to_jax(tree: Any) -> Any:
     """The tree with JAX arrays, as wide as JAX's setting allows and tied to no device."""
-    return jax.tree.map(lambda a: jnp.asarray(a) if _is_numeric(a) else a, to_host(tree))
+    put = jnp.asarray if is_transforming() else jax.device_put  # which compiles nothing
+    return jax.tree.map(lambda a: put(a) if _is_numeric(a) else a, to_host(tree))
 
 
 def voided(tree: Any, unless: Bool[Array, "*batch"]) -> Any:
