@@ -107,9 +107,10 @@ def _without_old_stochastic_recipe(loops: list[_Loop]) -> list[_Loop]:
             loop = _Loop("soft start", None, _weights(loop), [], np.empty(0))
         elif in_estimator and loop.name in ("seed", "hard.train_batch"):
             purpose = next((name for name in later if name not in ("seed", "hard.train_batch")), "")
-            if purpose.startswith("soft."):
+            is_latest = loop.name == "hard.train_batch" and not later
+            if purpose.startswith("soft.") or not (purpose or is_latest):
                 continue
-            if not purpose:  # today's fit may have no such loop, so it must not insist on one
+            if is_latest:  # it was stopped in its k-means, which today's goes on from
                 loop = loop._replace(identity=None)
         elif loop.name.startswith("sequence"):  # its start is no longer the same to the last digit
             loop = loop._replace(identity=None)

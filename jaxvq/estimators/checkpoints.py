@@ -44,9 +44,8 @@ def checkpoint(path: str | os.PathLike, every: float = 30.0) -> Iterator[None]:
         raise
     finally:
         journal.ACTIVE.reset(token)
-    is_untouched = saved and len(book.waiting) == len(saved)
-    if not (is_untouched or any(entry.identity is not None for entry in book.waiting)):
-        _remove(path)  # or else the block has left saved work that a later one may take up
+    if not book.waiting:  # or else the block has left saved work that a later one may take up
+        _remove(path)
 
 
 def _remove(path: Path) -> None:

@@ -8,7 +8,7 @@ from jaxtyping import Float, PRNGKeyArray
 
 from .. import soft
 from .._core.data import Dataset
-from .._core.ops import rounded_up, to_host
+from .._core.ops import host_generator, rounded_up, to_host
 from ..soft.exact import is_exact
 from ..soft.online import absorb, first_moments
 from .stochastic_recipe import Recipe
@@ -16,6 +16,7 @@ from .stochastic_recipe import Recipe
 _PASSES = 8  # of Adam over a piece
 _STEPS = 16, 1000
 _FIRST_ITERATIONS = 64
+_PAIRS = 4
 _RECENCY = 1.5  # earlier pieces met poorer codes, so a new one counts for this much more
 
 
@@ -68,14 +69,19 @@ def _absorbed(learned: Learned, piece: Dataset, rate: float) -> tuple[Learned, s
 def _afresh(
     recipe: Recipe, learned: Learned, piece: Dataset, key: PRNGKeyArray
 ) -> tuple[Learned, soft.History]:
-    """Its cells, and so its units and its encoder, suit only the earlier pieces."""
-    codebook, rows = np.asarray(learned.model.codebook), to_host(piece.reader.rows)
+    """A new fit, to the piece and to made-up rows that stand for the earlier ones.
+
+    Those lie in pairs on either side of each code, as far from it as the earlier rows did.
+    """
+    codebook, earlier = np.asarray(learned.model.codebook), learned.counts.sum()
+    spread = np.sqrt(learned.total_loss / (2 * earlier * codebook.shape[1]))
+    offsets = spread * host_generator(key).standard_normal((_PAIRS, *codebook.shape))
+    rows = [*(codebook + offsets), *(codebook - offsets), to_host(piece.reader.rows)]
+    weight = [*[learned.counts / (2 * _PAIRS)] * (2 * _PAIRS), piece.weights() * piece.mean_weight]
     stack: Any = scipy.sparse.vstack if piece.is_sparse else np.vstack
-    weight = np.concatenate([learned.counts, piece.weights() * piece.mean_weight])
-    both = Dataset.of(stack([codebook, rows]), weight, piece.metric.name)
+    both = Dataset.of(stack(rows), np.concatenate(weight), piece.metric.name)
     fit = brief(recipe).fit(both, key, lambda *_: None)
     with both.computing():
         moved = soft.evaluate(fit.model, codebook, learned.counts)
-    earlier = learned.counts.sum()
     loss = learned.total_loss + earlier * moved.loss
     return Learned(fit.model, earlier * moved.usage, loss, None), fit.history

@@ -20,7 +20,8 @@ from ..soft.exact import is_exact
 
 _NAMED_RATE, _OWN_RATE = 0.05, 0.015
 _HARD = 1e6  # a sharpness at which even the smallest cells have hard walls
-_ROUND, _ROUND_WORK = (1000, 2000), 2**35  # steps; rows times codes times features
+_SHORT_ROUND, _LONG_ROUND = 1000, 2000
+_ROUND_WORK = 2**35  # rows times codes times features, above which a round is short
 _LLOYD = 20  # passes, which bring the start's k-means near rest
 _SHORTEST_ROUND = 250
 _PASSES = 5, 60
@@ -121,8 +122,9 @@ class Recipe(NamedTuple):
     def _descend(
         self, model: soft.Quantizer, dataset: Dataset, most: int, key: PRNGKeyArray, report: Watcher
     ) -> tuple[soft.Quantizer, soft.History, bool]:
-        is_cheap = _ROUND[1] * self.batch_size * model.outline.size <= _ROUND_WORK
-        steps = min(most, _SHORTEST_ROUND if self._is_kmeans else _ROUND[is_cheap])
+        is_cheap = _LONG_ROUND * self.batch_size * model.outline.size <= _ROUND_WORK
+        steps = _LONG_ROUND if is_cheap else _SHORT_ROUND
+        steps = min(most, _SHORTEST_ROUND if self._is_kmeans else steps)
         settings = {"steps": steps, "batch_size": self.batch_size, "key": key, "progress": report}
         model, history = soft.train(model, dataset, self.adam(steps), **settings)
         # While the rate holds, a lower loss is progress. Once it falls, it is also less jitter.

@@ -5,6 +5,7 @@ tiny cell and for a vast one alike.
 """
 
 import abc
+import dataclasses
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar, final
 
@@ -68,8 +69,17 @@ class LocalCodes(AbstractLocal):
         unit = (codes - centre) / xp.sqrt(xp.where(is_kept, squared, 1))
         return xp.where(is_kept, centre + radius * unit, codes)
 
+    def on_sphere(self, centre: Constant, radius: Constant) -> Self:
+        """Kept on this sphere, with moves that lead there. Training lets them stray outwards."""
+        kept = dataclasses.replace(self, sphere=(centre, radius))
+        move, start, reach = _alike(self.move, self.start, self.reach)
+        move = move + (kept.value() - (start + reach * move)) / reach
+        return dataclasses.replace(
+            kept, move=to_jax(move) if array_module(self.move) is jnp else move
+        )
+
     def moved_to(self, value: Float[AnyArray, "codes d"]) -> Self:
-        new = array_module(value).zeros_like(value), Constant.exactly(value)
+        new = array_module(value).zeros_like(value), Constant(value, len(self.start.bits))
         return eqx.tree_at(lambda local: (local.move, local.start), self, new)
 
     def in_units_of(self, donor: Int[Array, " codes"]) -> Self:
@@ -102,8 +112,8 @@ class LocalLogits(AbstractLocal):
         weight, bias = _weights(start)
         xp = array_module(weight)
         move = jax.tree.map(xp.zeros_like, start)
-        fixed = Constant.exactly(weight), Constant.exactly(bias[:, None])
-        return cls(move, xp.zeros((), weight.dtype), *fixed, centre, gain)
+        slopes, offsets = (Constant(a, len(centre.bits)) for a in (weight, bias[:, None]))
+        return cls(move, xp.zeros((), weight.dtype), slopes, offsets, centre, gain)
 
     def value(self) -> AbstractLogitEncoder:
         fixed = self.weight, self.bias, self.centre, self.gain

@@ -20,7 +20,8 @@ _TOUCHING = 3.0  # the most radii between neighbouring codes whose cells touch
 _BLUR = 16  # rounding errors
 _CLOSEST = 0.01  # of the typical spacing
 _MOST_REACH = 7.0
-_SHARPNESS = 0.04, 0.15  # for one event and a spacing of one radius; and the least
+_SHARPNESS = 0.04  # for one event and a spacing of one radius
+_SOFTEST = 0.15
 _LEAD = 0.7  # of a typical row's best code, over that code's lead at its own place
 _TILT = 6.0
 _GROWTH = 1.1  # the power of the distance that a cone grows as
@@ -91,7 +92,7 @@ class Cells(NamedTuple):
         """Where few neighbours surround a cell, it is small beside their spacing. A soft start
         there loses codes for good, and the more so with many events. A sharp one only slows."""
         xp, tightness = array_module(self, n_events), self.typical(self.spacing / self.radius) ** 2
-        sharpness = xp.clip(_SHARPNESS[0] * n_events**0.5 * tightness, _SHARPNESS[1], 1)
+        sharpness = xp.clip(_SHARPNESS * n_events**0.5 * tightness, _SOFTEST, 1)
         return xp.where(n_events == 1, 1, sharpness)
 
     def typical(self, values: Float[AnyArray, " codes"]) -> Float[AnyArray, ""]:

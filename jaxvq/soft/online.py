@@ -18,7 +18,7 @@ from .quantizer import Quantizer
 from .revival import shares_of
 from .stage import check_static
 
-_FIRST_RATE = 1.0
+_LEAST_BATCH, _ROWS_A_CODE = 2048, 8
 
 
 def alternate_online(
@@ -50,10 +50,9 @@ def alternate_online(
     check_exact(model)
     dataset, passes = model.source(x, sample_weight, beside=key), check_count(passes, "passes")
     check_no_progress(progress, dataset)
-    size = (
-        default_batch_size(model) if batch_size is None else check_count(batch_size, "batch_size")
-    )
-    pace = Pace.of(len(dataset), size, passes, _FIRST_RATE)
+    size = rounded_up(max(_LEAST_BATCH, _ROWS_A_CODE * model.outline.shape[0]))
+    size = size if batch_size is None else check_count(batch_size, "batch_size")
+    pace = Pace.of(len(dataset), size, passes, first_rate=1.0)
     per_pass, latest = pace.steps // passes, []
 
     def step(moments: RunningMoments, batch: Dataset, done: Any) -> tuple[RunningMoments, Report]:
@@ -83,13 +82,9 @@ def alternate_online(
     return to_jax(model.with_codes(codes)), History.of(model, figures)
 
 
-def default_batch_size(model: Quantizer) -> int:
-    return rounded_up(max(2048, 8 * model.outline.shape[0]))
-
-
 @compiled
 def first_moments(model: Quantizer) -> RunningMoments:
-    """As if each code had fired alone for its cell, which steadies the first batches."""
+    """As if each code had fired alone for its cell."""
     return RunningMoments(model.codes, jnp.diag(shares_of(model)).astype(float))
 
 

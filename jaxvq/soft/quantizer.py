@@ -20,6 +20,7 @@ from .._core.data import (
     as_matrix,
     check_count,
     check_events,
+    check_factor,
     check_finite,
 )
 from .._core.ops import (
@@ -86,7 +87,7 @@ class Quantizer(AbstractModel):
         n_groups: int = 1,
         blocks: Sequence[Sequence[int]] | None = None,
         codebook: Float[ArrayLike, "codes d"] | None = None,
-        sharpness: float | None = None,
+        sharpness: Scalar | None = None,
         metric: str = "euclidean",
         sample_weight: Float[ArrayLike, " rows"] | None = None,
     ) -> Self:
@@ -110,6 +111,7 @@ class Quantizer(AbstractModel):
             sample_weight: One weight per row.
         """
         n_codes, n_events = check_count(n_codes, "n_codes"), check_events(n_events)
+        sharpness = None if sharpness is None else check_factor(sharpness, "sharpness")
         beside = key, n_events, encoder, leak, codebook, sharpness
         dataset = Dataset.of(x, sample_weight, metric, beside=beside)
         units, groups = dataset.units(jnp.result_type(float)), check_count(n_groups, "n_groups")
@@ -184,9 +186,10 @@ class Quantizer(AbstractModel):
             return dataclasses.replace(node, n_events=n_events) if holds_events(node) else node
 
         encoder = jax.tree.map(renewed, self.held("encoder"), is_leaf=holds_events)
-        codes = self.held("codes")
+        is_local = isinstance(self.held("codes"), LocalCodes)
+        codes = (self.constrained() if is_local else self).held("codes")
         model = dataclasses.replace(self, encoder=encoder, codes=codes, n_events=n_events)
-        return model.constrained() if isinstance(codes, LocalCodes) else model
+        return model.constrained() if is_local else model
 
     def constrained(self, n_events: Scalar | None = None) -> Self:
         if self.units.metric.is_flat:
@@ -195,7 +198,7 @@ class Quantizer(AbstractModel):
         if isinstance(codes := self.held("codes"), LocalCodes):
             origin, scale = self.frame.origin.value, self.frame.scale.value
             sphere = Constant(-origin[None] / scale), Constant((is_single / scale)[None, None])
-            codes = dataclasses.replace(codes, sphere=sphere)
+            codes = codes.on_sphere(*sphere)
         elif is_traced(is_single) or is_single:
             codes = jnp.where(is_single, self.units.project(codes), codes)
         return eqx.tree_at(_held_codes, self, codes)

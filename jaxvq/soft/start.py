@@ -56,7 +56,7 @@ def start(
     n_groups: int,
     blocks: Sequence[Sequence[int]] | None,
     codes: Float[AnyArray, "codes d"] | None,
-    sharpness: float | None,
+    sharpness: Scalar | None,
 ) -> tuple[Encoder, LocalCodes, bool]:
     """A new model's encoder and codes, and whether its cells are fine. See `Quantizer.init`."""
     list(partition((n_codes, dataset.n_features), n_groups, blocks))  # checks them

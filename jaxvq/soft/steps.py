@@ -126,7 +126,7 @@ def run_steps(
 
     order = rows.order if isinstance(rows, Batches) else None
     each = jnp.arange(steps), order, course.row_weight, course.n_events, course.rate
-    model, moments, terms, finite = descend(
+    model, inner, terms, finite = descend(
         model, state.optimizer, optimizer, objective_at, each, loss_gain(model)
     )
     if course.n_events is not None:
@@ -134,7 +134,7 @@ def run_steps(
     weight = None if isinstance(rows, Batches) else rows.weight
     n_real = n_rows if weight is None else jnp.sum(weight > 0)
     missed = missed_after(state.missed, model, terms.usage, n_real)
-    return model, TrainState(moments, missed), voided(jnp.column_stack(terms), finite)
+    return model, TrainState(inner, missed), voided(jnp.column_stack(terms), finite)
 
 
 def loss_gain(model: AbstractModel) -> Float[Array, ""]:

@@ -215,3 +215,25 @@ def test_one_whole_batch_of_running_moments_is_a_round_of_alternation(blobs, key
     expected = soft.optimal_codebook(rows, np.asarray(start.probabilities(rows), float), 4)
     found, _ = soft.alternate_online(start, blobs, passes=1, key=key, sample_weight=weight)
     np.testing.assert_allclose(found.codebook, expected, atol=1e-3)
+
+
+def test_cosine_codes_stay_where_they_are_when_given_more_events(blobs, key):
+    start = soft.Quantizer.init(blobs, 6, 1, metric="cosine", key=key)
+    strayed = eqx.tree_at(lambda m: m.held("codes").move, start, replace_fn=lambda a: a + 3)
+    np.testing.assert_allclose(strayed.with_events(2).codebook, strayed.codebook, atol=1e-5)
+
+
+def test_a_float64_model_may_be_revived_in_float32(blobs, key):
+    with jax.enable_x64(True):
+        start = soft.Quantizer.init(
+            blobs, 6, 2, key=key, codebook=np.vstack([blobs[:5], [300] * 3])
+        )
+    start = jax.tree.map(jnp.asarray, jax.device_get(start))
+    model, _ = eqx.filter_jit(soft.train)(start, blobs, ADAM, steps=40, key=key)
+    found = soft.evaluate(model, blobs)
+    assert found.in_use.all() and found.loss < soft.evaluate(start, blobs).loss
+
+
+def test_a_bad_sharpness_is_named(blobs, key):
+    with pytest.raises(ValueError, match="sharpness"):
+        soft.Quantizer.init(blobs, 6, key=key, sharpness=np.nan)

@@ -113,7 +113,9 @@ def is_searchable(x: Float[Array, "rows d"]) -> Bool[Array, ""]:
     """
     size, has_twins = _inspect(x)
     is_lost = control.cond(
-        has_twins, lambda: is_all_tiny(x - take_rows(x, jnp.zeros(1, int))), lambda: has_twins
+        has_twins,
+        lambda: is_all_tiny(x - take_rows(x, jnp.zeros(1, int))),
+        lambda: jnp.array(False),
     )
     return (size < np.sqrt(jnp.finfo(x.dtype).max) / _HEADROOM) & ~is_lost
 

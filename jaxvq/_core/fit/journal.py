@@ -1,8 +1,9 @@
 """What the training loops write down, so that a fit which was stopped can go on.
 
 Each loop has a name, and an identity: a digest of whatever fixes its course. Run again, it takes up
-the entry with that identity, and skips what the entry says is done. So a fit may gain, lose or
-reorder loops between releases. A loop whose state or course changes takes a new name.
+the entry with that identity, and skips what the entry says is done. If it finds none, it starts afresh,
+unless the file is plainly another fit's: an entry of its name is waiting, or no loop has found one.
+So a recipe may change between releases, if each loop whose course changes takes a new name.
 """
 
 import contextlib
@@ -68,13 +69,13 @@ class Journal:
                 return saved.fits(entry)
             return any(np.array_equal(saved.identity, digest) for digest in known)
 
-        def objects(saved: Entry) -> bool:
+        def is_rival(saved: Entry) -> bool:
             return saved.identity is not None and (saved.name == name or not self.opened)
 
         place = next((place for place, saved in enumerate(self.waiting) if is_own(saved)), None)
         if place is not None:
             entry = self.waiting.pop(place)._replace(name=name, identity=known[0])
-        elif any(map(objects, self.waiting)):
+        elif any(map(is_rival, self.waiting)):
             raise ValueError(
                 f"{self.name} belongs to a fit with other rows, settings or seed. Repeat that "
                 "fit's call to resume it, or delete the file to start afresh."

@@ -78,6 +78,6 @@ def _run(codes: Codes, sample: Dataset, pace: Pace, draws: Draws) -> Codes:
         is_self = index[:, 0] == np.arange(len(index))
         return halves.revived(array_module(index).where(is_self, index[:, -1], index[:, 0]))
 
-    options = {"name": "k-means start", "identity": tuple, "is_direct": True}
+    options = {"name": "k-means start", "identity": lambda: codes, "is_direct": True}
     halves = over_batches(step, Halves.around(codes), sample, pace, draws, **options).state
     return sample.metric.project(halves.codes)
