@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, final
 
 import numpy as np
@@ -60,6 +60,13 @@ class AbstractBatches(abc.ABC):
         n_rows = min(REVIVAL_ROWS, CHUNK_ELEMENTS // self.dataset.n_features)
         index = choose_rows(self.dataset, draws.fork(1), n_rows)
         return self.model.units.enter(to_host(self.dataset.take(index)))
+
+
+def gives_batches(x: Any) -> bool:
+    """Whether it is a list of tables, an iterator or a data loader, rather than rows."""
+    if isinstance(x, list | tuple):
+        return len(x) > 0 and getattr(x[0], "ndim", 0) == 2
+    return isinstance(x, Iterable) and not (hasattr(x, "shape") or isinstance(x, str))
 
 
 def batches_of(
@@ -149,5 +156,5 @@ class Given(AbstractBatches):
 
 
 def _checked(batch: Any, model: AbstractModel) -> Dataset:
-    is_pair = isinstance(batch, tuple) and len(batch) == 2
+    is_pair = isinstance(batch, tuple | list) and len(batch) == 2 and np.ndim(batch[0]) == 2
     return model.source(*batch) if is_pair else model.source(batch)

@@ -10,6 +10,7 @@ from .._core.data import Dataset, check_count
 from .._core.fit import Pace, Report, RunningMoments, check_no_progress, over_batches
 from .._core.ops import AnyArray, Draws, array_module, compiled, matmul, rounded_up, to_jax
 from .alternation import check_exact, sum_moments
+from .batches import gives_batches
 from .descent import Watcher, saved_start
 from .evaluation import History
 from .loss import Terms
@@ -48,6 +49,11 @@ def alternate_online(
     """
     check_static(model, "soft.alternate_online")
     check_exact(model)
+    if gives_batches(x):
+        raise TypeError(
+            "soft.alternate_online draws its own batches from an array or a memory map. For rows "
+            'that arrive in pieces, use StochasticVQ(encoder="exact").partial_fit.'
+        )
     dataset, passes = model.source(x, sample_weight, beside=key), check_count(passes, "passes")
     check_no_progress(progress, dataset)
     size = rounded_up(max(_LEAST_BATCH, _ROWS_A_CODE * model.outline.shape[0]))

@@ -1,6 +1,6 @@
 """Gradient training of encoder and codebook together, with any optax optimiser."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 import jax
@@ -21,7 +21,7 @@ from .._core.ops import (
     take_rows,
     to_host,
 )
-from .batches import REVIVAL_ROWS, Given, batches_of
+from .batches import REVIVAL_ROWS, Given, batches_of, gives_batches
 from .chain import layers_of
 from .descent import Plan, Watcher, follow, revived
 from .loss import checked_events, checked_rate
@@ -73,7 +73,11 @@ def step(
     batch, price = model.enter_batch(x, sample_weight), checked_rate(model, rate)
     events, rates = (a if a is None else a[None] for a in (checked_events(model, n_events), price))
     course = Course(None, events, rates, key)
-    model, state, terms = run_steps(model, state, optimizer, batch, 1, len(batch.x), course)
+    try:
+        model, state, terms = run_steps(model, state, optimizer, batch, 1, len(batch.x), course)
+    except (TypeError, ValueError) as error:
+        error.add_note("Is the state from soft.TrainState.init with this model and this optimiser?")
+        raise
     is_due = reseed if price is None else reseed & (price == 0)
     model, state = revived(model, state, is_due, lambda: _real_rows(batch))
     return model, state, _in_users_units(model, terms)
@@ -95,7 +99,7 @@ def _real_rows(batch: Chunk) -> Float[Array, "rows d"]:
 
 def train(
     model: Model,
-    x: Float[ArrayLike, "rows d"] | Iterator | Dataset | Any,
+    x: Float[ArrayLike, "rows d"] | Iterable | Dataset | Any,
     optimizer: optax.GradientTransformation,
     *,
     steps: int,
@@ -119,7 +123,7 @@ def train(
 
     Args:
         model: A `Quantizer`, `Chain` or `SequenceQuantizer`.
-        x: The rows, or the sequences. Or, outside `jit`, an iterator whose items are each a batch
+        x: The rows, or the sequences. Or, outside `jit`, an iterable whose items are each a batch
             or a pair of a batch and its weights. Training ends early if it runs out.
         optimizer: Any optax optimiser. Line searches, as in `optax.lbfgs()`, are given the loss.
         steps: The number of updates.
@@ -152,14 +156,14 @@ def train(
     if rate_at is not None and not is_traced(n, rate_at) and np.any(np.isinf(n) & (rate_at > 0)):
         raise ValueError("Infinitely many events take infinitely many bits, so rate must be 0.")
     state = TrainState.init(model, optimizer)
-    if isinstance(x, Iterator):
+    if gives_batches(x):
         check_untraced("soft.train on an iterator", "soft.step", model, key, state)
         if batch_size is not None or sample_weight is not None:
             raise ValueError(
                 "An iterator gives its own batches, so leave out batch_size and sample_weight. "
                 "For weights, let it give pairs of (rows, weights)."
             )
-        batches = Given(x, model, steps)
+        batches = Given(iter(cast(Iterable, x)), model, steps)
     else:
         settings = probe(optimizer, model) if is_transforming() else None
         dataset = model.source(x, sample_weight, beside=(key, state, settings, events_at, rate_at))

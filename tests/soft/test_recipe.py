@@ -153,7 +153,7 @@ def test_steps_and_an_iterator_are_what_train_repeats(blobs, key):
     for _ in range(12):
         model, state, loss = soft.step(model, state, blobs, ADAM)
         losses.append(loss)
-    fed, told = soft.train(start, iter([blobs] * 12), ADAM, steps=99, key=key)
+    fed, told = soft.train(start, [blobs] * 12, ADAM, steps=99, key=key)
     np.testing.assert_allclose([losses, told.loss], [history.loss] * 2, rtol=1e-4)
     np.testing.assert_allclose([model.codebook, fed.codebook], [trained.codebook] * 2, atol=1e-3)
 
@@ -177,7 +177,7 @@ def test_an_iterator_may_be_ragged_weighted_and_resumed(blobs, key, tmp_path):
     start = soft.Quantizer.init(blobs, 6, 4, key=key)
 
     def fit(stop=None):
-        batches = ((blobs[i : 2 * i + 60], np.arange(i + 60) % 2) for i in range(16))
+        batches = ([blobs[i : 2 * i + 60], np.arange(i + 60) % 2] for i in range(16))
 
         def watch(done, _):
             if done == stop:

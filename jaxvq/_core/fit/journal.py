@@ -1,8 +1,8 @@
 """What the training loops write down, so that a fit which was stopped can go on.
 
 Each loop has a name, and an identity: a digest of whatever fixes its course. Run again, it takes up
-the entry with that identity, and skips what the entry says is done. If it finds none, it starts afresh,
-unless the file is plainly another fit's: an entry of its name is waiting, or no loop has found one.
+the entry with that identity, and skips what the entry says is done. If it finds none, it starts
+afresh, unless the file is plainly another fit's: an entry of its name waits, or none was taken up.
 So a recipe may change between releases, if each loop whose course changes takes a new name.
 """
 
