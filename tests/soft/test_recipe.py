@@ -213,7 +213,8 @@ def test_one_whole_batch_of_running_moments_is_a_round_of_alternation(blobs, key
     start = soft.Quantizer.init(blobs, 6, 4, "exact", key=key, codebook=blobs[:6])
     rows = np.repeat(blobs, weight, axis=0)
     expected = soft.optimal_codebook(rows, np.asarray(start.probabilities(rows), float), 4)
-    found, _ = soft.alternate_online(start, blobs, passes=1, key=key, sample_weight=weight)
+    online = eqx.filter_jit(soft.alternate_online)
+    found, _ = online(start, blobs, passes=1, key=key, sample_weight=weight)
     np.testing.assert_allclose(found.codebook, expected, atol=1e-3)
 
 

@@ -57,6 +57,10 @@ class Dataset:
     )
     needs_float64: bool = False
 
+    def __post_init__(self) -> None:
+        if self.is_traced:  # if a loop's body were the first to ask, its tracer would be cached
+            _ = self.relative_weight
+
     @classmethod
     def of(
         cls,
