@@ -99,7 +99,7 @@ def peer(names: list[str]) -> Iterator[Row]:
         setting, goal = soft_peer.quickest(given, N_EVENTS)
         rate, rows = np.array(1e-2, "f"), jax.device_put(train)
         # The steps of a longer run are like those of a shorter one, which spares compiling each.
-        start = soft.Quantizer.init(train, n_codes, N_EVENTS, key=KEY)
+        start = eqx.filter_jit(soft.Quantizer.init)(rows, n_codes, N_EVENTS, key=KEY)
         descend = functools.partial(soft.train, start, train, _ADAM, batch_size=256, key=KEY)
         enough = (s for s in _STEPS if soft.evaluate(descend(steps=s)[0], test).loss <= goal)
         steps = next(enough, _STEPS[-1])

@@ -134,14 +134,11 @@ class Recipe(NamedTuple):
     def _alternate_online(
         self, model: soft.Quantizer, dataset: Dataset, most: int, key: PRNGKeyArray, report: Watcher
     ) -> tuple[soft.Quantizer, soft.History, bool]:
-        passes = min(
-            most, int(np.clip(_ROUND_WORK // (len(dataset) * model.outline.size), *_PASSES))
-        )
-        model, history = soft.alternate_online(
-            model, dataset, passes=passes, key=key, progress=report
-        )
-        loss = np.asarray(history.loss)
-        return model, history, passes > 1 and loss[-1] >= (1 - _SETTLED) * loss[-2]
+        work = len(dataset) * model.outline.size
+        passes = int(np.clip(_ROUND_WORK // work, *_PASSES))
+        settings = {"passes": min(passes, most), "key": key, "progress": report}
+        # It comes to rest as its rate falls. Another round would only stir the codes again.
+        return *soft.alternate_online(model, dataset, **settings), passes <= most
 
     def _alternate(
         self, model: soft.Quantizer, dataset: Dataset, most: int, _: PRNGKeyArray, report: Watcher
