@@ -165,7 +165,7 @@ def rows() -> Iterator[Row]:
     # On noise a softmax stays diffuse, and so goes through the whole table.
     diffuse = {"piecewise-linear": 5, "softmax": 1}
     yield from step_rows("noise", datasets.noise(20_000, 64), 4096, 256, 200, diffuse)
-    yield from step_rows("sentences", datasets.sentence_embeddings(29_000), 4096, 256, 24, large)
+    yield from step_rows("sentences", datasets.sentence_embeddings(29_000), 4096, 256, 100, large)
     yield alternation_row()
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, final
 import numpy as np
 from jaxtyping import Float
 
-from .._core.data import Batches, Dataset, batcher, choose_rows, pooled
+from .._core.data import Batches, Dataset, batcher, choose_many_rows, choose_rows, pooled
 from .._core.fit import Partition
 from .._core.ops import CHUNK_ELEMENTS, AnyArray, Chunk, Draws, rounded_up, take_rows, to_host
 from .stage import AbstractModel
@@ -112,8 +112,10 @@ class Drawn(AbstractBatches):
             self._chances = dataclasses.replace(dataset, weight=dataset.weights() * self._boost)
 
     def run(self, draws: Draws, done: Any, count: int) -> Iterator[Part]:
-        index, weight = choose_rows(self._chances, draws, count, self.n_rows), None
-        if self._boost is not None:
+        if self._boost is None:
+            index, weight = choose_rows(self.dataset, draws, count, self.n_rows), None
+        else:
+            index = choose_many_rows(self._chances, draws, count, self.n_rows)
             weight = 1 / take_rows(self._boost, index)
             weight /= weight.mean(axis=1, keepdims=True)
         yield Part(self._take(index), weight, count, self.n_rows)

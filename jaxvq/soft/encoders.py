@@ -109,7 +109,7 @@ class SoftmaxEncoder(AbstractLogitEncoder):
 
     def fire(self, x: Float[Array, "rows d"], codebook: Float[Array, "codes d"]) -> Firing | None:
         """The codes that rounding would not lose, or None if only the whole table can be had."""
-        width, reach = 64, -math.log(jnp.finfo(x.dtype).eps / 2)
+        width, reach = min(max(64, len(codebook) // 4), 256), -math.log(jnp.finfo(x.dtype).eps / 2)
         heights = self._leading(x, width, reach, False) if len(codebook) > 2 * width else None
         if heights is None:
             return None
@@ -130,7 +130,9 @@ class PiecewiseLinearEncoder(AbstractLogitEncoder):
         """The codes that fire, or None if only the whole table can be had."""
         # A slot costs as much as a few logits, so many codes or features can afford more of them.
         is_small = 32 < len(codebook) <= 256 and x.shape[1] <= 128
-        return self._leading(x, 16 if is_small else 32, 1.0, True)
+        return self._leading(
+            x, 16 if is_small else min(max(32, len(codebook) // 64), 128), 1.0, True
+        )
 
 
 @final

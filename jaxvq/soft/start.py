@@ -19,6 +19,7 @@ from .._core.ops import (
     AnyArray,
     Draws,
     Firing,
+    compiled,
     is_traced,
     to_host,
 )
@@ -43,6 +44,7 @@ _PARAMETRIC: dict[str, type[AbstractLogitEncoder]] = {
 }
 ENCODERS = (*_PARAMETRIC, "exact")
 _PROBE_ROWS = 1024
+_MOST_IN_NUMPY = 4096
 
 
 def start(
@@ -79,7 +81,9 @@ def start(
     survey = Survey.of(dataset, units, n_groups, size, codes, draws)
     kind = _PARAMETRIC.get(encoder) if isinstance(encoder, str) else None
     parts: list[Any]
-    parts, local = survey.coordinates(kind, blocks, leak, n_events, sharpness, units.dtype)
+    # Tables of codes by codes take NumPy longer than compiling does, once they are large.
+    coordinates = compiled(Survey.coordinates) if size > _MOST_IN_NUMPY else Survey.coordinates
+    parts, local = coordinates(survey, kind, blocks, leak, n_events, sharpness, units.dtype)
     is_fine = not is_traced(survey.fine) and bool(survey.fine.any())
     if encoder == "exact":
         parts = [ExactEncoder(n_events)] * n_groups

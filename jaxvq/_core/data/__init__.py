@@ -7,7 +7,13 @@ from .frame import Constant, Frame
 from .hosts import agreed_start, check_hosts_agree, from_every_host, from_first_host
 from .metric import METRICS, AbstractMetric, Euclidean, metric_named
 from .pools import Batches, batcher, pooled
-from .sampling import choose_rows, count_distinct, sample_by_chance, weighted_sample
+from .sampling import (
+    choose_many_rows,
+    choose_rows,
+    count_distinct,
+    sample_by_chance,
+    weighted_sample,
+)
 from .settings import Scalar, Setting, check_events, check_factor, held, value_of
 from .units import (
     FINE_CELL,
@@ -63,6 +69,7 @@ __all__ = [
     "check_untraced",
     "check_weights",
     "checksums",
+    "choose_many_rows",
     "choose_rows",
     "count_distinct",
     "fingerprint",

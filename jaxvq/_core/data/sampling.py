@@ -1,5 +1,6 @@
 """Choosing some of a dataset's rows."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -38,14 +39,28 @@ def sample_by_chance(
     return _drawn(dataset, size, dataset.weights() * boost, draws)
 
 
+def choose_many_rows(dataset: Dataset, draws: Draws, *shape: int) -> Int[AnyArray, "*shape"]:
+    """As `choose_rows`, and several times as quick for weights, since it looks them up in order."""
+    size = math.prod(shape)
+    in_order = _one_from_each_stretch(dataset, dataset.weights(), size, draws.fork(0))
+    return in_order[draws.fork(1).integers(size, *shape)]
+
+
 def _drawn(dataset: Dataset, size: int, chance: Float[AnyArray, " rows"], draws: Draws) -> Dataset:
+    index = _one_from_each_stretch(dataset, chance, size, draws)
     weight = dataset.weights()
-    fractions = (np.arange(size) + draws.fractions(size)) / size  # one from each stretch
     if dataset.is_traced:
-        index = _locate(chance, fractions)
         return dataset.select(index, ops.take_rows(weight / chance, index))
-    index = ops.locate(ops.running_total(chance), fractions)
     return dataset.select(index, weight[index] / chance[index])
+
+
+def _one_from_each_stretch(
+    dataset: Dataset, chance: Float[AnyArray, " rows"], size: int, draws: Draws
+) -> Int[AnyArray, " size"]:
+    fractions = (np.arange(size) + draws.fractions(size)) / size
+    if dataset.is_traced:
+        return _locate(chance, fractions)
+    return ops.locate(ops.running_total(chance), fractions)
 
 
 def count_distinct(dataset: Dataset, enough: int) -> int:
