@@ -10,6 +10,10 @@ from sklearn.datasets import load_digits
 
 ROOT = Path(__file__).parents[1]
 
+# Most of the suite's time goes into compiling tiny programs, which the older emitters do sooner.
+if jax.__version_info__ < (0, 11):
+    os.environ["XLA_FLAGS"] = f"--xla_cpu_use_fusion_emitters=false {os.getenv('XLA_FLAGS', '')}"
+
 # Through the environment too, so that notebooks and other child processes share the cache.
 for name, value in {
     "jax_compilation_cache_dir": str(ROOT / ".cache" / "jax"),

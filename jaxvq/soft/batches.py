@@ -159,4 +159,5 @@ class Given(AbstractBatches):
 
 def _checked(batch: Any, model: AbstractModel) -> Dataset:
     is_pair = isinstance(batch, tuple | list) and len(batch) == 2 and np.ndim(batch[0]) == 2
-    return model.source(*batch) if is_pair else model.source(batch)
+    given: Any = batch if is_pair else [batch]
+    return model.source(*given)

@@ -14,6 +14,8 @@ from .._core.ops import Firing, leading_logits, list_width, matmul
 from .keys import takes_key, with_key
 from .simplex import project_to_simplex, softmax
 
+_MOST_SLOTS = 2**22  # in all the lists of a batch, unless each has only 64
+
 
 class Encoder(Protocol):
     """Any Equinox module called like this is an encoder. Both arguments are in working units.
@@ -109,7 +111,8 @@ class SoftmaxEncoder(AbstractLogitEncoder):
 
     def fire(self, x: Float[Array, "rows d"], codebook: Float[Array, "codes d"]) -> Firing | None:
         """The codes that rounding would not lose, or None if only the whole table can be had."""
-        width, reach = min(max(64, len(codebook) // 4), 256), -math.log(jnp.finfo(x.dtype).eps / 2)
+        width = max(64, min(len(codebook) // 4, 256, _MOST_SLOTS // len(x)))
+        reach = -math.log(jnp.finfo(x.dtype).eps / 2)
         heights = self._leading(x, width, reach, False) if len(codebook) > 2 * width else None
         if heights is None:
             return None

@@ -1,6 +1,6 @@
 """Gradient training of encoder and codebook together, with any optax optimiser."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._core.data import Dataset, Scalar, check_count, check_events, check_untraced
+from .._core.data import Scalar, check_count, check_events, check_untraced
 from .._core.fit import check_no_progress
 from .._core.ops import (
     AnyArray,
@@ -99,7 +99,7 @@ def _real_rows(batch: Chunk) -> Float[Array, "rows d"]:
 
 def train(
     model: Model,
-    x: Float[ArrayLike, "rows d"] | Iterable | Dataset | Any,
+    x: Any,
     optimizer: optax.GradientTransformation,
     *,
     steps: int,
@@ -163,7 +163,7 @@ def train(
                 "An iterator gives its own batches, so leave out batch_size and sample_weight. "
                 "For weights, let it give pairs of (rows, weights)."
             )
-        batches = Given(iter(cast(Iterable, x)), model, steps)
+        batches = Given(iter(x), model, steps)
     else:
         settings = probe(optimizer, model) if is_transforming() else None
         dataset = model.source(x, sample_weight, beside=(key, state, settings, events_at, rate_at))

@@ -95,7 +95,7 @@ def test_a_code_for_each_far_cluster_keeps_the_loss_of_kmeans(rng):
 def test_weighted_batches_stand_for_the_weighted_rows(rng):
     x, weight = rng.lognormal(0, 1.5, (3000, 4)), rng.integers(4, size=3000)
     vq = StochasticVQ(32, 4, batch_size=100, random_state=0).fit(x, sample_weight=weight)
-    assert vq.history_.loss[-100:].mean() == pytest.approx(-vq.score(x, None, weight), rel=0.02)
+    assert vq.history_.loss[-500:].mean() == pytest.approx(-vq.score(x, None, weight), rel=0.02)
     assert vq.evaluation_.loss < 0.8 * vq.kmeans_loss_
 
 

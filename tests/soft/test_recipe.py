@@ -84,8 +84,15 @@ def test_fine_cells_have_the_loss_and_gradient_of_float64(rng, key, encoder):
 def test_divergence_is_seen_in_fine_cells(key):
     x = four_groups(1e4)
     start = soft.Quantizer.init(x, 32, 4, key=key)
-    with pytest.raises(soft.DivergenceError):  # it ends far below the loss of one code
-        soft.train(start, x, optax.adam(30.0), steps=100, batch_size=256, key=key)
+
+    def drift(gradient, _):
+        still = jax.tree.map(jnp.zeros_like, gradient)
+        return eqx.tree_at(lambda m: m.held("codes").move, still, replace_fn=lambda a: a + 0.1)
+
+    with pytest.raises(
+        soft.DivergenceError, match=r"reached \d{3,4}\b|e\+0[34]"
+    ):  # one code: 1.5e8
+        soft.train(start, x, optax.stateless(drift), steps=100, batch_size=256, key=key)
 
 
 def test_tiny_entries_under_jit_give_the_direct_results(digits, key):
