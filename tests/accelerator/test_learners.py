@@ -23,7 +23,7 @@ LEARNERS = [
     jaxvq.KMeans(5, metric="cosine", n_init=1),
     jaxvq.SOM((3, 3)),
     jaxvq.NeuralGas(5),
-    jaxvq.StochasticVQ(5, max_iter=200),
+    jaxvq.StochasticVQ(5),
     jaxvq.StochasticVQ(5, encoder="exact"),
     jaxvq.Codec(8),
 ]
