@@ -113,6 +113,20 @@ def sift(count: int) -> np.ndarray:
     return cached("sift", describe)[:count]
 
 
+def wallpaper(rows: int, side: int) -> np.ndarray:
+    """Colour squares from the same photographs, shuffled, with values from 0 to 1."""
+    import cv2
+
+    rng, found = np.random.default_rng(0), []
+    paths = sorted(Path("/usr/share/backgrounds/mate/nature").glob("*.jpg"))
+    for path in paths:
+        photo = cv2.imread(str(path), cv2.IMREAD_REDUCED_COLOR_2)
+        squares = np.lib.stride_tricks.sliding_window_view(photo, (side, side), (0, 1))  # pyright: ignore
+        places = rng.choice(np.prod(squares.shape[:2]), -(-rows // len(paths)), replace=False)
+        found.append(squares[np.unravel_index(places, squares.shape[:2])].reshape(len(places), -1))
+    return rng.permutation(np.vstack(found))[:rows] / np.float32(255)
+
+
 def cached(name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
     if not (path := Path.home() / ".cache" / "jaxvq-benchmarks" / f"{name}.npy").exists():
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -182,6 +182,7 @@ traced_kmeans = jax.jit(lambda x: hard.kmeans(x, CODES, key=KEY).codebook)
 LEARNERS = {
     "KMeans": nearest_code(seeded(jaxvq.KMeans, CODES), 1.2),
     "KMeans in pieces": in_pieces(seeded(jaxvq.KMeans, CODES)),
+    "KMeans, loosely bounded": nearest_code(seeded(jaxvq.KMeans, CODES, size_max=ROWS - 1), 1.2),
     "traced kmeans": like_kmeans(lambda x: error(x, traced_kmeans(x)), 1.2),
     "NeuralGas": smooth(seeded(jaxvq.NeuralGas, CODES)),
     "SOM": smooth(seeded(jaxvq.SOM, (4, 4))),
@@ -204,8 +205,6 @@ LEARNERS = {
 
 ONE_FAR = "one far row", "one cell of 999999"
 KNOWN_FAULTS = {
-    "KMeans in pieces": ONE_FAR,
-    "VectorQuantizer": ONE_FAR,
     "SoftQuantizer": (*ONE_FAR, "a small far group"),
     "Codec": ("groups 3e4 apart",),
     "SequenceVQ": (*ONE_FAR, "a small far group", "heavy tails", "a few zeros", "shared noise"),

@@ -128,8 +128,7 @@ def _among_all(x: Any, codebook: AnyArray, k: int, metric: str) -> tuple[Any, An
                 is_tiny(np.ascontiguousarray(x[where])).any() for where in small_blocks(x.shape)
             ):
                 check_not_blurred(np.asarray(codebook), "the codebook")
-        codes = Dataset.trusted(x).checked_codes(codebook, "codebook")
-        if (found := nearest_if_sound(x, codes, k)) is not None:
+        if (found := nearest_if_sound(x, ops.to_host(codebook), "codebook", k)) is not None:
             return found
     usual = jnp.result_type(float)
     dataset = _on_sphere(x) if metric == "cosine" else Dataset.of(x)

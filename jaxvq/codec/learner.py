@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .._core.data import Batches
-from .._core.fit import Farthest, Report, sum_batch
-from .._core.ops import AnyArray, Chunk, Firing, cast_floats, compiled, matmul
+from .._core.fit import Cuts, Moves, Report, sum_batch
+from .._core.ops import AnyArray, Chunk, Firing, Halves, cast_floats, compiled, halves_of, matmul
 from ..soft.objectives import Moments
 from .cascade import quantise
 
@@ -17,7 +17,6 @@ _STEEPEST = 3.0  # the highest power of the error that may be used to reach it
 _ERROR_FLOOR = 0.02  # as a share of the mean error; rows below it weigh alike
 _INERTIA = 5.0  # in rows: how firmly a code holds its place against one batch
 _RARE = 0.15  # the share of the mean usage below which a code is moved
-_SPLIT = 0.3  # how far it then lies from a busy code, as a share of one row's miss
 _TINY = 1e-20
 
 
@@ -41,7 +40,7 @@ class _Statistics(NamedTuple):
     moments: Moments  # of the misses, with `pairs` for two different events of one row
     squared_misses: Float[Array, " d"]
     log_errors: Float[Array, " 2"]  # their sum, and that of their squares
-    new_codes: Farthest
+    halves: Halves  # of the misses, by each row's busiest event
 
 
 @final
@@ -77,18 +76,17 @@ class Round(eqx.Module):
         pairs = (counts.pairs(weight) - jnp.diag(usage)) / max(n - 1, 1)
         moments = Moments(usage, pairs, counts.sum_by_code(weight[:, None] * miss))
         busiest = jnp.take_along_axis(events, state.usage[events].argmax(axis=1)[:, None], 1)[:, 0]
-        # Any rows will do, and in a shuffled batch the first lie where the rows are dense.
-        new_codes = Farthest(codebook[busiest] + _SPLIT * n * miss, chunk.weight * (errors > 0))
+        misses, origin = Chunk(n * miss, chunk.weight), jnp.zeros_like(codebook)
         return _Statistics(
             counts.usage(chunk.weight),
             moments,
             matmul(chunk.weight, miss**2),
             matmul(jnp.stack([logs, logs**2]), chunk.weight),
-            new_codes.worst(),
+            halves_of(misses, busiest, origin, Cuts.blank(origin).axes),
         )
 
     def update(self, state: StageState, statistics: _Statistics) -> tuple[StageState, Report]:
-        firings, moments, squared_misses, log_errors, new_codes = statistics
+        firings, moments, squared_misses, log_errors, halves = statistics
         rows = firings.sum() / self.n_events
         noise, (mean, mean_square) = squared_misses / rows, log_errors / rows
         spread = jnp.sqrt(jnp.maximum(mean_square - mean**2, _TINY))
@@ -97,9 +95,12 @@ class Round(eqx.Module):
         codebook = self._shrink(codebook, firings, noise)
 
         usage = jnp.where(state.usage.any(), 0.7 * state.usage + 0.3 * firings, firings)
-        codebook, moved = new_codes.repair(codebook, (usage < _RARE * usage.mean()) & self.revives)
+        is_rare = (usage < _RARE * usage.mean()) & self.revives
+        moves = Moves.that_pay(halves.error, jnp.zeros_like(usage), is_rare)
+        cuts = Cuts(halves.mass + _INERTIA, (halves.offset[1] - halves.offset[0]) / 2)
+        codebook, usage = cuts.split(codebook, moves)[0], usage[moves.source] / (1 + moves.is_new)
         power = jnp.minimum(_WEIGHT_SPREAD / spread, _STEEPEST)
-        state = StageState(codebook, jnp.where(moved, usage.mean(), usage), noise.sum(), power)
+        state = StageState(codebook, usage, noise.sum(), power)
         return state, Report(noise.sum()[None, None])
 
     def _shrink(

@@ -6,11 +6,10 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-from .. import hard
 from .._core.data import Dataset, batcher, check_count, from_first_host, map_blocks
 from .._core.data.metric import AbstractMetric
-from .._core.fit import Report, journal, nearest_codes, repeat
-from .._core.ops import float_dtype, host_generator, wide_beams_are_cheap
+from .._core.fit import Report, journal, kmeans_start, nearest_codes, repeat
+from .._core.ops import Draws, float_dtype, host_generator, wide_beams_are_cheap
 from .cascade import MANY_FEATURES, Cascade, host_rows, narrow_beam, quantise
 from .learner import Round, StageState, play
 from .measures import measure_named
@@ -22,7 +21,7 @@ _BATCH = 4096
 _WILD = 30  # one row this far beyond the rest would set the scale for them all
 _LAST_STEP = 0.3
 _REVIVING = 0.7  # the share of the rounds in which rare codes move
-_START_ROWS, _START_ITERATIONS = 8192, 8
+_START_ROWS, _START_PASSES = 8192, 6
 _MOST_AXES = 2048  # with more features, finding the principal axes costs more than it gains
 _MOST_STAGES = 16
 _WORTH = 0.98  # a stage slows every search, so it must leave at most this share of the error
@@ -73,7 +72,9 @@ def train(
             progress(done, rounds * len(stages), error * float(frame.scale.value) ** 2)
 
     for stage in stages:
-        name = "codec stage" if is_open or codebooks else "first codec stage"
+        # A checkpoint of format 1 holds only a first stage, and only for the axes of all the rows.
+        is_first = not (is_open or codebooks) and journal.awaits("first codec stage")
+        name = "first codec stage" if is_first else "codec stage"
         codebook = _train_stage(name, rest[n_unseen:], stage, rounds, training_beam, rng, report)
         left = _left_by(rest, codebook, stage, beam) if is_open or n_bytes > stage.n_bytes else rest
         if is_open and len(codebooks) + 1 >= least:
@@ -176,11 +177,12 @@ def _residual_start(
     codebook = np.zeros((stage.n_codes, rows.shape[1]), np.float32)
     size = stage.n_codes // stage.n_events
     for level in np.split(codebook[: size * stage.n_events], stage.n_events):
-        # Seeds near the origin share out the rows; with many features, one on a row wins only it.
-        seeds = 0.1 * rest.std(axis=0) * rng.standard_normal(level.shape, np.float32)
-        dataset = Dataset.trusted(rest)
-        level[:] = hard.train_batch(hard.KMeansRule(), seeds, dataset, max_iter=_START_ITERATIONS)[
-            0
-        ]
+        dataset, draws = (
+            Dataset.trusted(rest),
+            Draws(*rng.integers(2**32, size=(2, 1), dtype=np.uint32)),
+        )
+        with journal.unrecorded():
+            codes = kmeans_start(dataset, min(size, len(rest)), draws, most_passes=_START_PASSES)[0]
+        level[: len(codes)] = codes
         rest = rest - level[nearest_codes(dataset, level)[0][:, 0]]
     return stage.n_events * codebook, float(np.sum(rest**2)) / len(rest)

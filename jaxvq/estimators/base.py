@@ -120,8 +120,7 @@ class AbstractHardQuantizer(AbstractCodebookEstimator):
         is_simple = self.metric == "euclidean" and not self._allows_gaps
         if is_simple and hasattr(self, "codebook_") and is_plain(self, X):
             check_untraced(f"{type(self).__name__}.predict", self._traceable_use, X)
-            self._check_codebook(X)
-            if (found := nearest_if_sound(X, self.codebook_)) is not None:
+            if (found := nearest_if_sound(X, self.codebook_, "codebook_")) is not None:
                 return found[0][:, 0]
         return nearest_codes(self._dataset(X), self.codebook_)[0][:, 0]
 

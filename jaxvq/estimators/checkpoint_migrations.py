@@ -15,9 +15,13 @@ from .._core.data import fingerprint
 
 Arrays = dict[str, np.ndarray]
 
-_LATER_PARAMETERS: dict[str, dict[str, Any]] = {
-    "StochasticVQ": {"batch_size": None},
-    "KMeans": {"algorithm": "lloyd", "copy_x": True, "verbose": 0},
+# By the format that first had them, with the values that earlier ones imply.
+_LATER_PARAMETERS: dict[int, dict[str, dict[str, Any]]] = {
+    2: {
+        "StochasticVQ": {"batch_size": None},
+        "KMeans": {"algorithm": "lloyd", "copy_x": True, "verbose": 0},
+    },
+    3: {"KMeans": {"size_min": None, "size_max": None}},
 }
 
 
@@ -32,7 +36,18 @@ class _Loop(NamedTuple):
 
 def identities(name: str, course: Any) -> list[np.ndarray]:
     """The digests by which a checkpoint may know a loop, today's first."""
-    return [fingerprint(course), *([_format_1_digest(*course)] if name == "seed" else [])]
+    if name != "seed":
+        return [fingerprint(course)]
+    kind, parameters = course
+    in_format_2 = _without(_LATER_PARAMETERS[3].get(kind, {}), parameters)
+    in_format_1 = _without(
+        {"metric": "euclidean"} | _LATER_PARAMETERS[2].get(kind, {}), in_format_2
+    )
+    return [
+        fingerprint(course),
+        fingerprint((kind, in_format_2)),
+        _format_1_digest(kind, in_format_1),
+    ]
 
 
 def name_the_loops(version: int, described: list[dict], arrays: Arrays) -> None:
@@ -40,8 +55,7 @@ def name_the_loops(version: int, described: list[dict], arrays: Arrays) -> None:
     loops = [_read(version, place, about, arrays) for place, about in enumerate(described)]
     loops = [loop for loop in loops if loop.lines or loop.name in ("seed", "codec rows")]
     loops = _without_old_stochastic_recipe(loops)
-    if version == 1:
-        loops = _without_first_recipes(loops)
+    loops = _without_first_recipes(loops) if version == 1 else _without_codec_starts(loops)
     described.clear()
     for place, loop in enumerate(loops):
         arrays |= {f"{place}.state.{i}": leaf for i, leaf in enumerate(loop.state)}
@@ -146,9 +160,21 @@ def _without_first_recipes(loops: list[_Loop]) -> list[_Loop]:
     return kept
 
 
+def _without_codec_starts(loops: list[_Loop]) -> list[_Loop]:
+    """A stage goes on from where it was, though it would now start elsewhere."""
+    kept, in_codec = [], False
+    for loop in loops:
+        in_codec = loop.name == "codec rows" or (in_codec and loop.name != "seed")
+        if not (in_codec and loop.name == "hard.train_batch"):
+            kept.append(loop._replace(identity=None) if loop.name == "codec stage" else loop)
+    return kept
+
+
+def _without(later: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in parameters.items() if k not in later or v != later[k]}
+
+
 def _format_1_digest(name: str, parameters: dict[str, Any]) -> np.ndarray:
-    later = {"metric": "euclidean"} | _LATER_PARAMETERS.get(name, {})
-    parameters = {k: v for k, v in parameters.items() if k not in later or v != later[k]}
     leaves, structure = jax.tree.flatten(((name, parameters),))
     digest = hashlib.sha256(str(structure).encode())
     for leaf in leaves:

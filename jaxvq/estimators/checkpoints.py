@@ -91,7 +91,8 @@ def _read(path: Path) -> list[journal.Entry]:
         entries.append(
             journal.Entry(name, identity, state, history, len(history), loop["converged"])
         )
-    if any(entry.identity is None for entry in entries):
+    knows_rows = any(e.name == "codec rows" and e.identity is not None for e in entries)
+    if not knows_rows and any(entry.identity is None for entry in entries):
         warnings.warn(
             f"{path} comes from an earlier release, so jaxvq cannot confirm that it belongs to "
             "these rows. If they have changed since, delete it and start afresh.",

@@ -16,7 +16,8 @@ def validated(estimator: Any, X: Any, reset: bool) -> Any:
 
     A JAX array stays where it is.
     """
-    if is_plain(estimator, X):  # scikit-learn's checks would outlast the search for a few rows
+    if is_plain(estimator, X, reset):  # scikit-learn's checks would outlast the work on a few rows
+        estimator.n_features_in_ = X.shape[1]
         return X
     rows = _rows(estimator, X)
     try:
@@ -29,11 +30,12 @@ def validated(estimator: Any, X: Any, reset: bool) -> Any:
     return rows
 
 
-def is_plain(estimator: Any, X: Any) -> bool:
+def is_plain(estimator: Any, X: Any, reset: bool = False) -> bool:
     """Whether X is a bare matrix of floats, with the features of a fit that had no column names."""
     if type(X) is not np.ndarray or X.dtype.kind != "f" or hasattr(estimator, "feature_names_in_"):
         return False
-    return X.size > 0 and X.shape[1:] == (getattr(estimator, "n_features_in_", None),)
+    has_features = reset or X.shape[1:] == (getattr(estimator, "n_features_in_", None),)
+    return X.size > 0 and X.ndim == 2 and has_features
 
 
 def _rows(estimator: Any, X: Any) -> Any:

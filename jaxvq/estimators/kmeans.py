@@ -1,7 +1,7 @@
 """k-means, with scikit-learn's parameters."""
 
-import functools
 import warnings
+from collections.abc import Iterator
 from typing import Any, Self, final
 
 import jax
@@ -13,28 +13,29 @@ from .. import hard
 from .._core.data import Dataset, check_choice, check_count, check_non_negative
 from .._core.fit import check_enough_rows
 from .._core.ops import host_generator, to_host
-from ..hard.lloyd import absolute_tol
+from ..hard.piece_revival import revived
 from ..hard.pieces import Absorbed
-from ..hard.rebalancing import rebalanced
-from ..hard.relocation import improved_start
 from .base import Progress, all_or_nothing, given_codes, warn_if_few_distinct
 from .running import AbstractRunningQuantizer
-from .seeds import generator_for_fit
+from .seeds import generator_for_fit, seed_for_fit
 
 
 @final
 class KMeans(ClusterMixin, AbstractRunningQuantizer):
-    """Lloyd's algorithm, with every row assigned exactly.
+    """k-means: a few passes in small batches, and then Lloyd's, with every row assigned exactly.
 
     Args:
         n_clusters: The number of centres.
+        size_min, size_max: The fewest and the most rows in a cluster, whatever their weights.
+            `labels_` keeps to them exactly, and `inertia_` goes by those labels. `predict` still
+            gives the nearest centre, and `partial_fit` takes no bounds.
         init: "k-means++", "random", an array of centres, or a function
             `init(X, n_clusters, random_state)` that gives them. Its X is a copy in floats, with
-            any gaps filled by their columns' means, and for cosine at unit length.
+            any gaps filled by their columns' means, and for cosine at unit length. "k-means++"
+            is the start of `hard.kmeans`; the others go straight to Lloyd's passes.
         n_init: The number of starts; the lowest inertia is kept. "auto" makes ten from
-            "random" or a function. From "k-means++" it makes one, which for all but small or
-            very wide problems it improves by moving the centres that are least missed.
-        max_iter: The most iterations from one start, those that try relocations included.
+            "random" or a function, and otherwise one.
+        max_iter: The most passes from one start, those in small batches included.
         tol: Stop when the centres' squared moves add up to this share of the features' mean
             variance.
         verbose: Print the inertia at each iteration, and why each run ended.
@@ -54,6 +55,8 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
         self,
         n_clusters: int = 8,
         *,
+        size_min: int | None = None,
+        size_max: int | None = None,
         init: Any = "k-means++",
         n_init: int | str = "auto",
         max_iter: int = 300,
@@ -66,6 +69,8 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
         random_state: Any = None,
     ):
         self.n_clusters = n_clusters
+        self.size_min = size_min
+        self.size_max = size_max
         self.init = init
         self.n_init = n_init
         self.max_iter = max_iter
@@ -99,54 +104,46 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
         n_clusters = check_count(self.n_clusters, "n_clusters")
         check_enough_rows(dataset, n_clusters)
         tol, max_iter = check_non_negative(self.tol, "tol"), check_count(self.max_iter, "max_iter")
-        n_init, spent = self._count_starts(), 0  # `spent` counts the iterations of trials
 
         def report(done: int, energy: float) -> None:
             if progress is not None:
-                progress(spent + done, max_iter, 2 * energy)
+                progress(done, max_iter, 2 * energy)
             if self.verbose:
                 inertia = 2 * energy * len(dataset) * dataset.mean_weight
-                print(f"Iteration {spent + done - 1}, inertia {inertia}.")
+                print(f"Iteration {done - 1}, inertia {inertia}.")
 
-        def lloyd(start: np.ndarray) -> hard.KMeansResult:
-            settings = {"max_iter": max_iter - spent, "tol": tol, "progress": report}
+        def run(origin: dict[str, Any]) -> hard.KMeansResult:
             if self.verbose:
                 print("Initialization complete")
-            fit = hard.kmeans(dataset, n_clusters, start=start, **settings)
+            settings = {"max_iter": max_iter, "tol": tol, "progress": report}
+            settings |= {"size_min": self.size_min, "size_max": self.size_max}
+            fit = hard.kmeans(dataset, n_clusters, **origin, **settings)
             if self.verbose and fit.converged:
                 reason = f"center shift was within tolerance {tol}" if tol else "strict convergence"
-                print(f"Converged at iteration {spent + fit.n_iter - 1}: {reason}.")
+                print(f"Converged at iteration {fit.n_iter - 1}: {reason}.")
             return fit
 
-        def settle(rows: Dataset, iterations: int, codes: np.ndarray) -> np.ndarray:
-            nonlocal spent
-            settings = {"max_iter": iterations, "tol": absolute_tol(tol, dataset)}
-            trial = hard.train_batch(hard.KMeansRule(), codes, rows, **settings, progress=report)
-            spent += len(trial.energies)
-            return np.asarray(trial.prototypes)
-
-        if callable(self.init):
-            rng = generator_for_fit(self)
-            found = (
-                self.init(_copy_of(dataset), n_clusters, random_state=rng) for _ in range(n_init)
-            )
-            starts = (given_codes(codes, n_clusters, dataset) for codes in found)
-        elif not isinstance(self.init, str):
-            starts = [given_codes(self.init, n_clusters, dataset)]
-        elif n_init > 1:
-            starts = (self._start(dataset, key) for key in jax.random.split(self._key(), n_init))
-        else:
-            key = self._key()
-            start = functools.partial(self._start, key=key)
-            if self.n_init == "auto":
-                starts = [improved_start(dataset, n_clusters, start, settle, max_iter, key)]
-            else:
-                starts = [start(dataset)]
-        best = min(map(lloyd, starts), key=lambda fit: fit.inertia)
-        self._keep(dataset, best.codebook, spent + best.n_iter, (best.labels, best.inertia))
+        origins = self._origins(dataset, self._count_starts())
+        best = min(map(run, origins), key=lambda fit: fit.inertia)
+        self._keep(dataset, best.codebook, best.n_iter, (best.labels, best.inertia))
         if not self._count(dataset).counts_.all():
             warn_if_few_distinct(dataset, n_clusters)
         return self
+
+    def partial_fit(
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn from one more piece of the data, so that each centre stays a mean over all pieces.
+
+        The first piece is fitted in full. From the second on, the centres are kept in float64, and
+        those that are little missed move to split busy clusters.
+        """
+        if self.size_min is not None or self.size_max is not None:
+            raise ValueError(
+                "partial_fit cannot keep to size_min or size_max, since earlier pieces are gone. "
+                "Call fit on all the rows; a memory map will do."
+            )
+        return super().partial_fit(X, y, sample_weight)
 
     def fit_predict(
         self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None, **options: Any
@@ -179,19 +176,41 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
     def _last_rule(self) -> hard.KMeansRule:
         return hard.KMeansRule()
 
-    def _rebalanced(
+    def _revived(
         self, now: Absorbed, won: np.ndarray, piece: Dataset
     ) -> tuple[Absorbed, np.ndarray]:
-        return rebalanced(now, won, piece, self.labels_)
+        return revived(now, won, self.codebook_, piece)
 
-    def _start(self, dataset: Dataset, key: PRNGKeyArray) -> Float[np.ndarray, "codes d"]:
-        check_choice(self.init, "init", ("k-means++", "random"))
-        if self.init == "k-means++":
-            return np.asarray(hard.kmeans_plus_plus(dataset, self.n_clusters, key=key))
-        chance = None if dataset.weight is None else dataset.weight / dataset.weight.sum()
-        few = chance is not None and bool(np.count_nonzero(chance) < self.n_clusters)
-        index = host_generator(key).choice(len(dataset), self.n_clusters, few, chance)
-        return to_host(dataset.take(index))
+    def _origins(self, dataset: Dataset, n_init: int) -> Iterator[dict[str, Any]]:
+        """For each run of `hard.kmeans`, its start or the key for one."""
+        if callable(self.init):
+            rng = generator_for_fit(self)
+            for _ in range(n_init):
+                codes = self.init(_copy_of(dataset), self.n_clusters, random_state=rng)
+                yield {"start": given_codes(codes, self.n_clusters, dataset)}
+        elif not isinstance(self.init, str):
+            yield {"start": given_codes(self.init, self.n_clusters, dataset)}
+        else:
+            check_choice(self.init, "init", ("k-means++", "random"))
+            for key in self._keys(n_init):
+                is_random = self.init == "random"
+                yield (
+                    {"start": _random_rows(dataset, self.n_clusters, key)}
+                    if is_random
+                    else {"key": key}
+                )
+
+    def _keys(self, count: int) -> Any:
+        if count > 1:
+            return jax.random.split(self._key(), count)
+        # A key's bare words, since making it takes JAX a fifth of a small fit's time.
+        return np.array([[0, seed_for_fit(self)]], np.uint32)
+
+
+def _random_rows(dataset: Dataset, count: int, key: PRNGKeyArray) -> Float[np.ndarray, "codes d"]:
+    chance = None if dataset.weight is None else dataset.weight / dataset.weight.sum()
+    few = chance is not None and bool(np.count_nonzero(chance) < count)
+    return to_host(dataset.take(host_generator(key).choice(len(dataset), count, few, chance)))
 
 
 def _copy_of(dataset: Dataset) -> Any:

@@ -38,7 +38,7 @@ class AbstractRunningQuantizer(AbstractHardQuantizer):
         """The rule as it stands at the end of a fit."""
 
     @abc.abstractmethod
-    def _rebalanced(
+    def _revived(
         self, now: Absorbed, won: np.ndarray, piece: Dataset
     ) -> tuple[Absorbed, np.ndarray]:
         """After any moves beyond the running means that a piece calls for."""
@@ -55,10 +55,9 @@ class AbstractRunningQuantizer(AbstractHardQuantizer):
             return self.fit(X, sample_weight=sample_weight)
         piece, order = self._dataset(X, sample_weight).widened(), self._order_of_counts()
         now = absorb(self._last_rule(), self.codebook_, self.feature_counts_[order], piece)
-        self._keep(piece, now.prototypes, self.n_iter_ + 1)
-        moved, self.counts_ = self._rebalanced(now, self.counts_[order] + now.cells.mass, piece)
-        self.feature_counts_, self.code_checksums_ = moved.counts, checksums(moved.prototypes)
-        return self if moved is now else self._keep(piece, moved.prototypes, self.n_iter_)
+        now, self.counts_ = self._revived(now, self.counts_[order] + now.cells.mass, piece)
+        self.feature_counts_, self.code_checksums_ = now.counts, checksums(now.prototypes)
+        return self._keep(piece, now.prototypes, self.n_iter_ + 1)
 
     def fill(self, X: ArrayLike) -> Float[np.ndarray, "rows d"]:
         """A copy with each gap filled from the row's code. A row with no value stays NaN."""

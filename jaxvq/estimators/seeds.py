@@ -25,13 +25,17 @@ def generator_for_fit(estimator: Any) -> np.random.RandomState:
 
 
 def key_for_fit(estimator: Any) -> PRNGKeyArray:
+    return jax.random.key(seed_for_fit(estimator))
+
+
+def seed_for_fit(estimator: Any) -> int:
     """The same on every host, and again when a checkpoint is resumed."""
 
     def settings() -> tuple[str, dict]:
         return type(estimator).__name__, estimator.get_params()
 
     seed = from_first_host(np.array(_seed_of(estimator.random_state)))
-    return jax.random.key(int(journal.remembered("seed", seed, settings)))
+    return int(journal.remembered("seed", seed, settings))
 
 
 def _seed_of(random_state: Any) -> int:

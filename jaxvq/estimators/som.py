@@ -21,6 +21,7 @@ _LATTICES = {"hex": graphs.hexagonal, "rect": graphs.rectangular}
 _LAST_RADIUS = {"gaussian": 0.93, "exponential": 0.5, "bubble": 1.0}
 _NARROWING = 1.17  # the most that the default radius shrinks by in an epoch
 _SHORT_SIDE = 6  # a map with no side this long is tiny
+_FEW_UNITS = 25  # with no more, a map has no unit to spare for a group that it missed
 _BATCH_EPOCHS = 30
 _LARGEST_DEFAULT = 1600
 _LARGEST = 2**16  # smoothing an epoch costs the square of this
@@ -133,7 +134,7 @@ class SOM(AbstractRunningQuantizer):
             rule, start, dataset, self.method, n_epochs, radii, rates, self._key(), progress
         )
         is_default = self.method == "batch" and self.radius is None and self._starts_in_order
-        if is_default and max(shape) < _SHORT_SIDE and len(graph) <= len(dataset):
+        if is_default and len(graph) <= min(_FEW_UNITS, len(dataset)):
             codes = unmerged(rule, codes, start, dataset)
         self.shape_, self.graph_ = shape, graph
         return self._keep(dataset, codes, n_epochs)._count(dataset)
@@ -183,7 +184,7 @@ class SOM(AbstractRunningQuantizer):
         last = self._radii(self.shape_, 1)[1]
         return hard.KohonenRule(self.graph_, last, self.neighbourhood, "geometry")
 
-    def _rebalanced(
+    def _revived(
         self, now: Absorbed, won: np.ndarray, piece: Dataset
     ) -> tuple[Absorbed, np.ndarray]:
         return now, won  # a unit's place on the lattice decides where it may go

@@ -8,12 +8,16 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from .._core.data import Dataset, check_count
-from .._core.fit import nearest_codes
-from .._core.ops import AnyArray, array_module, compiled, to_jax
+from .._core.fit import ROWS_A_CODE, check_no_progress, journal, kmeans_start, nearest_codes, seeds
+from .._core.ops import AnyArray, Draws, array_module, compiled, to_jax
 from .batch import train_batch
+from .bounded import fit_bounded
 from .rule import setting
-from .starts import kmeans_plus_plus
+from .size_bounds import SizeBounds
 from .winner_takes_all import KMeansRule
+
+_ROWS_A_CODE, _SAMPLE_ELEMENTS = 512, 2**27
+_LEAST_WORK = 2**19  # rows x codes x features, below which a pass is mostly bookkeeping
 
 
 class KMeansResult(NamedTuple):
@@ -21,7 +25,7 @@ class KMeansResult(NamedTuple):
 
     Attributes:
         codebook: The centres.
-        labels: Each row's nearest centre.
+        labels: Each row's nearest centre, or with bounded sizes the one that it is given.
         inertia: The rows' weighted sum of squared distances to those centres.
         n_iter: The passes made.
         converged: Whether the centres came to rest within `max_iter` passes.
@@ -42,11 +46,17 @@ def kmeans(
     max_iter: int = 100,
     tol: float = 0.0,
     start: Float[ArrayLike, "codes d"] | None = None,
+    size_min: int | None = None,
+    size_max: int | None = None,
     metric: str = "euclidean",
     sample_weight: Float[ArrayLike, " rows"] | None = None,
     progress: Callable[[int, float], None] | None = None,
 ) -> KMeansResult:
-    """Lloyd's algorithm from a k-means++ start. A centre with no row moves to the worst-served one.
+    """k-means: a few passes of running means over small batches, and then Lloyd's to rest.
+
+    The first passes follow Bessa and others, "e-means". They start from k-means++ seeds and random
+    rows, and move the centres that are little missed to split busy cells. A tiny problem starts
+    from k-means++ alone.
 
     It works under `jit`, `vmap`, `scan` and `shard_map`, and on sharded rows. The results are JAX
     arrays if `x` is one or the call is traced, and NumPy's otherwise.
@@ -55,37 +65,77 @@ def kmeans(
         x: The rows.
         n_codes: The number of centres.
         key: Seeds the start.
-        max_iter: The most passes over the rows.
+        max_iter: The most passes over the rows. At most half go to the start.
         tol: Stop when the centres' squared moves add up to this share of the features' mean
             variance. With 0 it goes on until none moves.
-        start: Centres to start from, in place of k-means++.
+        start: Centres to start from, which go straight to Lloyd's passes.
+        size_min, size_max: The fewest and the most rows in a cell, whatever their weights. Under a
+            trace they are static, and the last moves of rows are chosen by a callback to the host.
         metric: "euclidean", or "cosine", which scales rows and centres to unit length.
-        sample_weight: One weight per row.
+        sample_weight: One weight per row. Under a trace, a row of weight 0 may hold NaN: it is
+            then padding, which counts for nothing and gets the label -1.
         progress: Called after each pass with the passes done and half the mean squared distance.
     """
     dataset = Dataset.of(x, sample_weight, metric, beside=(key, start, tol))
+    n_codes, max_iter = check_count(n_codes, "n_codes"), check_count(max_iter, "max_iter")
+    check_no_progress(progress, dataset)
+    bounds, spent = SizeBounds.checked(size_min, size_max, len(dataset), n_codes), 0
+    if bounds is not None and dataset.gaps is not None:
+        raise ValueError("size_min and size_max need rows without gaps. Fill them in first.")
     if start is None:
         if key is None:
-            raise ValueError("kmeans needs a key for its k-means++ start, or a start of your own.")
-        start = kmeans_plus_plus(dataset, n_codes, key=key)
-    elif np.shape(start) != (expected := (check_count(n_codes, "n_codes"), dataset.n_features)):
+            raise ValueError("kmeans needs a key for its random start, or a start of your own.")
+        start, spent = _start(dataset, n_codes, Draws.of(key), bounds, max_iter // 2, progress)
+    elif np.shape(start) != (expected := (n_codes, dataset.n_features)):
         raise ValueError(f"Expected start of shape {expected}, got {np.shape(start)}.")
-    codebook, energies, converged = train_batch(
-        KMeansRule(),
-        start,
-        dataset,
-        max_iter=max_iter,
-        tol=absolute_tol(tol, dataset),
-        progress=progress,
-    )
-    labels, inertia = assign(dataset, codebook, keep_in_jax=True)
+    max_iter, tol = max_iter - spent, absolute_tol(tol, dataset)
+    report = progress and (lambda done, energy: progress(spent + done, energy))
+    if bounds is None:
+        codebook, energies, converged = train_batch(
+            KMeansRule(), start, dataset, max_iter=max_iter, tol=tol, progress=report
+        )
+        labels, inertia = assign(dataset, codebook, keep_in_jax=True)
+    else:
+        found = fit_bounded(start, dataset, bounds, max_iter, tol, report)
+        codebook, labels, inertia, energies, converged = found
     xp = array_module(energies)
-    n_iter = xp.sum(~xp.isnan(energies), dtype=np.int32)
+    n_iter = spent + xp.sum(~xp.isnan(energies), dtype=np.int32)
+    if dataset.padding is not None:
+        labels = jnp.where(dataset.padding, -1, labels)
     if dataset.is_traced:
         return dataset.vouched(KMeansResult(codebook, labels, inertia, n_iter, converged), start)
     if dataset.in_jax:
         codebook = dataset.placement.replicate(to_jax(codebook))
-    return KMeansResult(codebook, labels, inertia, int(n_iter), converged)
+        labels = to_jax(labels) if isinstance(labels, np.ndarray) else labels
+    return KMeansResult(codebook, labels, float(inertia), int(n_iter), converged)
+
+
+def _start(
+    dataset: Dataset,
+    n_codes: int,
+    draws: Draws,
+    bounds: SizeBounds | None,
+    most_passes: int,
+    progress: Callable | None,
+) -> tuple[Float[AnyArray, "codes d"], int]:
+    """The centres, and the passes that were spent on them."""
+    size = n_codes * dataset.n_features
+    # Seeds see a gap as the column's mean, and so are often misplaced.
+    is_tiny = len(dataset) * size < _LEAST_WORK and dataset.gaps is None and bounds is None
+    if is_tiny or not most_passes:
+        return seeds(dataset, n_codes, draws), 0
+    outline = np.broadcast_to(0.0, (n_codes, dataset.n_features))
+    if (
+        not dataset.is_traced
+        and (saved := journal.inherited("hard.train_batch", outline)) is not None
+    ):
+        return dataset.site.leave(saved), 0
+    rows_a_code = int(np.clip(_SAMPLE_ELEMENTS // size, ROWS_A_CODE, _ROWS_A_CODE))
+    shares = bounds and (bounds.least / len(dataset), bounds.most / len(dataset))
+    codes, _, passes = kmeans_start(
+        dataset, n_codes, draws, rows_a_code, most_passes, shares, progress
+    )
+    return codes, passes
 
 
 def absolute_tol(tol: float, dataset: Dataset) -> Any:

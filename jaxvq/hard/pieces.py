@@ -52,9 +52,13 @@ def _absorb(
 ) -> tuple[Any, Any]:
     xp, mass = array_module(codes), total_pull(rule, codes, cells._replace(present=counts)).mass
     means = codes + total_pull(rule, codes, cells).drift / xp.where(mass > 0, mass, 1)
+    return on_surface(means, counts, metric)
+
+
+def on_surface(means: Any, counts: Any, metric: AbstractMetric) -> tuple[Any, Any]:
+    """A code that is stretched onto the surface stands for the same sum with less weight."""
     if metric.is_flat:
         return means, counts
-    # A code that is stretched onto the surface stands for the same sum with less weight.
-    codes = metric.project(means)
+    codes, xp = metric.project(means), array_module(means)
     before, after = (xp.linalg.norm(a, axis=1, keepdims=True) for a in (means, codes))
     return codes, counts * before / after

@@ -123,7 +123,7 @@ class SoftQuantizer(AbstractCodebookLayer):
         u, codes, misses, origin, spread = stop_gradient((u, codes, misses, origin, spread))
         rate = jnp.where(batch.size() > 0, jnp.maximum(_RATE, 1 / (memory.steps + 1)), 0)
         cell = jnp.maximum(n**2 * batch.mean(misses) / 2, _LEAST_CELL * self.dim)
-        revived = Revival()(memory._replace(codebook=codes).aged(hits), batch._replace(x=u), misses)
+        revived = Revival()(memory._replace(codebook=codes).aged(hits), batch._replace(x=u), events)
         return out, revived._replace(
             codebook=memory.codebook + (revived.codebook - codes),
             origin=memory.origin + rate * (origin - memory.origin),

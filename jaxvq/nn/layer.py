@@ -181,7 +181,7 @@ class VectorQuantizer(AbstractCodebookLayer):
             return out, memory
         memory = self.update(memory, batch, fired.events, hits).aged(hits)
         if self.revival is not None:
-            memory = self.revival(memory, batch, stop_gradient(errors))
+            memory = self.revival(memory, batch, fired.events)
         return out, memory
 
     def _fire(self, batch: Batch, codebook: Array, key: PRNGKeyArray | None) -> Fired:

@@ -9,10 +9,12 @@ from jaxtyping import Array, Float, Int
 
 from .. import soft
 from .._core.data import check_non_negative
+from .._core.fit import RunningMoments
 from .batch import Batch
 from .memory import Memory
 
 _FASTEST_RATE = 0.2
+_EARLY_STEPS, _SLOWEST = 50, 0.1  # the second is a share of the usual rate
 _LEAST_TURNS = 10  # an average over fewer events than this is mostly noise
 _LEAST_ROWS = 1000  # noise in the mean and spread shakes every code at once
 
@@ -45,7 +47,8 @@ class MovingAverage(AbstractUpdate):
 
     Attributes:
         decay: $\gamma$, per batch. The default is 0.8, or more if a batch has under two events for
-            each code, so that a code always remembers about ten.
+            each code, so that a code always remembers about ten. After the first 50 batches, it
+            remembers up to ten times as long while the vectors do not drift.
     """
 
     decay: float | None = eqx.field(static=True, default=None)
@@ -64,16 +67,35 @@ class MovingAverage(AbstractUpdate):
         events: Int[Array, "rows n"],
         hits: Float[Array, " codes"],
     ) -> Memory:
-        turns = hits.mean()
-        rate = jnp.minimum(_FASTEST_RATE, turns / _LEAST_TURNS)
-        if self.decay is not None:
-            rate = jnp.where(turns > 0, 1 - self.decay, 0)
-        counts = (1 - rate) * memory.counts + rate * hits
+        moments = RunningMoments(memory.codebook, memory.counts)
         # Sums of differences, unlike sums of vectors, lose nothing far from the origin.
         miss = batch.x - soft.mean_code(events, memory.codebook)
         pull = batch.sum_by_code(miss, events, len(hits))
-        gain = jnp.where(hits > 0, jnp.minimum(events.shape[1] * rate / counts, 1 / hits), 0)
-        return memory._replace(codebook=memory.codebook + gain[:, None] * pull, counts=counts)
+        if self.decay is None:
+            squares = events.shape[1] * batch.size() * batch.mean(jnp.sum(miss**2, axis=1))
+            rate = _default_rate(hits, pull, squares, memory.steps)
+        else:
+            rate = jnp.where(hits.any(), 1 - self.decay, 0)
+        if (n_events := events.shape[1]) > 1:
+            most = moments.mass_after(hits, rate) / jnp.where(rate * hits > 0, rate * hits, 1)
+            pull *= jnp.minimum(n_events, most)[:, None]
+        codebook, counts = moments.after(hits, pull, rate)
+        return memory._replace(codebook=codebook, counts=counts)
+
+
+def _default_rate(
+    hits: Float[Array, " codes"], pull: Float[Array, "codes d"], squares: Array, steps: Array
+) -> Float[Array, ""]:
+    """The share of the pull that chance does not explain, by an analysis of variance.
+
+    That is a Kalman filter's gain: it is high while the codes lag, and falls when they do not.
+    """
+    usual, n_fired = jnp.minimum(_FASTEST_RATE, hits.mean() / _LEAST_TURNS), jnp.count_nonzero(hits)
+    between = jnp.sum(jnp.sum(pull**2, axis=1) / jnp.maximum(hits, 1))
+    by_chance = n_fired * (squares - between) / jnp.maximum(hits.sum() - n_fired, 1)
+    lag = jnp.where(between > 0, 1 - by_chance / between, 0)
+    least = usual * jnp.clip(_EARLY_STEPS / (steps + 1), _SLOWEST, 1)
+    return jnp.clip(lag, least, usual).astype(hits.dtype)
 
 
 class AbstractTrainedUpdate(AbstractUpdate):

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from .._core.data import FINE_CELL, Constant, Dataset, Units, cells_are_fine
-from .._core.fit import Partition, kmeans_start, sample_for
+from .._core.fit import ROWS_A_CODE, Partition, journal, kmeans_start, sample_for
 from .._core.ops import AnyArray, Draws, array_module, to_host
 from .coordinates import LocalCodes, LocalLogits
 from .encoders import AbstractLogitEncoder
@@ -45,11 +45,13 @@ class Survey(NamedTuple):
 
         def group(number: int) -> tuple:
             if codes is None:
-                codebook, sample = kmeans_start(dataset, size, draws.fork(number))
+                with journal.unrecorded():
+                    codebook, sample, _ = kmeans_start(dataset, size, draws.fork(number))
                 own = units.enter(codebook)
             else:
                 own = to_host(codes)[number * size : (number + 1) * size]
-                sample = sample_for(dataset, size, codebook := units.leave(own), draws.fork(number))
+                codebook = units.leave(own)
+                sample = sample_for(dataset, ROWS_A_CODE * size, codebook, draws.fork(number))
             cells = Partition.of(sample, codebook)
             fine = cells_are_fine(cells.squared / variance)
             return own.astype(float), cells.share, cells.scatter / variance, fine

@@ -4,11 +4,12 @@
 
 #include "blend.h"
 #include "distances.h"
+#include "halves.h"
 #include "leading.h"
 #include "listed.h"
 #include "search.h"
 
-template <class T, bool Short>
+template <class T, int Packed>
 int wrong_winners(int64_t rows, int64_t d, int64_t n, int64_t k, std::mt19937& random) {
   auto draw = [&](int64_t count) {
     std::vector<T> values(count);
@@ -21,12 +22,12 @@ int wrong_winners(int64_t rows, int64_t d, int64_t n, int64_t k, std::mt19937& r
   std::vector<float> bounds(rows * round_up(n, kGroup * kGroup) / kGroup);
   std::iota(order.begin(), order.end(), 0);
   arrange(codes.data(), d, order.data(), n);
-  const bool gaps = random() % 2;
+  const bool gaps = Packed < 4 && random() % 2;
   if (rows > 2) x[2 * d] = 1e30;
   for (T& value : x) value = gaps && random() % 9 == 0 ? NAN : value;
   if (rows > 2) x[d] = NAN;  // without `gaps` it is a bad row, which may get any code
   std::vector<T> present(offset);
-  const bool remember = k == 1 && (Short || n > 17);
+  const bool remember = k == 1 && (Packed > 1 || n > 17);
   int wrong = 0;
   for (int pass = 0; pass < 3; ++pass) {
     Problem<T> p{rows,
@@ -50,8 +51,8 @@ int wrong_winners(int64_t rows, int64_t d, int64_t n, int64_t k, std::mt19937& r
                  offset.data(),
                  error.data(),
                  gaps && k == 1 ? present.data() : nullptr};
-    Groups<T, Short> groups(p.codebook, n, d, p.order, p.previous, p.gaps);
-    for (int task = 0; task < 2; ++task) Search<T, Short>(p, groups).run(task);
+    Groups<T, Packed> groups(p.codebook, n, d, p.order, p.previous, p.gaps);
+    for (int task = 0; task < 2; ++task) Search<T, Packed>(p, groups).run(task);
     for (int64_t r = 0; r < rows; ++r) {
       std::vector<std::pair<double, int32_t>> all(n);
       for (int32_t c = 0; c < n; ++c) {
@@ -157,6 +158,20 @@ int wrong_lists(int64_t rows, int64_t d, int64_t m, int64_t width, std::mt19937&
   return wrong;
 }
 
+int wrong_halves(int64_t rows, int64_t d, int64_t n, std::mt19937& random) {
+  std::vector<float> x(rows * d), weight(rows, 1), codes(n * d), axes(n * d, 1);
+  std::vector<float> mass(2 * n), offset(2 * n * d), error(n), expected(2 * n);
+  std::vector<int32_t> code(rows);
+  for (float& value : x) value = int(random() % 7) - 3;
+  for (int64_t r = 0; r < rows; ++r)
+    if ((code[r] = int(random() % (n + 1)) - 1) >= 0)
+      ++expected[code[r] + n * (std::accumulate(&x[r * d], &x[r * d] + d, 0.0f) > 0)];
+  const HalfSums<float> sums{rows, d, n, 7, x.data(), weight.data(), code.data(), codes.data(),
+                             axes.data(), mass.data(), offset.data(), error.data()};
+  for (int task = 0; task < 7; ++task) sums.run(task);
+  return mass != expected;
+}
+
 int main() {
   std::mt19937 random(0);
   int wrong = 0;
@@ -165,9 +180,16 @@ int main() {
       for (int64_t n : {1, 15, 17, 129, 1031})
         for (int64_t k : {int64_t{1}, std::min<int64_t>(n, 17)})
           if (rows * d * n < 5'000'000)
-            wrong += (d < kShortFrom ? wrong_winners<float, false>
-                                     : wrong_winners<float, true>)(rows, d, n, k, random) +
-                     wrong_winners<double, false>(rows, d, n, k, random);
+            wrong += (d < kShortFrom ? wrong_winners<float, 1>
+                                     : wrong_winners<float, 2>)(rows, d, n, k, random) +
+                     wrong_winners<double, 1>(rows, d, n, k, random);
+#ifndef JAXVQ_BYTES
+  const auto has_quad_products = [] { return true; };
+#endif
+  for (int64_t d : {17, 66, 131})
+    for (int64_t k : {1, 4})
+      if (has_quad_products()) wrong += wrong_winners<float, 4>(67, d, 129, k, random);
+  for (int64_t d : {1, 19}) wrong += wrong_halves(67, d, 5, random);
   for (int64_t d : {1, 2, 3, 19})
     for (int64_t m : {1, 2, 9, 70})
       for (double n : {1, 2, 50}) wrong += wrong_blends(67, d, m, n, random);

@@ -133,6 +133,24 @@ def test_seeds_may_be_swept_over_sharded_rows():
     assert_same(sweep(keys, x), jax.device_get(sweep(keys, X)))
 
 
+@pytest.mark.parametrize("bounds", [{}, {"size_min": 60, "size_max": 68}], ids=["free", "bounded"])
+def test_kmeans_in_small_batches_is_as_good_on_a_mesh(bounds):
+    x = np.random.default_rng(0).standard_normal((4096, 8), np.float32)
+    sharded = jax.device_put(x, NamedSharding(jax.make_mesh((4,), ("b",)), P("b")))
+
+    def fit(x):
+        return hard.kmeans(x, 64, key=KEY, max_iter=30, **bounds)
+
+    with jax.default_device(jax.devices()[0]):
+        expected = fit(x)
+    for found in fit(x), fit(sharded), jax.jit(fit)(sharded):
+        sizes = np.bincount(np.asarray(found.labels))
+        assert (
+            bounds.get("size_min", 1) <= sizes.min() <= sizes.max() <= bounds.get("size_max", 200)
+        )
+        assert found.inertia == pytest.approx(expected.inertia, rel=0.01)
+
+
 def test_rows_and_features_may_both_be_sharded():
     x = jax.device_put(X, NamedSharding(jax.make_mesh((2, 2), ("b", "f")), P("b", "f")))
     expected = hard.kmeans(X, 5, key=KEY)

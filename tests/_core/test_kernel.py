@@ -16,7 +16,7 @@ from benchmarks.accuracy import awkward_data
 from jaxvq import hard
 from jaxvq._core.data import Dataset
 from jaxvq._core.fit import sweeps
-from jaxvq._core.ops import Chunk, cpu, devices, programs, squared_distances, xla
+from jaxvq._core.ops import Chunk, cpu, devices, halves_of, programs, squared_distances, xla
 from jaxvq._core.ops.cpu import loading
 from jaxvq._core.ops.lists import Wanted, spread_out
 
@@ -54,6 +54,28 @@ def test_every_build_agrees_with_xla(build, rng):
             ours = cpu.rank(x, codes, excluded, k, False)
             theirs = jax.jit(xla.rank, static_argnums=(3, 4))(x, codes, excluded, k, False)
             np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("k", [1, 2, 30])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_wide_rows_get_their_true_winners_from_a_coarse_screen(build, rng, dtype, k):
+    """Eight bits cannot part the near twins, nor hold the small values of a row with a spike."""
+    codes = dtype(rng.normal(size=(1200, 131)) + 50)
+    codes[600:] = codes[:600] + dtype(1e-3 * rng.integers(-1, 2, (600, 131)))
+    x = dtype(codes[rng.integers(1200, size=300)] + rng.normal(size=(300, 131)) / 2)
+    x[1::7, 5] += 300
+    expected = np.argsort(cdist(x, codes, "sqeuclidean"), axis=1, kind="stable")[:, :k]
+    np.testing.assert_array_equal(cpu.nearest(Chunk(x, None), codes, k, None)[0], expected)
+
+
+@pytest.mark.parametrize("d", [2, 45])
+def test_every_builds_halves_agree_with_xla(build, rng, d):
+    x, codes, axes = (np.float32(rng.integers(-9, 9, (n, d))) for n in (9000, 11, 11))
+    x[rng.random(x.shape) < 0.1] = np.nan
+    chunk, code = Chunk(x, np.float32(rng.integers(3, size=9000)), True), rng.integers(-1, 10, 9000)
+    found = cpu.sum_halves(chunk, code, codes, axes)
+    for ours, theirs in zip(found, halves_of(chunk, code, codes, axes), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
 
 
 @pytest.mark.parametrize("seed", range(6))

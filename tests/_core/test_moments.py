@@ -3,12 +3,12 @@
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
 from jaxvq._core.data import Dataset
-from jaxvq._core.fit import RunningMoments, kmeans_start
-from jaxvq._core.fit.revival import Halves
+from jaxvq._core.fit import Cuts, Moves, RunningMoments, kmeans_start, little_missed, sum_labelled
 from jaxvq._core.ops import Draws
 
 
@@ -51,8 +51,32 @@ def test_the_codes_are_the_means_of_the_moving_averages(rng):
 
 
 def test_one_of_two_twins_splits_the_busy_cell_and_a_far_rows_code_stays():
-    means = np.array([0, 0, 0.1, 0.1, 10, 20, 40, 41, 60, 61, 1e4, 1e4])[:, None]
-    mass = np.array([5, 5, 5, 5, 50, 50, 9, 9, 9, 9, 1, 0.0])
+    codes, moment = np.c_[[0, 0.1, 15, 40.5, 60.5, 1e4]], np.c_[[0, 0, 250, 4.5, 4.5, 0]]
+    cuts = Cuts(np.array([[5, 5, 50, 9, 9, 1], [5, 5, 50, 9, 9, 0.0]]), moment)
     removal = np.array([0.1, 0.1, 2e4, 7e3, 7e3, 1e8])
-    revived = Halves(RunningMoments(means, mass), removal).revived(np.array([1, 0, 1, 4, 3, 4]))
-    np.testing.assert_allclose(revived.codes[:, 0], [20, 0.1, 10, 40.5, 60.5, 1e4])
+    is_idle = little_missed(removal, np.array([1, 0, 1, 4, 3, 4]))
+    after, mass = cuts.split(codes, Moves.that_pay(cuts.gain, removal, is_idle))
+    np.testing.assert_allclose(after[:, 0], [20, 0.1, 10, 40.5, 60.5, 1e4])
+    np.testing.assert_allclose(mass, [50, 10, 50, 18, 18, 1])
+
+
+@pytest.mark.parametrize("place", [np.asarray, jax.numpy.asarray, scipy.sparse.csr_array])
+def test_a_cut_parts_two_groups_and_gains_the_fall_in_their_error(rng, place):
+    is_far = np.arange(300) % 3 == 0
+    x = np.float32(rng.normal(size=(300, 20)) + 9 * is_far[:, None])
+    rows, mean = Dataset.of(place(x)), x.mean(axis=0, keepdims=True)
+    labels = np.zeros(300, np.int32)
+    cuts = Cuts.of_batch(lambda axes: sum_labelled(rows, labels, mean, axes), mean, np.full(1, 300))
+    whole, *parts = (len(a) * a.var(axis=0, dtype=float).sum() for a in (x, x[is_far], x[~is_far]))
+    assert cuts.gain[0] == pytest.approx(whole - sum(parts), rel=1e-4)
+
+
+@pytest.mark.parametrize(("stop", "count"), [(12, 4), (1000, 143), (7, 7)])
+def test_a_pass_deals_out_every_row_and_the_next_does_so_differently(stop, count):
+    draws, turns = Draws.of(jax.random.key(0)), -(-stop // count)
+    first, second = np.reshape([draws.dealt(stop, count, t) for t in range(2 * turns)], (2, -1))
+    assert set(first) == set(second) == set(range(stop))
+    assert turns == 1 or (first != second).any()
+    np.testing.assert_array_equal(
+        jax.jit(lambda t: draws.dealt(stop, count, t))(turns), second[:count]
+    )

@@ -1,8 +1,11 @@
+import jax
 import numpy as np
 import pytest
+import scipy.sparse
+from scipy.spatial.distance import cdist
 from sklearn import cluster
 
-from jaxvq import SOM, KMeans
+from jaxvq import SOM, KMeans, hard
 
 
 @pytest.mark.parametrize("tol", [0, 1e-2])
@@ -52,6 +55,73 @@ def test_late_pieces_still_move_float32_means():
     for _ in range(100):
         model.partial_fit(np.full((10, 1), 1e6 + 2, np.float32))
     assert model.cluster_centers_[0, 0] == pytest.approx(1e6 + 1, abs=1e-6)
+
+
+def topics(rng, rows, features=200):
+    """Many unequal groups, each of whose rows lies far from every other, as images do."""
+    centres = np.random.default_rng(1).normal(size=(400, features))
+    group = rng.choice(400, rows, p=(p := 1 / np.arange(5, 405)) / p.sum())
+    return np.float32(
+        centres[group] + rng.uniform(0.5, 2, (rows, 1)) * rng.normal(size=(rows, features))
+    )
+
+
+def test_the_default_fit_beats_scikit_learns_and_ends_at_rest_also_under_jit(rng):
+    x = topics(rng, 6000, 64)
+    model = KMeans(100, random_state=0).fit(x)
+    np.testing.assert_array_equal(model.labels_, cdist(x, model.codebook_).argmin(axis=1))
+    means = [x[model.labels_ == k].mean(axis=0) for k in range(100)]
+    np.testing.assert_allclose(model.codebook_, means, atol=1e-4)
+    assert model.inertia_ < 0.995 * cluster.KMeans(100, random_state=0).fit(x).inertia_
+    traced = jax.jit(lambda x: hard.kmeans(x, 100, key=jax.random.key(0)))(x)
+    assert traced.inertia == pytest.approx(model.inertia_, rel=0.01)
+
+
+def test_short_and_empty_texts_leave_no_cluster_idle(rng):
+    words = (40 * rng.integers(20, size=(8000, 1)) + rng.zipf(1.3, (8000, 6))) % 3000
+    x = scipy.sparse.csr_array(
+        (np.full(words.size, 6**-0.5), np.int32(words.ravel()), np.int32(6 * np.arange(8001))),
+        (8000, 3000),
+    )
+    x = x.multiply(np.arange(8000)[:, None] % 200 > 0).tocsr()
+    model = KMeans(30, random_state=0).fit(x)
+    assert model.counts_.min() >= 20
+    assert model.inertia_ <= cluster.KMeans(30, random_state=0).fit(x).inertia_
+
+
+def test_padding_of_nan_and_no_weight_is_ignored_under_jit(blobs):
+    x = np.float32(np.vstack([np.full((30, 3), np.nan), blobs]))
+    fit = jax.jit(lambda x, weight: hard.kmeans(x, 4, start=blobs[:4], sample_weight=weight))
+    found, expected = fit(x, np.arange(430) >= 30), hard.kmeans(x[30:], 4, start=blobs[:4])
+    np.testing.assert_allclose(found.codebook, expected.codebook, atol=1e-4)
+    np.testing.assert_array_equal(found.labels, np.append(np.full(30, -1), expected.labels))
+    assert found.inertia == pytest.approx(expected.inertia, rel=1e-4)
+    assert np.isnan(fit(x, np.arange(430) >= 29).codebook).all()
+
+
+def test_small_pieces_leave_few_centres_idle_and_all_of_them_exact_means(rng):
+    x = topics(rng, 12_000)
+    models = KMeans(150, random_state=0), cluster.MiniBatchKMeans(150, random_state=0)
+    for model in models:
+        for piece in np.split(x, 60):
+            model.partial_fit(piece)
+    ours, theirs = (np.sum(np.bincount(m.predict(x), minlength=150) < 3) for m in models)
+    assert ours <= theirs and models[0].score(x) >= models[1].score(x)
+    total = models[0].counts_ @ models[0].codebook_
+    np.testing.assert_allclose(total, x.sum(axis=0, dtype=float), atol=1e-2)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_groups_that_come_late_get_centres_and_an_early_far_row_keeps_its_own(rng, metric):
+    centres, far = 10 * np.eye(8), np.full((1, 8), -1e4)
+    model = KMeans(12, metric=metric, random_state=0)
+    for number in range(120):
+        piece = centres[rng.integers(4 if number < 100 else 8, size=100)] + rng.normal(
+            size=(100, 8)
+        )
+        model.partial_fit(np.vstack([piece, far]) if number == 0 else piece)
+    assert len(set(model.predict(centres))) == 8
+    assert metric == "cosine" or model.transform(far).min() < 1
 
 
 @pytest.mark.parametrize("max_iter", [5, 300])

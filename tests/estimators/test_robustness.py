@@ -91,6 +91,13 @@ def test_a_tiny_map_gives_each_group_a_unit(shape, seed):
     assert adjusted_rand_score(group, labels) == 1
 
 
+@pytest.mark.parametrize("n", [7, 12])
+def test_a_map_of_one_row_gives_each_far_group_a_unit(rng, n):
+    group = rng.integers(n, size=700)
+    labels = SOM((1, n)).fit(20 * np.eye(n)[group] + rng.normal(size=(700, n))).labels_
+    assert adjusted_rand_score(group, labels) == 1
+
+
 @pytest.mark.parametrize("first", ["with a wild row", "of one group"])
 @pytest.mark.parametrize("seed", range(4))
 def test_an_untypical_first_piece_strands_no_centre(first, seed):

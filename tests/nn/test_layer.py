@@ -7,7 +7,7 @@ import pytest
 from sklearn.cluster import KMeans
 
 import jaxvq
-from jaxvq import nn
+from jaxvq import hard, nn
 
 # Tests share shapes and settings where they can, since each new pair compiles the layer again.
 ROWS, DIM, CODES = 400, 3, 8
@@ -140,6 +140,31 @@ def test_a_dead_code_is_revived_within_the_data_and_stays_there(make):
     assert 0 <= revived.min() and revived.max() <= 10
     np.testing.assert_allclose(sorted(history[-1]), [0, 10], atol=1e-4)
     assert sorted(out.codes) == [0, 1]
+
+
+def test_a_code_that_falls_silent_moves_when_its_patience_runs_out(make):
+    layer, state = make([0, 10], revival=nn.Revival(patience=20))
+    _, state = trained(layer, state, column(0, 10), 200)
+    _, state = trained(layer, state, column(-1, 1), 19)
+    assert layer.codebook(state)[1, 0] == 10
+    _, state = trained(layer, state, column(-1, 1), 4)
+    assert abs(layer.codebook(state)[1, 0]) <= 1
+
+
+def test_residual_stages_on_fixed_wide_vectors_use_their_codes_as_kmeans_does(rng, key):
+    x = np.float32(
+        rng.normal(size=(8000, 12)) @ rng.normal(size=(12, 96)) + 3 * rng.normal(size=(8000, 96))
+    )
+    stages = [nn.VectorQuantizer(96, 64, key=k) for k in jax.random.split(key, 3)]
+    step, params, state = nn.pure(nn.Residual(stages))
+    batches = x[rng.integers(8000, size=(500, 256))]
+    state, _ = jax.lax.scan(lambda state, z: (step(params, state, z)[1], None), state, batches)
+    out, rest = step(params, state, x, inference=True)[0], x
+    for _ in stages:
+        fit = hard.kmeans(rest, 64, key=key)
+        rest = rest - fit.codebook[fit.labels]
+    assert np.sum((out.values - x) ** 2) < 1.06 * np.sum(rest**2)
+    assert all(np.bincount(codes, minlength=64).min() > 12 for codes in np.asarray(out.codes).T)
 
 
 def test_without_revival_a_dead_code_stays_where_it_is(make):

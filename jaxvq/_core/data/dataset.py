@@ -44,6 +44,7 @@ class Dataset:
         is_traced: Whether the call is being traced. Values then cannot be refused: see `vouched`.
         devices, platform: Where rows from the host are meant to go: see `site`.
         needs_float64: Whether the learner does, whatever the rows' own precision.
+        padding: Under a trace, which rows had a bad value and no weight. A real row stands in each.
     """
 
     reader: AbstractReader
@@ -56,6 +57,7 @@ class Dataset:
         default_factory=lambda: ops.platform_of(ops.local_devices()[0])
     )
     needs_float64: bool = False
+    padding: Any = None
 
     def __post_init__(self) -> None:
         if self.is_traced:  # if a loop's body were the first to ask, its tracer would be cached
@@ -169,14 +171,17 @@ class Dataset:
             self.metric.check(lambda: ~codes.any(axis=1), name)
         return self.metric.enter(codes)
 
-    def wide_enough_for(self, codebook: AnyArray) -> "Dataset":
-        """The same rows, in a precision that holds `codebook` whole and parts its codes."""
+    def wide_enough_for(self, codebook: AnyArray, size: float | None = None) -> "Dataset":
+        """The same rows, in a precision that holds `codebook` whole and parts its codes.
+
+        `size` is its largest |value|, if that is known.
+        """
         if self.is_traced or self.dtype == np.float64 and self.site.is_wide:
             return self
         with np.errstate(over="ignore"):
             narrowed = np.asarray(codebook, self.dtype)
         is_whole = codebook.dtype == self.dtype or np.array_equal(narrowed, codebook)
-        fits = is_whole and squares_fit(max(narrowed.max(), -narrowed.min()))
+        fits = is_whole and squares_fit(size or max(narrowed.max(), -narrowed.min()))
         dtype = self.dtype if fits else np.dtype(np.float64)
         needed = dtype_that_parts(np.asarray(codebook), dtype)
         if not ops.has_native_float64(self.site.platform):
@@ -270,7 +275,12 @@ class Dataset:
         gaps = self.gaps and self.gaps._replace(empty=self.gaps.empty[index])
         with self.computing():
             reader = self.reader.select(index)
-        return dataclasses.replace(self, reader=reader, weight=weight, gaps=gaps)
+        return dataclasses.replace(self, reader=reader, weight=weight, gaps=gaps, padding=None)
+
+    def with_zero_column(self) -> Self:
+        """The same rows with one more feature, in which a code can hold a price."""
+        with self.computing():
+            return dataclasses.replace(self, reader=self.reader.with_zero_column())
 
     @functools.cached_property
     def placement(self) -> AbstractPlacement:
@@ -355,8 +365,13 @@ class Dataset:
                     reader.take(slice(None, None, probe_step(reader.rows.shape)))
                 )
             reader = JaxReader.traced(reader.read(slice(None)).astype(reader.dtype), Euclidean())
-        weight = None if self.weight is None else jnp.asarray(self.weight, float)
-        return dataclasses.replace(self, reader=reader, weight=weight, is_traced=True)
+        if self.weight is None:
+            return dataclasses.replace(self, reader=reader, is_traced=True)
+        assert isinstance(reader, JaxReader)
+        reader, padding = reader.without_padding(weight := jnp.asarray(self.weight, float))
+        return dataclasses.replace(
+            self, reader=reader, weight=weight, is_traced=True, padding=padding
+        )
 
     def _with_gaps(self) -> Self:
         if not isinstance(reader := self.reader, NumpyReader):

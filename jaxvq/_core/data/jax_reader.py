@@ -16,6 +16,7 @@ from ..ops import (
     control,
     float_dtype,
     has_native_float64,
+    locate_across,
     map_shards,
     on_host,
     platform_of,
@@ -64,11 +65,28 @@ class JaxReader(AbstractReader):
             x = jax.lax.optimization_barrier(jnp.asarray(x, dtype))
         return cls(_entered(x, metric, dtype), dtype)
 
+    def without_padding(self, weight: Float[Array, " rows"]) -> tuple[Self, Bool[Array, " rows"]]:
+        """With a real row in place of each bad one that has no weight, and which those are."""
+
+        def replace(shards: Shards, rows: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
+            x, weight = rows
+            real = shards.take(
+                x, locate_across(shards, jax.lax.stop_gradient(weight), jnp.zeros(1))
+            )
+            is_padding = (weight == 0) & ~jnp.isfinite(x).all(axis=1)
+            return (jnp.where(is_padding[:, None], real, x), is_padding), None
+
+        rows, is_padding = by_shard(replace, (self.rows, weight))[0]
+        return dataclasses.replace(self, rows=rows), is_padding
+
     def take(self, index: Any) -> Array:
         return _take(self.rows, index)
 
     def select(self, index: Int[Any, " some"]) -> Self:
         return dataclasses.replace(self, rows=self.take(index))
+
+    def with_zero_column(self) -> Self:
+        return dataclasses.replace(self, rows=_with_zero_column(self.rows))
 
     def mean(self, weight: Any) -> Any:
         return _widest(_mean(self.rows, weight))
@@ -104,6 +122,11 @@ _take = compiled(take_rows)
 @compiled
 def _entered(x: Array, metric: AbstractMetric, dtype: np.dtype) -> Float[Array, "rows d"]:
     return map_shards(lambda x: metric.enter(x).astype(dtype), x)
+
+
+@compiled
+def _with_zero_column(x: Array) -> Float[Array, "rows d+1"]:
+    return map_shards(lambda x: jnp.pad(x, ((0, 0), (0, 1))), x)
 
 
 def is_searchable(x: Float[Array, "rows d"]) -> Bool[Array, ""]:

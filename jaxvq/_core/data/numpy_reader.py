@@ -18,6 +18,20 @@ from .units import check_not_blurred, dtype_that_parts, probe_step, squares_fit
 from .validation import check_finite
 
 
+class _WithZeroColumn:
+    """It widens only the rows that are read, so a memory map is still not loaded whole."""
+
+    def __init__(self, rows: np.ndarray):
+        self._rows, self.shape = rows, (len(rows), rows.shape[1] + 1)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        rows = self._rows[index]
+        return np.concatenate([rows, np.zeros_like(rows[..., :1])], axis=-1)
+
+
 @final
 @dataclasses.dataclass(frozen=True, eq=False)
 class NumpyReader(AbstractReader):
@@ -46,7 +60,13 @@ class NumpyReader(AbstractReader):
         )
 
     def select(self, index: Int[Any, " some"]) -> Self:
-        return dataclasses.replace(self, rows=self.rows[index])
+        # `take` is twice as quick, but would first copy rows that are not in order.
+        is_in_order = self.rows.flags.c_contiguous and self.rows.flags.aligned
+        rows = self.rows.take(index, axis=0) if is_in_order else self.rows[index]
+        return dataclasses.replace(self, rows=rows)
+
+    def with_zero_column(self) -> Self:
+        return dataclasses.replace(self, rows=_WithZeroColumn(self.rows))
 
     def mean(self, weight: Any) -> Float[np.ndarray, " d"]:
         # Averaging differences from a real row keeps the mean of equal rows exact.

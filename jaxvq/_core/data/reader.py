@@ -50,6 +50,10 @@ class AbstractReader(abc.ABC):
     def place(self, weight: Float[AnyArray, " rows"] | None, site: Site) -> AbstractPlacement:
         """How the rows reach the devices."""
 
+    @abc.abstractmethod
+    def with_zero_column(self) -> Self:
+        """The same rows with one more feature, which is 0."""
+
     def widened(self) -> "AbstractReader":
         """The same rows, searched in float64."""
         return dataclasses.replace(self, dtype=np.dtype(np.float64))

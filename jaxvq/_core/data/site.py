@@ -52,7 +52,9 @@ class Site(NamedTuple):
 
     def enter(self, points: Any) -> Any:
         """Rows or codes as the devices hold them."""
-        return (points if self.origin is None else points - self.origin).astype(self.dtype)
+        return (points if self.origin is None else points - self.origin).astype(
+            self.dtype, copy=False
+        )
 
     def leave(self, points: AnyArray) -> AnyArray:
         """From the devices to the host, and back to the user's origin."""

@@ -46,6 +46,13 @@ class SparseReader(AbstractReader):
     def select(self, index: Int[Any, " some"]) -> Self:
         return dataclasses.replace(self, rows=self.rows[index])
 
+    def with_zero_column(self) -> Self:
+        rows, (n_rows, n_features) = self.rows, self.rows.shape
+        wider = scipy.sparse.csr_array(
+            (rows.data, rows.indices, rows.indptr), (n_rows, n_features + 1)
+        )
+        return dataclasses.replace(self, rows=wider)
+
     def mean(self, weight: Any) -> Float[np.ndarray, " d"]:
         n_rows = self.rows.shape[0]
         return (np.ones(n_rows) if weight is None else weight) @ self.rows / n_rows

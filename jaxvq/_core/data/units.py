@@ -12,7 +12,7 @@ from .frame import Frame
 from .metric import AbstractMetric
 
 FINE_CELL = 1e-2  # of the data's spread; float32 keeps three digits of such a squared distance
-_PROBE_ELEMENTS = 2**14
+_PROBE_ELEMENTS, _TELLING_COLUMNS = 2**14, 8
 _TINY = {4: 1e-18, 8: 1e-140}  # by a float's bytes: below this, squares are lost
 
 
@@ -59,11 +59,13 @@ def probe_step(shape: tuple[int, ...]) -> int:
 
 def is_blurred(points: Float[AnyArray, "rows d"]) -> Any:
     """Whether two points differ only in values so tiny that no search could tell them apart."""
-    if isinstance(points, np.ndarray):  # a quick test that nearly all points pass
-        sums = np.sort(points.sum(axis=1))
-        apart = np.diff(sums) - 1e-5 * np.abs(sums[1:])
-        if (apart > 2 * points.shape[1] * _TINY[points.itemsize]).all():
+    if isinstance(points, np.ndarray):  # a few columns tell nearly all points from the rest
+        few = points[:, :: -(-points.shape[1] // _TELLING_COLUMNS)]
+        keys = _keys(few * (np.abs(few) >= _TINY[points.itemsize]))
+        ordered = np.sort(keys)
+        if not (repeated := ordered[1:][ordered[1:] == ordered[:-1]]).size:
             return False
+        points = points[np.isin(keys, repeated)]
     return blurred_points(points).any()
 
 
@@ -73,8 +75,7 @@ def blurred_points(points: Float[AnyArray, "rows d"]) -> Bool[AnyArray, " rows"]
 
     def compare() -> Any:
         coarse = xp.where(tiny, 0, points)
-        slope = np.sqrt(np.arange(2, points.shape[1] + 2), dtype=points.dtype)
-        order = xp.argsort(xp.sum(coarse * slope, axis=1))  # brings equal points together
+        order = xp.argsort(_keys(coarse))
         coarse, bits = coarse[order], _magnitudes(points)[order]
         is_like = (coarse == xp.roll(coarse, 1, axis=0)).all(axis=1)
         differs = is_like & (bits != xp.roll(bits, 1, axis=0)).any(axis=1)
@@ -116,6 +117,11 @@ def is_all_tiny(offsets: Float[Array, "rows d"]) -> Bool[Array, ""]:
 def is_tiny(points: AnyArray) -> Any:
     limit, sizes = np.array([_TINY[points.dtype.itemsize]], points.dtype), _magnitudes(points)
     return (sizes > 0) & (sizes < limit.view(sizes.dtype))
+
+
+def _keys(points: Float[AnyArray, "rows d"]) -> Float[AnyArray, " rows"]:
+    """The same for equal points, and seldom for others."""
+    return (points * np.sqrt(np.arange(2, points.shape[1] + 2), dtype=points.dtype)).sum(axis=1)
 
 
 def _magnitudes(points: AnyArray) -> Any:

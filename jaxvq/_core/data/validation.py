@@ -1,5 +1,6 @@
 """Checks on what users pass in. Under a trace only shapes can be checked."""
 
+import math
 import numbers
 import sys
 from typing import Any, NoReturn
@@ -72,8 +73,9 @@ def check_finite(x: AnyArray, name: str = "x", allow_nan: bool = False) -> float
     rows, size = to_host(x), 0.0
     for where in blocks(len(rows), _SCAN_ELEMENTS // rows.shape[1]):
         block = np.where(np.isnan(rows[where]), 0, rows[where]) if allow_nan else rows[where]
-        size = np.max([size, float(block.max()), -float(block.min())])
-        if not np.isfinite(size):
+        high, low = float(block.max()), float(block.min())
+        size = max(size, high, -low)
+        if not (math.isfinite(high) and math.isfinite(low)):
             row, column = np.argwhere(~np.isfinite(block))[0]
             refuse_value(block[row, column], name, where.start + row, column)
     return check_size(float(size), name)

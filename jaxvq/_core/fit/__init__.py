@@ -1,17 +1,22 @@
 """Repeating a step over a dataset: as one traced loop, or from the host with checkpoints."""
 
 from . import journal
-from .kmeans_start import kmeans_start
+from .halves import sum_labelled
+from .kmeans_start import ROWS_A_CODE, kmeans_start
 from .moments import Pace, RunningMoments, over_batches
 from .partition import Partition, sample_for
 from .repeat import Outcome, Report, check_no_progress, repeat
+from .revival import Cuts, Moves, little_missed, nearest_others
 from .row_results import distances_to_codes, map_rows, nearest_codes, nearest_if_sound
-from .seeding import check_enough_rows, count_trials, greedy_seeds, seeds, sketch
+from .seeding import check_enough_rows, count_trials, greedy_seeds, seeds
 from .statistics import Farthest
 from .sweeps import keep_notes, share_of_batch, sum_batch, sum_cells, sum_tables
 
 __all__ = [
+    "ROWS_A_CODE",
+    "Cuts",
     "Farthest",
+    "Moves",
     "Outcome",
     "Pace",
     "Partition",
@@ -25,16 +30,18 @@ __all__ = [
     "journal",
     "keep_notes",
     "kmeans_start",
+    "little_missed",
     "map_rows",
     "nearest_codes",
     "nearest_if_sound",
+    "nearest_others",
     "over_batches",
     "repeat",
     "sample_for",
     "seeds",
     "share_of_batch",
-    "sketch",
     "sum_batch",
     "sum_cells",
+    "sum_labelled",
     "sum_tables",
 ]

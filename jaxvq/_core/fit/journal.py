@@ -102,6 +102,21 @@ def remembered(name: str, value: Any, course: Callable[[], Any]) -> Any:
     return Loop(name, value, course).state
 
 
+def awaits(name: str) -> bool:
+    """Whether the checkpoint holds an entry of this name that no loop has taken up."""
+    journal = ACTIVE.get()
+    return journal is not None and any(entry.name == name for entry in journal.waiting)
+
+
+def inherited(name: str, like: np.ndarray) -> np.ndarray | None:
+    """For a recipe that used to begin with loops of this name: the state that the last of them
+    reached, if they come next in the checkpoint. They are then given up."""
+    journal, state = ACTIVE.get(), None
+    while journal and journal.waiting and journal.waiting[0].fits(Entry(name, None, [like], [], 0)):
+        (state,) = journal.waiting.pop(0).state
+    return state
+
+
 class Loop:
     """One loop's progress. `course` gives whatever fixes it.
 

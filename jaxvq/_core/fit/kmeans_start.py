@@ -1,83 +1,131 @@
-"""k-means by running moments, in a few passes over a sample, as a start for other learners."""
+"""k-means by running moments, in a few passes: the start of Lloyd's, and of other learners."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
 
 from .. import ops
 from ..data import Dataset, agreed_start
-from ..ops import AnyArray, Draws, array_module, compiled, control
-from . import journal
-from .moments import Pace, over_batches
+from ..ops import AnyArray, Draws, Halves, array_module, control
+from .halves import survey_cells
+from .moments import Pace, RunningMoments, over_batches
 from .partition import sample_for
 from .repeat import Report
-from .revival import Halves
+from .revival import Cuts, Moves, little_missed, nearest_others
 from .row_results import nearest_codes
 from .seeding import check_enough_rows, seeds
 
+ROWS_A_CODE = 64  # enough for a start that is trained further
 _LANDMARKS = 32  # seeds that are chosen one by one, and so find whatever lies far out
-_PASSES, _WORK = (4, 24), 2**31  # rows times codes times features times passes
-_REVIVING = 0.75  # of the steps
+_PASSES, _LEAST_STEPS = (4, 12), 24
+_UNEVEN = 1.05  # a cell that misses a bound by less than this factor is left to the prices
+_REVIVING, _REVIVALS_A_PASS = 0.75, 4  # the first is a share of the steps
 
 Codes = Float[AnyArray, "codes d"]
 
 
-def kmeans_start(dataset: Dataset, n_codes: int, draws: Draws) -> tuple[Codes, Dataset]:
-    """The centres, and the rows that they were fitted to."""
+class Start(NamedTuple):
+    """The centres, the rows that they were fitted to, and the passes made over those."""
+
+    codes: Codes
+    sample: Dataset
+    passes: int
+
+
+def kmeans_start(
+    dataset: Dataset,
+    n_codes: int,
+    draws: Draws,
+    rows_a_code: int = ROWS_A_CODE,
+    most_passes: int = _PASSES[1],
+    shares: tuple[float, float] | None = None,
+    progress: Callable[[int, float], None] | None = None,
+) -> Start:
+    """Revival steers the cells towards `shares`, the least and the most of the weight for each.
+
+    `progress` is called after each pass, with half the last batch's mean squared distance.
+    """
     check_enough_rows(dataset, n_codes)
     codes = seeds(dataset, min(n_codes, _LANDMARKS), draws)
-    sample = sample_for(dataset, n_codes, codes, draws.fork(2))
+    sample = sample_for(dataset, rows_a_code * n_codes, codes, draws.fork(2))
     if n_codes > len(codes):
-        rest = _far_from(codes, sample, n_codes - len(codes), draws.fork(3))
+        rest = _other_rows(codes, sample, n_codes - len(codes), draws.fork(3))
         codes = array_module(codes, rest).concatenate([codes, rest])
-    passes = int(np.clip(_WORK // (len(sample) * n_codes * max(sample.n_features, 64)), *_PASSES))
-    with sample.computing(), journal.unrecorded():
-        pace = Pace.for_kmeans(len(sample), sample.n_features, n_codes, passes)
-        codes = _run(codes, sample, pace, draws.fork(4))
-    return agreed_start(dataset, lambda: codes, codes.shape, dataset.dtype), sample
+    shape = len(sample), sample.n_features, n_codes
+    wanted = -(-_LEAST_STEPS * _PASSES[0] // Pace.for_kmeans(*shape, _PASSES[0]).steps)
+    passes = min(int(np.clip(wanted, *_PASSES)), most_passes)
+    with sample.computing():
+        codes = _run(
+            codes, sample, Pace.for_kmeans(*shape, passes), draws.fork(4), shares, progress
+        )
+    return Start(agreed_start(dataset, lambda: codes, codes.shape, dataset.dtype), sample, passes)
 
 
-def _far_from(codes: Codes, sample: Dataset, count: int, draws: Draws) -> Codes:
-    """Other rows, none twice, drawn in proportion to weight times distance from the codes."""
+class _Averages(NamedTuple):
+    """`removal` is how much each code's rows would lose by going to their second nearest."""
+
+    codes: Codes
+    cuts: Cuts
+    removal: Float[AnyArray, " codes"]
+
+    def after(self, halves: Halves, removal: Float[AnyArray, " codes"], rate: Any) -> Self:
+        moments = RunningMoments(self.codes, self.cuts.masses.sum(axis=0))
+        move = moments.move(halves.mass.sum(axis=0), halves.offset[0] + halves.offset[1], rate)
+        removal = (1 - rate) * self.removal + rate * removal
+        return type(self)(self.codes + move, self.cuts.after(halves, move, rate), removal)
+
+    def revived(self, shares: tuple[float, float] | None) -> Self:
+        xp, gain, neighbour = array_module(self), self.cuts.gain, nearest_others(self.codes)[0]
+        moves = Moves.that_pay(gain, self.removal, little_missed(self.removal, neighbour))
+        if shares is not None:
+            share = self.cuts.masses.sum(axis=0) / self.cuts.masses.sum()
+            is_light, is_heavy = _UNEVEN * share < shares[0], share > _UNEVEN * shares[1]
+            half = xp.where(
+                (is_heavy | is_light.any()) & (gain > 0), 0.45 * share, 0
+            )  # less a margin
+            evening = Moves.that_pay(half, share, little_missed(share, neighbour, 1))
+            moves = control.cond((is_light | is_heavy).any(), lambda: evening, lambda: moves)
+        codes, mass = self.cuts.split(self.codes, moves)
+        masses = xp.where(moves.is_new, mass / 2, self.cuts.masses)
+        cuts = Cuts(masses, self.cuts.moment * ~moves.is_new[:, None])
+        return type(self)(codes, cuts, xp.where(moves.is_new, gain[moves.source], self.removal))
+
+
+def _other_rows(codes: Codes, sample: Dataset, count: int, draws: Draws) -> Codes:
+    """Rows that lie on no code, none twice, drawn in proportion to their weights."""
     squared = nearest_codes(sample, codes)[1][:, 0]
-    xp = array_module(squared)
-    chance = ops.take_rows(sample.weights() * xp.sqrt(squared), np.arange(len(sample)))
-    race = chance / (1e-9 - xp.log(draws.fractions(len(sample)) + 1e-30))
+    chance = ops.take_rows(sample.weights() * (squared > 0), np.arange(len(sample)))
+    race = chance / (1e-9 - array_module(squared).log(draws.fractions(len(sample)) + 1e-30))
     return ops.to_host(sample.take(ops.largest_places(race, count))).astype(codes.dtype)
 
 
-def _run(codes: Codes, sample: Dataset, pace: Pace, draws: Draws) -> Codes:
-    per_pass, dtype, ranks = -(-len(sample) // pace.batch_size), sample.dtype, min(2, len(codes))
-    # A cell's first cut is square to a random direction, which no symmetry of the rows shares.
-    slant = (draws.fork(-1).fractions(sample.n_features) - 0.5).astype(dtype)
+def _run(
+    codes: Codes, sample: Dataset, pace: Pace, draws: Draws, shares: Any, progress: Callable | None
+) -> Codes:
+    per_pass, dtype = -(-len(sample) // pace.batch_size), sample.dtype
 
-    def step(halves: Halves, batch: Dataset, done: Any) -> tuple[Halves, Report]:
-        codes = sample.metric.project(halves.codes)
-        x = (
-            batch.reader.rows
-            if batch.in_jax
-            else np.asarray(batch.take(np.arange(len(batch))), dtype)
-        )
-        weight = (batch.weights() * (batch.mean_weight / sample.mean_weight)).astype(dtype)
-        rows = x, weight, *nearest_codes(batch, codes, ranks)
-        rate = array_module(done).asarray(pace.rate(done), dtype)
-        after = compiled(Halves.after) if batch.in_jax else Halves.after
-        halves = ops.to_host(after(halves, codes, rows, slant, rate))
-        # Until a whole pass is done, a code may look idle only because its rows are yet to come.
+    def step(now: _Averages, batch: Dataset, done: Any) -> tuple[_Averages, Report]:
+        scale = batch.mean_weight / sample.mean_weight / len(batch)
+        halves, removal = survey_cells(batch, now.codes, now.cuts.axes, scale)
+        now = now.after(halves, removal, array_module(done).asarray(pace.rate(done), dtype))
+        # Early on, a code may look idle only because its rows are yet to come.
         is_due = (done >= per_pass - 1) & (done < _REVIVING * pace.steps)
-        is_due &= (done + 1) % max(1, per_pass // 2) == 0
-        return control.cond(is_due, lambda: revived(halves), lambda: halves), Report(
-            np.empty((1, 0))
-        )
+        is_due &= (done + 1) % max(1, per_pass // _REVIVALS_A_PASS) == 0
+        now = control.cond(is_due, lambda: now.revived(shares), lambda: now)
+        report = Report(halves.error.sum()[None, None])
+        return now._replace(codes=sample.metric.project(now.codes)), report
 
-    def revived(halves: Halves) -> Halves:
-        codes: Any = halves.codes
-        as_rows = Dataset.of(codes) if sample.is_traced else Dataset.trusted(codes)
-        index = nearest_codes(as_rows, codes, ranks)[0]
-        is_self = index[:, 0] == np.arange(len(index))
-        return halves.revived(array_module(index).where(is_self, index[:, -1], index[:, 0]))
+    def watch(done: int, error: np.ndarray) -> None:
+        if progress is not None and done % per_pass == 0:
+            progress(done // per_pass, float(error[0, 0]) / 2)
 
-    options = {"name": "k-means start", "identity": lambda: codes, "is_direct": True}
-    halves = over_batches(step, Halves.around(codes), sample, pace, draws, **options).state
-    return sample.metric.project(halves.codes)
+    first = _Averages(codes, blank := Cuts.blank(codes), blank.masses[0])
+    options = {
+        "name": "k-means start",
+        "identity": lambda: shares,
+        "is_direct": True,
+        "watch": watch,
+    }
+    return over_batches(step, first, sample, pace, draws, **options).state.codes

@@ -13,7 +13,6 @@ from jaxtyping import Array, Float
 
 from ..data import Dataset
 from ..ops import (
-    CHUNK_ELEMENTS,
     AnyArray,
     Draws,
     array_module,
@@ -25,24 +24,26 @@ from ..ops import (
 from .repeat import Outcome, Report, repeat
 
 _LEAST_BATCH = 1024  # a smaller one takes hardly less time
+_BATCH_ELEMENTS = 2**25
 _SOLVING_ROUNDS = 8
-_LAST_RATE = 0.1  # of the first
 
 
 class Pace(NamedTuple):
-    """The rows in a batch, the number of batches, and the first one's share of the averages."""
+    """The rows in a batch, the number of batches, the first one's share of the averages, and
+    the part of that which is left for the last."""
 
     batch_size: int
     steps: int
     first_rate: float
+    last_share: float = 0.1
 
     @classmethod
     def for_kmeans(cls, n_rows: int, n_features: int, n_codes: int, passes: int) -> Self:
         size = 0.0351 * n_codes**0.135 * n_rows**0.876 * passes**0.813
         size = max(size / (8 if n_features <= 16 else 1), 2 * n_codes, _LEAST_BATCH)
-        size = min(size, n_rows, max(1, CHUNK_ELEMENTS // (2 * n_features)))  # a batch is dense
+        size = min(size, n_rows, max(2 * n_codes, _BATCH_ELEMENTS // n_features))
         rate = 0.824 * n_codes**-0.462 * size**0.9 * n_rows**-0.45 * passes**-0.106
-        return cls.of(n_rows, int(size), passes, min(rate, 1.0))
+        return cls.of(n_rows, int(size), passes, min(rate, 1.0))._replace(last_share=0.3)
 
     @classmethod
     def of(cls, n_rows: int, batch_size: int, passes: int, first_rate: float) -> Self:
@@ -53,7 +54,7 @@ class Pace(NamedTuple):
     def rate(self, step: Any) -> Any:
         """It falls along a cosine."""
         falling = (1 + array_module(step).cos(np.pi * step / self.steps)) / 2
-        return self.first_rate * (_LAST_RATE + (1 - _LAST_RATE) * falling)
+        return self.first_rate * (self.last_share + (1 - self.last_share) * falling)
 
 
 class RunningMoments(NamedTuple):
@@ -70,13 +71,19 @@ class RunningMoments(NamedTuple):
     mass: Float[AnyArray, "codes ..."]
 
     def after(self, mass: AnyArray, pull: Float[AnyArray, "codes d"], rate: Any) -> Self:
-        """With one more batch, from its own A, and its B - A C. A code with no mass stays put."""
-        mass = ((1 - rate) * self.mass + rate * mass).astype(self.mass.dtype)
-        if mass.ndim == 1:
-            move = pull * (rate / array_module(mass).where(mass > 0, mass, 1))[:, None]
-        else:
-            move = _solve(*cast_floats((mass, rate * pull), self.codes.dtype))
-        return type(self)(self.codes + move.astype(self.codes.dtype), mass)
+        """With one more batch, from its own A, and its B - A C."""
+        return type(self)(self.codes + self.move(mass, pull, rate), self.mass_after(mass, rate))
+
+    def mass_after(self, mass: AnyArray, rate: Any) -> Float[AnyArray, "codes ..."]:
+        return ((1 - rate) * self.mass + rate * mass).astype(self.mass.dtype)
+
+    def move(self, mass: AnyArray, pull: AnyArray, rate: Any) -> Float[AnyArray, "codes d"]:
+        """How far that batch moves the codes. One that it gives no mass stays put."""
+        total, dtype = self.mass_after(mass, rate), self.codes.dtype
+        if total.ndim == 2:
+            return _solve(*cast_floats((total, rate * pull), dtype))
+        share = rate / array_module(total).where(rate * mass > 0, total, np.inf)
+        return (pull * share[:, None]).astype(dtype, copy=False)
 
 
 def _solve(mass: Float[Array, "codes codes"], pull: Float[Array, "codes d"]) -> Array:
@@ -111,12 +118,12 @@ def over_batches(
     identity: Callable[[], Any],
     **options: Any,
 ) -> Outcome:
-    """`repeat` for `step(state, batch, steps done)`. The batches are shuffled passes."""
+    """`repeat` for `step(state, batch, steps done)`. Each pass deals the rows out afresh."""
 
     def on_batch(state: Any, done: Any, _: int) -> tuple[Any, Report]:
         if pace.batch_size >= len(dataset):
             return step(state, dataset, done)
-        index = draws.shuffled(len(dataset), done * pace.batch_size, pace.batch_size)
+        index = draws.dealt(len(dataset), pace.batch_size, done)
         weight = None if dataset.weight is None else take_rows(dataset.weight, index)
         return step(state, dataset.select(index, weight), done)
 

@@ -8,7 +8,7 @@ from ..data import Dataset, sample_by_chance
 from ..ops import AnyArray, Draws, array_module, map_shards, sum_by_code, sum_shards
 from .row_results import nearest_codes
 
-_ROWS_A_CODE, _LEAST_ROWS = 64, 8192
+_LEAST_ROWS = 8192
 
 
 class Partition(NamedTuple):
@@ -45,12 +45,12 @@ class Partition(NamedTuple):
         return map_shards(lambda code, each: each[code], self.code, each)
 
 
-def sample_for(dataset: Dataset, n_codes: int, landmarks: AnyArray, draws: Draws) -> Dataset:
-    """Weighted rows that stand for all, enough for so many codes.
+def sample_for(dataset: Dataset, size: int, landmarks: AnyArray, draws: Draws) -> Dataset:
+    """So many weighted rows, or more if that is few, which stand for all.
 
     Rows in the landmarks' small cells, and rows far from every landmark, are among them.
     """
-    size = max(_LEAST_ROWS, _ROWS_A_CODE * n_codes)
+    size = max(_LEAST_ROWS, size)
     if len(dataset) <= size:
         return dataset
     cells = Partition.of(dataset, landmarks)

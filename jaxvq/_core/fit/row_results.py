@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .. import ops
-from ..data import Dataset, Units
+from ..data import Dataset, Units, as_matrix, check_features, check_finite
 from ..ops import AnyArray, Chunk, Notes, Shards, compiled
 from .sweeps import window_in, window_rows
 
@@ -22,7 +22,10 @@ def nearest_codes(
 
     Outside a trace they are NumPy arrays, unless `keep_in_jax` and the rows are in JAX.
     """
-    dataset = dataset.wide_enough_for(codebook)
+    return _nearest(dataset.wide_enough_for(codebook), codebook, k, keep_in_jax)
+
+
+def _nearest(dataset: Dataset, codebook: AnyArray, k: int, keep_in_jax: bool) -> tuple[Any, Any]:
     placement, notes = dataset.placement, dataset.placement.notes
 
     def search(number: int | None, chunk: Chunk) -> Any:
@@ -43,14 +46,17 @@ def nearest_codes(
     return index, squared if dataset.site.origin is None else squared.astype(dataset.dtype)
 
 
-def nearest_if_sound(x: Any, codebook: Float[AnyArray, "codes d"], k: int = 1) -> Any:
+def nearest_if_sound(x: Any, codebook: Any, name: str, k: int = 1) -> Any:
     """`nearest_codes` for plain rows that nobody has checked; None if they need checking.
 
-    A bad value shows in its distance, so good rows are spared a pass.
+    A bad value shows in its distance, so good rows are spared a pass. It checks the codebook.
     """
     if not isinstance(x, np.ndarray) or x.dtype.kind not in "fiu":
         return None
-    found = nearest_codes(Dataset.trusted(x), codebook, k)
+    check_features(x, (codes := np.asarray(as_matrix(codebook, name))).shape[1])
+    ops.check_n_codes(len(codes))
+    dataset = Dataset.trusted(x).wide_enough_for(codes, check_finite(codes, name))
+    found = _nearest(dataset, codes, k, False)
     return found if np.isfinite(found[1].max()) else None
 
 

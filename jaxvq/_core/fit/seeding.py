@@ -11,7 +11,6 @@ from .. import ops
 from ..data import Dataset, agreed_start, pooled, weighted_sample
 from ..ops import AnyArray, Chunk, Draws, Shards
 
-_SKETCH_ROWS, _SKETCH_ELEMENTS = 2**13, 2**23
 _TRIALS = 8  # a pass over the rows measures so many about as quickly as one
 _POOL_ROWS = 2**12, 2**15
 _SEEDING_WORK = 2**31  # rows times codes times features
@@ -39,18 +38,6 @@ def seeds(dataset: Dataset, n_codes: int, draws: Draws) -> Float[AnyArray, "code
         return rows.site.leave(_seed_pool(pool, order, filling, fractions))
 
     return agreed_start(rows, compute, (n_codes, dataset.n_features), dataset.dtype)
-
-
-def sketch(dataset: Dataset, n_codes: int, draws: Draws) -> Dataset | None:
-    """The dataset itself if it is small, and otherwise weighted rows that stand for it.
-
-    None if those would be fewer than the features, since codes fitted to them would learn noise.
-    """
-    size = max(_SKETCH_ROWS, 256 * n_codes)
-    if len(dataset) <= 2 * size:
-        return dataset
-    size = max(min(size, _SKETCH_ELEMENTS // dataset.n_features), 64 * n_codes)
-    return weighted_sample(dataset, size, draws) if size >= dataset.n_features else None
 
 
 def check_enough_rows(dataset: Dataset, n_codes: int) -> None:

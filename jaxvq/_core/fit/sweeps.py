@@ -40,7 +40,7 @@ def sum_tables(
     rows, units = window_rows(dataset, width), dataset.site.adjusted(units)
     if least_rows > 2 * rows:
         rows = -(-len(dataset) // max(1, len(dataset) // least_rows))
-    return _sweep(dataset, lambda _, chunk: _sum_windows(summarise, given, chunk, units, rows))
+    return sweep(dataset, lambda _, chunk: _sum_windows(summarise, given, chunk, units, rows))
 
 
 def sum_cells(
@@ -58,7 +58,7 @@ def sum_cells(
             notes[number] = kept
         return part
 
-    return _sweep(dataset, summarise)
+    return sweep(dataset, summarise)
 
 
 def keep_notes(codebook: Float[AnyArray, "codes d"], dataset: Dataset) -> None:
@@ -115,7 +115,8 @@ def _sum_directly(
     return total, farthest
 
 
-def _sweep(dataset: Dataset, summarise: Callable[[int, Chunk], Any]) -> Any:
+def sweep(dataset: Dataset, summarise: Callable[[int, Chunk], Any]) -> Any:
+    """The total of `summarise(number, chunk)` for the chunks as they lie on the devices."""
     placement, total = dataset.placement, None
     with dataset.computing():
         for number, chunk in placement.own_chunks():

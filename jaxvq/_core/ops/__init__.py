@@ -17,7 +17,7 @@ from .backends import (
     search_backend,
     wide_beams_are_cheap,
 )
-from .chunk import Cells, Chunk, cells_of
+from .chunk import Cells, Chunk, Halves, cells_of, halves_of
 from .deferred import deferred
 from .devices import (
     check_cpu_device,
@@ -55,6 +55,7 @@ from .search import (
     search_chunk,
     search_products,
     sum_cells,
+    sum_halves,
 )
 from .shards import Shards, by_shard, map_shards, sum_shards, take_rows
 from .simplex import along_simplex, simplex_level
@@ -73,6 +74,7 @@ __all__ = [
     "Draws",
     "Firing",
     "Found",
+    "Halves",
     "Layout",
     "Lookups",
     "Notes",
@@ -103,6 +105,7 @@ __all__ = [
     "distances_to",
     "flagged_rows",
     "float_dtype",
+    "halves_of",
     "has_float64",
     "has_native_float64",
     "host_generator",
@@ -140,6 +143,7 @@ __all__ = [
     "squared_distances",
     "sum_by_code",
     "sum_cells",
+    "sum_halves",
     "sum_pairwise",
     "sum_shards",
     "sum_tiles",

@@ -11,9 +11,10 @@ from jaxtyping import Array, Float, Int
 
 from . import cpu, gpu, xla
 from .arithmetic import distances_to
-from .chunk import Cells, Chunk, cells_of
+from .chunk import Cells, Chunk, Halves, cells_of, halves_of
 from .devices import known_platform, likely_platform
 from .lists import Wanted
+from .precision import array_module
 from .programs import compiled
 from .sizes import chunk_rows
 from .tiles import zeros_of
@@ -110,6 +111,12 @@ def sum_cells(
         return *cells_of(chunk, codebook, winner), notes and zeros_of(jax.eval_shape(in_kernel)[2])
 
     return _choose(True, in_kernel, in_xla)
+
+
+def sum_halves(chunk: Chunk, code: Int[Any, " rows"], codebook: Any, axes: Any) -> Halves:
+    """See `halves_of`. The kernel serves only NumPy's arrays, and spares them a program."""
+    is_direct = array_module(chunk.x, code, codebook, axes) is np and runs_directly()
+    return (cpu.sum_halves if is_direct else halves_of)(chunk, code, codebook, axes)
 
 
 def mix(

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from .devices import is_accelerator
+from .precision import AnyArray
 from .shards import Shards
 from .sums import sum_by_code
 
@@ -59,6 +60,32 @@ class Cells(NamedTuple):
     def feature_mass(self) -> Float[Array, "codes _"]:
         """The weight behind the offsets: one column, or one for each feature if there are gaps."""
         return self.mass[:, None] if self.present is None else self.present
+
+
+class Halves(NamedTuple):
+    """Weighted sums of 1 and x - c below, and then above, a plane through each code c; and
+    of |x - c|^2 on both sides together."""
+
+    mass: Float[AnyArray, "2 codes"]
+    offset: Float[AnyArray, "2 codes d"]
+    error: Float[AnyArray, " codes"]
+
+
+def halves_of(
+    chunk: Chunk,
+    code: Int[Array, " rows"],
+    codebook: Float[Array, "codes d"],
+    axes: Float[AnyArray, "codes d"],
+) -> Halves:
+    """The planes are square to `axes`. A missing value counts as the code's own."""
+    offset, weight = chunk.x - codebook[code], chunk.weight
+    offset = jnp.nan_to_num(offset) if chunk.gaps else offset
+    is_upper = jnp.sum(offset * axes[code], axis=1) > 0
+    half = jnp.where(code < 0, -1, code + len(codebook) * is_upper)
+    terms = weight, weight[:, None] * offset, weight * jnp.sum(offset**2, axis=1)
+    sums = sum_by_code(terms, half, 2 * len(codebook))
+    mass, offset, error = (a.reshape(2, -1, *a.shape[1:]) for a in sums)
+    return Halves(mass, offset, error.sum(axis=0))
 
 
 def cells_of(

@@ -30,7 +30,8 @@ class Draws(NamedTuple):
 
     @classmethod
     def of(cls, key: PRNGKeyArray) -> Self:
-        words = to_host(jax.random.key_data(key))
+        is_plain = type(key) is np.ndarray and key.dtype == np.uint32 and key.shape == (2,)
+        words: Any = key if is_plain else to_host(jax.random.key_data(key))
         if words.ndim != 1:
             raise ValueError(f"Expected one key, got {words.shape[:-1]}. Use jax.vmap for several.")
         draws = cls(words[:1], words[:1] ^ _GOLDEN)
@@ -73,6 +74,16 @@ class Draws(NamedTuple):
             coin = scramble(xp.maximum(places, partner) ^ salt[which]) >> 31
             places = places + coin * (partner - places)
         return places.astype(np.int32)
+
+    def dealt(self, stop: int, count: int, turn: Any) -> Int[AnyArray, " count"]:
+        """One number below `stop` from each of `count` equal stretches, and so in rising order.
+
+        Turn after turn they go round each stretch, from a place that is drawn anew for each round.
+        """
+        edges = (np.arange(count + 1) * stop // count).astype(np.uint32)
+        passed, turn = divmod(turn, -(-stop // count))
+        places = (self.fork(passed)._bits((count,)) >> 1) + _unsigned(turn)
+        return (edges[:-1] + places % np.diff(edges)).astype(np.int32)
 
     def _bits(self, shape: tuple[int, ...]) -> UInt32[AnyArray, "*shape"]:
         counter = array_module(self).arange(math.prod(shape), dtype=np.uint32)

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from . import backends, sparse_search
 from .arithmetic import distances_to, matmul, squared_distances, with_penalty
 from .backends import Notes
-from .chunk import Cells, Chunk
+from .chunk import Cells, Chunk, Halves
 from .precision import array_module, voided
 from .shards import Shards, map_shards
 from .sparse_rows import SparseRows
@@ -92,6 +92,17 @@ def sum_cells(
     if isinstance(chunk.x, SparseRows):
         return *sparse_search.sum_cells(chunk, codebook), notes
     return backends.sum_cells(chunk, codebook, notes)
+
+
+def sum_halves(
+    chunk: Chunk,
+    code: Int[Any, " rows"],
+    codebook: Float[Any, "codes d"],
+    axes: Float[Any, "codes d"],
+) -> Halves:
+    """The sums on each side of a plane through each row's code, square to that code's axis."""
+    form = sparse_search if isinstance(chunk.x, SparseRows) else backends
+    return form.sum_halves(chunk, code, codebook, axes)
 
 
 def all_distances(chunk: Chunk, codebook: Float[Array, "codes d"]) -> Float[Array, "rows codes"]:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from . import backends
 from .arithmetic import argsmallest, lowest
-from .chunk import Cells, Chunk
+from .chunk import Cells, Chunk, Halves
 from .sparse_rows import SparseRows
 from .sums import sum_by_code
 from .tiles import map_tiles, revisit, tile_rows
@@ -75,6 +75,25 @@ def sum_cells(
     offset = -mass[:, None] * codebook
     offset = offset.at[winner[x.owners], x.columns].add(weight[x.owners] * x.values)
     return Cells(mass, offset, error), errors
+
+
+def sum_halves(
+    chunk: Chunk, code: Int[Array, " rows"], codebook: Float[Array, "codes d"], axes: Array
+) -> Halves:
+    x, codes = chunk.x, codebook.astype(float)
+    weight, code = jnp.where(code < 0, 0, chunk.weight.astype(float)), jnp.maximum(code, 0)
+
+    def products(table: Array) -> Float[Array, " rows"]:
+        return sum_by_code(
+            x.values.astype(float) * table[code[x.owners], x.columns], x.owners, len(x)
+        )
+
+    side = (products(axes) > jnp.sum(codes * axes, axis=1)[code]).astype(code.dtype)
+    squared = jnp.maximum(x.norms - 2 * products(codes) + jnp.sum(codes**2, axis=1)[code], 0)
+    mass = sum_by_code(weight, code + len(codes) * side, 2 * len(codes)).reshape(2, -1)
+    places = side[x.owners], code[x.owners], x.columns
+    offset = (-mass[..., None] * codes).at[places].add(weight[x.owners] * x.values)
+    return Halves(mass, offset, sum_by_code(weight * squared, code, len(codes)))
 
 
 def _map_products(function: Callable[..., Any], x: SparseRows, codebook: Array) -> Any:

@@ -21,6 +21,8 @@ def sum_by_code(terms: Any, code: Int[Any, " rows"], n_codes: int) -> Any:
     """For each array of a pytree, the sum of each code's rows. Those of code -1 are left out."""
     if array_module(terms, code) is np:
         kept = code >= 0
+        if isinstance(terms, np.ndarray) and terms.ndim == 1:
+            return np.bincount(code + 1, terms, n_codes + 1)[1:]
         table = (kept.astype(np.float32), np.where(kept, code, 0), np.arange(len(code) + 1))
         members = scipy.sparse.csc_array(table, (n_codes, len(code)))
         return jax.tree.map(lambda a: members @ a, terms)

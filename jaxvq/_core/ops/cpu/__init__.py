@@ -1,7 +1,7 @@
 """The CPU kernels: C++ behind `jax.ffi`, or called directly. Without them, XLA does it all."""
 
 from .coding import add_terms, beam_search, best_path, scan
-from .direct import distances
+from .direct import distances, sum_halves
 from .firing import MOST_MIXED, leading_logits, listed_product, mix
 from .loading import build
 from .searching import (
@@ -34,4 +34,5 @@ __all__ = [
     "scan",
     "sparse_product",
     "sum_cells",
+    "sum_halves",
 ]

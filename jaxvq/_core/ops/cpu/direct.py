@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from ..chunk import Chunk, Halves
 from . import loading
 from .calls import count_threads
 
@@ -24,13 +25,14 @@ def structure(integers: str, flags: str, pointers: str) -> Any:
     return type("Problem", (ctypes.Structure,), {"_fields_": fields})
 
 
-# These mirror `Problem` in search.h and `DistanceProblem` in distances.h.
+# These mirror `Problem` in search.h, `DistanceProblem` in distances.h and `HalfSums` in halves.h.
 _Search = structure(
     "rows live d n_codes k slots tasks",
     "gaps",
     "x codebook excluded order weight previous index distance bounds mass offset error present",
 )
 _Distances = structure("rows d n_points tasks", "by_point rooted", "x points table")
+_Halves = structure("rows d n_codes tasks", "", "x weight code codebook axes mass offset error")
 
 
 def threads_for(rows: int, n_codes: int, n_features: int) -> int:
@@ -64,7 +66,7 @@ def distances(
     rooted: bool = False,
 ) -> Float[np.ndarray, "_ _"]:
     """Squared unless `rooted`; as (rows, points), or with `by_point` the other way round."""
-    x, points = (np.require(a, np.result_type(x, points), ["C", "A"]) for a in (x, points))
+    x, points = (plain(a, np.result_type(x, points)) for a in (x, points))
     _check(x, points)
     table = np.empty((len(points), len(x)) if by_point else (len(x), len(points)), x.dtype)
     threads = threads_for(len(x), *points.shape)
@@ -74,10 +76,36 @@ def distances(
     return table
 
 
+def sum_halves(
+    chunk: Chunk,
+    code: Int[np.ndarray, " rows"],
+    codebook: Float[np.ndarray, "codes d"],
+    axes: Float[np.ndarray, "codes d"],
+) -> Halves:
+    dtype = np.result_type(chunk.x, codebook)
+    given = zip(
+        (*chunk[:2], code, codebook, axes), (dtype, dtype, np.int32, dtype, dtype), strict=True
+    )
+    x, *arrays = (plain(a, kind) for a, kind in given)
+    _check(x, codebook)
+    sums = [np.empty(shape, dtype) for shape in ((2, len(axes)), (2, *axes.shape), len(axes))]
+    threads = threads_for(len(x), 16, x.shape[1])
+    sizes = *x.shape, len(codebook), 1 if threads == 1 else 2 * threads
+    problem = _Halves(*sizes, *map(address, (x, *arrays, *sums)))
+    call("halves", ctypes.byref(problem), x.itemsize, threads)
+    return Halves(*sums)
+
+
 def _check(x: np.ndarray, points: np.ndarray) -> None:
     """The kernel trusts its pointers."""
     if not (points.size and x.shape[1] == points.shape[1] and x.dtype.char in "fd"):
         raise ValueError(f"Cannot measure {x.dtype} rows {x.shape} against codes {points.shape}.")
+
+
+def plain(array: Any, dtype: Any) -> np.ndarray:
+    """In order and aligned, as the kernel reads it."""
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.aligned else array.copy()
 
 
 def address(array: np.ndarray | None) -> int | None:

@@ -9,37 +9,41 @@ inline int64_t round_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit 
 
 // The direction in which a sample of the listed codes spreads most, by the power method.
 template <class T>
-std::vector<double> widest_direction(const T* codes, int64_t d, const int32_t* list,
-                                     int64_t count) {
+std::vector<float> widest_direction(const T* codes, int64_t d, const int32_t* list, int64_t count) {
   const int64_t few = std::min<int64_t>(count, 32);
-  std::vector<double> sample(few * d), mean(d), direction(d);
+  const T* anchor = codes + list[0] * d;
+  std::vector<float> sample(few * d), mean(d), direction(d), next(d);
+  for (int64_t i = 0; i < few; ++i) {
+    const T* code = codes + list[i * count / few] * d;
+    for (int64_t j = 0; j < d; ++j) mean[j] += sample[i * d + j] = code[j] - anchor[j];
+  }
+  const float share = 1.0f / few;
   for (int64_t i = 0; i < few; ++i)
-    for (int64_t j = 0; j < d; ++j)
-      mean[j] += sample[i * d + j] = codes[list[i * count / few] * d + j];
-  for (int64_t i = 0; i < few; ++i)
-    for (int64_t j = 0; j < d; ++j) direction[j] += i % 3 * (sample[i * d + j] -= mean[j] / few);
-  for (int round = 0; round < 3; ++round) {
-    double length = std::sqrt(
-        std::inner_product(direction.begin(), direction.end(), direction.begin(), 1e-300));
-    std::vector<double> next(d);
-    for (const double* u = sample.data(); u < sample.data() + few * d; u += d) {
-      double along = std::transform_reduce(u, u + d, direction.data(), 0.0) / length;
+    for (int64_t j = 0; j < d; ++j) direction[j] += i % 3 * (sample[i * d + j] -= share * mean[j]);
+  const float size = std::sqrt(product(sample.data(), sample.data(), few * d) + kUnderflow);
+  for (int round = 0;; ++round) {
+    const float length = std::sqrt(product(direction.data(), direction.data(), d) + kUnderflow);
+    for (float& value : direction) value *= 1 / length;
+    if (round == 3) return direction;
+    std::fill(next.begin(), next.end(), 0);
+    for (const float* u = sample.data(); u < sample.data() + few * d; u += d) {
+      const float along = product(u, direction.data(), d) / size;
       for (int64_t j = 0; j < d; ++j) next[j] += along * u[j];
     }
-    direction = next;
+    direction.swap(next);
   }
-  return direction;
 }
 
 // Reorders the list by halving it across its widest direction, again and again.
 template <class T>
 void arrange(const T* codes, int64_t d, int32_t* list, int64_t count) {
   if (count <= kGroup) return;
-  std::vector<double> direction = widest_direction(codes, d, list, count);
-  std::vector<std::pair<double, int32_t>> along(count);
+  std::vector<float> direction = widest_direction(codes, d, list, count), apart(d);
+  std::vector<std::pair<float, int32_t>> along(count);
   for (int64_t i = 0; i < count; ++i) {
-    double place =
-        std::transform_reduce(direction.begin(), direction.end(), codes + list[i] * d, 0.0);
+    const T *code = codes + list[i] * d, *anchor = codes + list[0] * d;
+    for (int64_t j = 0; j < d; ++j) apart[j] = code[j] - anchor[j];
+    const float place = product(direction.data(), apart.data(), d);
     along[i] = {std::isnan(place) ? 0 : place, list[i]};
   }
   const int64_t half = round_up(count / 2, kGroup);
@@ -50,27 +54,28 @@ void arrange(const T* codes, int64_t d, int32_t* list, int64_t count) {
 }
 
 // What every thread reads: the groups, the ball round each, and how far each has moved.
-template <class T, bool Short>
+template <class T, int Packed>
 struct Groups {
   int64_t count, padded;
   std::vector<int32_t> members, place_of, numbers;
   std::vector<T> origin, centres;
   std::vector<float> radius, drift;
-  Screen<T, Short> codes, balls;
+  Screen<T, Packed> codes, balls;
 
   // `order` and `previous`, the codebook that the remembered bounds hold for, may be null.
+  template <class Spread = InTurn>
   Groups(const T* codebook, int64_t n, int64_t d, const int32_t* order, const T* previous,
-         bool gaps)
+         bool gaps, Spread spread = {})
       : count(round_up(n, kGroup) / kGroup),
         padded(round_up(count, kGroup)),
         members(listing(n, order)),
         place_of(n),
         numbers(listing(order ? count : 0, nullptr)),
-        origin(means(codebook, n, d, n)),
-        centres(order ? means(codebook, n, d, kGroup) : origin),
+        origin(middle(codebook, n, d)),
+        centres(order ? means(codebook, n, d) : origin),
         radius(padded),
         drift(padded),
-        codes(codebook, members, origin.data(), d, gaps),
+        codes(codebook, members, origin.data(), d, gaps, spread),
         balls(centres.data(), numbers, origin.data(), d, gaps) {
     auto widen = [d](float& limit, const T* a, const T* b) {
       float length = std::sqrt(float(squared_distance<T>(a, b, d)) + kUnderflow);
@@ -91,9 +96,21 @@ struct Groups {
     return list;
   }
 
-  // The mean of each run of `size` members.
-  std::vector<T> means(const T* codebook, int64_t n, int64_t d, int64_t size) const {
-    std::vector<T> sums(round_up(n, size) / size * d);
+  // Any origin gives true bounds, and one amid the codes gives tight ones.
+  static std::vector<T> middle(const T* codebook, int64_t n, int64_t d) {
+    const int64_t few = std::min<int64_t>(n, 64);
+    std::vector<T> mean(codebook, codebook + d);
+    for (int64_t i = 1; i < few; ++i) {
+      const T share = T(1) / (i + 1), *code = codebook + i * n / few * d;
+      for (int64_t j = 0; j < d; ++j) mean[j] += share * (code[j] - mean[j]);
+    }
+    return mean;
+  }
+
+  // The mean of each group.
+  std::vector<T> means(const T* codebook, int64_t n, int64_t d) const {
+    constexpr int64_t size = kGroup;
+    std::vector<T> sums(count * d);
     for (int64_t place = 0; place < n; ++place) {
       const T share = T(1) / std::min(size, n - place / size * size),
               *code = codebook + members[place] * d;

@@ -11,6 +11,7 @@
 #include "beam.h"
 #include "blend.h"
 #include "distances.h"
+#include "halves.h"
 #include "leading.h"
 #include "listed.h"
 #include "scan.h"
@@ -91,6 +92,13 @@ void share_out(OwnThreads threads, int64_t tasks, int64_t, MakeWorker make_worke
   if (progress->failed) throw std::bad_alloc();
 }
 
+// A worker that keeps nothing between its tasks.
+template <class Body>
+struct Each {
+  explicit Each(Body body) : run(body) {}
+  Body run;
+};
+
 // False if memory ran out. No exception may reach Python.
 template <class Body>
 bool succeeds(Body body) {
@@ -109,22 +117,31 @@ void ask_for_large_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t b
 #endif
 }
 
-template <class T, bool Short, class Pool>
+template <class T, int Packed, class Pool>
 auto launch_as(Pool& pool, const Problem<T>& p) {
-  auto groups =
-      std::make_shared<Groups<T, Short>>(p.codebook, p.n_codes, p.d, p.order, p.previous, p.gaps);
+  auto spread = [&](int64_t count, auto body) {
+    if constexpr (std::is_same_v<Pool, OwnThreads>)
+      if (p.n_codes * p.d >= kSmallJob / 4)
+        return share_out(pool, count, 0, [=] { return std::make_unique<Each<decltype(body)>>(body); });
+    InTurn{}(count, body);
+  };
+  auto groups = std::make_shared<Groups<T, Packed>>(p.codebook, p.n_codes, p.d, p.order,
+                                                    p.previous, p.gaps, spread);
   if (p.bounds && !p.previous)
     ask_for_large_pages(p.bounds, p.live * groups->padded * sizeof(float));
   std::fill(p.index + p.live * p.k, p.index + p.rows * p.k, 0);
   std::fill(p.distance + p.live * p.k, p.distance + p.rows * p.k, 0);
   return share_out(pool, p.tasks, p.live * p.n_codes * (p.d + 8),
-                   [=] { return std::make_unique<Search<T, Short>>(p, *groups); });
+                   [=] { return std::make_unique<Search<T, Packed>>(p, *groups); });
 }
 
 template <class T, class Pool>
 auto launch(Pool& pool, const Problem<T>& p) {
-  return p.d < kShortFrom || p.is_small() ? launch_as<T, false>(pool, p)
-                                          : launch_as<T, true>(pool, p);
+  if (p.d < kShortFrom || p.is_small()) return launch_as<T, 1>(pool, p);
+#ifdef JAXVQ_BYTES
+  if (has_quad_products() && bytes_pay(p)) return launch_as<T, 4>(pool, p);
+#endif
+  return launch_as<T, 2>(pool, p);
 }
 
 // `index` and `bounds` share their memory with the last call's, when those are given.
@@ -373,6 +390,15 @@ EXPORT int jaxvq_distances_directly(const void* problem, int bytes, int count) {
     const auto q = load<DistanceProblem<decltype(zero)>>(problem);
     share_out(OwnThreads{count}, q.tasks, 0,
               [=] { return std::make_unique<DistanceTable<decltype(zero)>>(q); });
+  };
+  return succeeds([&] { bytes == 8 ? typed(0.0) : typed(0.0f); });
+}
+
+EXPORT int jaxvq_halves_directly(const void* problem, int bytes, int count) {
+  auto typed = [&](auto zero) {
+    using Sums = HalfSums<decltype(zero)>;
+    const auto sums = load<Sums>(problem);
+    share_out(OwnThreads{count}, sums.tasks, 0, [=] { return std::make_unique<Sums>(sums); });
   };
   return succeeds([&] { bytes == 8 ? typed(0.0) : typed(0.0f); });
 }

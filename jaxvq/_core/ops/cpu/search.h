@@ -23,20 +23,53 @@ struct Problem {
 
   // Whether trying every code is quicker than any bookkeeping. `best_two` takes at most 1,024.
   bool is_small() const {
-    return k == 1 && !slots && !bounds && !gaps && n_codes * (d + 5) <= 4500;
+    return k == 1 && !slots && !bounds && !gaps && (n_codes == 1 || n_codes * (d + 5) <= 4500);
   }
 };
 
-template <class T, bool Short>
+// Whether bounds from bytes are tight enough to pay, judged on a few rows and codes.
+template <class T>
+bool bytes_pay(const Problem<T>& p) {
+  constexpr int kRows = 8, kCodes = 4 * kGroup;
+  if (p.gaps || p.d < 128 || p.n_codes < 2 * kCodes || p.live < 8 * kRows) return false;
+  std::vector<int32_t> members(kCodes);
+  std::vector<T> origin(p.d);
+  for (int i = 0; i < kCodes; ++i) {
+    members[i] = i * p.n_codes / kCodes;
+    for (int64_t j = 0; j < p.d; ++j) origin[j] += p.codebook[members[i] * p.d + j] / kCodes;
+  }
+  const Screen<T, 4> screen(p.codebook, members, origin.data(), p.d);
+  std::vector<int32_t> words(kRows * screen.words());
+  TileRow list[2 * kRows] = {};
+  Size sizes[kRows];
+  float best[kRows];
+  for (int r = 0; r < kRows; ++r) {
+    const T* x = p.x + r * p.live / kRows * p.d;
+    list[r] = r, sizes[r] = screen.size_of(x, p.d), best[r] = INFINITY;
+    if (!(sizes[r].usable() && screen.usable)) return false;
+    screen.encode(x, p.d, sizes[r], &words[r * screen.words()]);
+    for (int32_t c : members)
+      best[r] = lesser(best[r], float(squared_distance<T>(x, p.codebook + c * p.d, p.d)));
+  }
+  int in_doubt = 0;
+  for (int group = 0; group < kCodes / kGroup; ++group)
+    screen.bound(group, list, kRows, words.data(), sizes, [&](int r, const Floats* to) {
+      for (int part = 0; part < kParts; ++part)
+        in_doubt += __builtin_popcount(below(to[part], best[r] - Floats{}));
+    });
+  return in_doubt <= 5 * kRows / 2;  // each row's winner is among them
+}
+
+template <class T, int Packed>
 class Search {
   static constexpr int kTile = 256, kListStride = kTile + 64;
   static constexpr float kShrink = 1 - 4 * kRounding;  // keeps a bound below its true value
 
  public:
-  Search(const Problem<T>& problem, const Groups<T, Short>& groups)
+  Search(const Problem<T>& problem, const Groups<T, Packed>& groups)
       : p(problem),
         g(groups),
-        tile_(tile_rows(p.d, g.count)),
+        tile_(tile_rows(p, g.count)),
         slack_(2 * (p.d + 8) * kRounding),
         words_(tile_ * g.codes.words()),
         scratch_(p.bounds ? 0 : tile_ * g.padded),
@@ -64,14 +97,16 @@ class Search {
 
  private:
   // As many rows as stay in the cache; more for many groups, which each serve only a few of them.
-  static int64_t tile_rows(int64_t d, int64_t groups) {
-    const int64_t wanted = std::clamp<int64_t>(std::max(32'000 / d, 8 * groups), 32, kTile);
+  // A few queries are still shared out.
+  static int64_t tile_rows(const Problem<T>& p, int64_t groups) {
+    int64_t wanted = std::clamp<int64_t>(std::max(32'000 / p.d, 8 * groups), 32, kTile);
+    if (!p.weight) wanted = std::min(wanted, round_up(p.live / p.tasks + 1, 32));
     return std::clamp<int64_t>((1 << 22) / groups, 1, wanted / 32 * 32);
   }
 
   template <class Body>
   void with_d(Body body) const {
-    if constexpr (Short)
+    if constexpr (Packed > 1)
       body(p.d);
     else
       with_features(p.d, body);
@@ -113,9 +148,11 @@ class Search {
     if (p.previous && g.codes.usable) {
       for (int r = 0; r < rows; ++r) measure(r);
       for (int r = 0; r < rows; ++r) start(r, distance_[r] < kOverflow ? recall(r) : forget(r));
+    } else if (p.is_small() && p.n_codes == 1) {
+      for (int r = 0; r < rows; ++r) index_[r] = 0, measure(r);
     } else if (p.is_small() && g.codes.usable) {
       int32_t guess[kTile];
-      if constexpr (!Short) g.codes.best_two(x, rows, d, words_.data(), guess, least_);
+      if constexpr (Packed == 1) g.codes.best_two(x, rows, d, words_.data(), guess, least_);
       for (int r = 0; r < rows; ++r) {
         index_[r] = g.members[std::min<int64_t>(guess[r], p.n_codes - 1)];
         const bool beats_others = above(measure(r)) < lesser(kOverflow, least_[r]);
@@ -226,9 +263,12 @@ class Search {
         best[r] ^= (best[r] ^ group) & better, least_[r] = lesser(least, least_[r]);
       });
     }
+    // The k best codes most often lie apart, in the k best groups, so those are tried first.
+    const bool is_limited = 1 < p.k && 2 * p.k <= g.count;
     for (int i = 0; i < n_open_; ++i) {
       const int r = open_[i];
       float* bound = bounds(r);
+      if (is_limited) reach_[r] = above(greater(kth_least(bound), 0.0f));
       for (int64_t j = 0, end = g.count; j < end; j += LANES)
         store(bound + j, root(load<Floats>(bound + j)) * kShrink);
     }
@@ -237,26 +277,23 @@ class Search {
       measure_group(r, best[r], screened_[r + 1]);
       bounds(r)[best[r]] = length_below(least_[r]);
     }
-    if (2 * p.k <= g.count)  // the k best codes lie in the k best groups, and most often apart
-      for (int64_t rank = 1; rank < p.k; ++rank) screen_next_best();
+    if (!is_limited) return;
+    enlist(), screen_lists(true);
+    for (int i = 0; i < n_open_; ++i) reach_[open_[i]] = above(distance_[(open_[i] + 1) * p.k - 1]);
   }
 
-  // Screens, for each open row, the one group with the least bound, if that is within reach.
-  void screen_next_best() {
-    for (int i = 0; i < n_open_; ++i) {
-      const int r = open_[i];
-      const float* bound = bounds(r);
-      Floats least = radius_of(r);
-      Ints where = -1 - Ints{};
-      for (int32_t j = 0; j < g.count; j += LANES) {
+  // Of a row's bounds, with equal ones counted once.
+  float kth_least(const float* bound) const {
+    float passed = -INFINITY;
+    for (int64_t rank = 0; rank < p.k; ++rank) {
+      Floats least = INFINITY - Floats{};
+      for (int64_t j = 0; j < g.count; j += LANES) {
         const Floats next = load<Floats>(bound + j);
-        where = next < least ? lane_numbers() + j : where, least = lesser(next, least);
+        least = next > passed ? lesser(next, least) : least;
       }
-      const float lowest = fold<float>(least, [](auto a, auto b) { return lesser(a, b); });
-      const int64_t group = where[__builtin_ctz(~below(lowest - Floats{}, least))];
-      if (group >= 0) lists_[group * kListStride + counts_[group]++] = r;
+      passed = fold<float>(least, [](auto a, auto b) { return lesser(a, b); });
     }
-    screen_lists(true);
+    return passed;
   }
 
   // Lists each open row under the groups within its reach. Returns the number of entries.
@@ -375,7 +412,7 @@ class Search {
     for (; place > 0 && beats(place - 1); --place)
       index[place] = index[place - 1], distance[place] = distance[place - 1];
     index[place] = c, distance[place] = own;
-    reach_[r] = above(distance[k - 1]);
+    reach_[r] = lesser(reach_[r], float(above(distance[k - 1])));
   }
 
   template <class Features>
@@ -436,10 +473,10 @@ class Search {
   }
 
   const Problem<T> p;
-  const Groups<T, Short>& g;
+  const Groups<T, Packed>& g;
   const int64_t tile_;
   const float slack_;
-  std::vector<typename Screen<T, Short>::Word> words_;
+  std::vector<typename Screen<T, Packed>::Word> words_;
   std::vector<float> scratch_;
   std::vector<TileRow> lists_;
   std::vector<int32_t> counts_, gaps_;

@@ -143,7 +143,7 @@ def _search(
         results: list = [np.empty(shape, t) if all(shape) else None for shape, t in kinds]
         if bounds is not None:
             results[0], results[2] = winner, bounds
-        given = [None if a is None else np.require(a, t, ["C", "A"]) for a, t in arguments]
+        given = [None if a is None else direct.plain(a, t) for a, t in arguments]
         direct.search(given, results, gaps, tasks)
         return results
     arguments.insert(2, (rows if size is None else size, np.int32))

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <numeric>
 #include <type_traits>
 
 #if defined(__SSE2__)
@@ -134,6 +135,21 @@ inline Ints pair_products(Ints a, Ints b) {
 #endif
 }
 
+// Each lane holds four bytes, unsigned in a and signed in b; this adds their products to `sums`.
+inline Ints add_quad_products(Ints sums, Ints a, Ints b) {
+#if defined(X86) && LANES == 16
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));  // see `has_quad_products`
+#else
+  for (int bit = 0; bit < 32; bit += 8) sums += (a >> bit & 255) * (((b >> bit & 255) ^ 128) - 128);
+#endif
+  return sums;
+}
+
+#if defined(X86) && LANES == 16
+#define JAXVQ_BYTES
+inline bool has_quad_products() { return __builtin_cpu_supports("avx512vnni"); }
+#endif
+
 // Calls body(d), with a constant for the few features of a place or a colour, so that loops unroll.
 template <class Body>
 [[gnu::always_inline]] inline void with_features(int64_t d, Body body) {
@@ -154,6 +170,13 @@ template <int N, class T>
   for (; j + N <= d; j += N) sums[0] += term(j);
   if (j < d) sums[1] += lane_numbers<T, N>() >= T(j + N - d) ? term(d - N) : V{};
   return fold<T>((sums[0] + sums[1]) + (sums[2] + sums[3]), [](auto u, auto v) { return u + v; });
+}
+
+// The same for any number.
+template <class T>
+inline T product(const T* a, const T* b, int64_t d) {
+  constexpr int n = LANES * sizeof(float) / sizeof(T);
+  return d < n ? std::inner_product(a, a + d, b, T{}) : dot<n>(a, b, d);
 }
 
 // |a - b|^2 in precision Sum. With Gaps, features that are NaN add nothing.
