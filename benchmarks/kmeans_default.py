@@ -17,7 +17,7 @@ from .harness import Row, Timing, duration, race, table
 SETS: dict[str, tuple[Callable[[], np.ndarray], tuple[int, ...]]] = {
     "SIFT": (lambda: datasets.sift(24_000), (8, 256, 1024)),
     "MiniLM words": (datasets.word_embeddings, (64, 900)),
-    "TF-IDF topics": (lambda: unseen.topics(100_000, 256), (256, 2048)),
+    "TF-IDF topics": (lambda: unseen.topics(72_000, 256), (256, 2048)),
     "wallpaper": (lambda: datasets.wallpaper(360_000, side=8), (1024, 16_384)),
 }
 

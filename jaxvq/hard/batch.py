@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core.data import AbstractMetric, Dataset, check_count
+from .._core.data import AbstractMetric, Dataset, check_count, check_non_negative
 from .._core.fit import Farthest, Report, check_no_progress, keep_notes, repeat
 from .._core.ops import AnyArray, Cells, array_module, compiled, control
 from .pull import Pull, dataset_for, most_winners, rank_depth, sum_rule, total_pull
@@ -35,6 +35,7 @@ def train_batch(
     *,
     max_iter: int = 100,
     tol: float = 0.0,
+    momentum: float = 0.0,
     schedules: Mapping[str, Schedule] | None = None,
     rebuild: Rebuild | None = None,
     metric: str = "euclidean",
@@ -52,6 +53,8 @@ def train_batch(
         x: The rows.
         max_iter: The most passes over the rows. With `schedules`, all of them are run.
         tol: Stop once the prototypes' squared moves add up to no more than this.
+        momentum: Each pass starts beyond the last means, by this share of their last move, unless
+            the energy rose. It has the same points of rest, and about 0.8 reaches one sooner.
         schedules: For fields of the rule, by iteration: `{"width": hard.decay(3, 0.5, 100)}`.
         rebuild: Makes the rule's graph afresh from the prototypes before each pass.
         metric: "euclidean", or "cosine", which scales rows and prototypes to unit length.
@@ -59,6 +62,8 @@ def train_batch(
         progress: Called after each pass with the passes done and the energy.
     """
     max_iter, enough = check_count(max_iter, "max_iter"), setting(tol, "tol")
+    if check_non_negative(momentum, "momentum") >= 1:
+        raise ValueError(f"momentum must be below 1, got {momentum!r}.")
     steps = np.arange(max_iter if schedules else 0)
     settings = {name: sample(schedule, steps, name) for name, schedule in (schedules or {}).items()}
     dataset = Dataset.of(x, sample_weight, metric, beside=(rule, prototypes, enough, settings))
@@ -68,6 +73,11 @@ def train_batch(
     check_rebuild(rebuild, dataset)
     check_no_progress(progress, dataset)
     is_fixed, repairs = not (settings or rebuild), isinstance(rule, KMeansRule)
+
+    def coast(state: tuple, done: Any, _: int) -> tuple[tuple, Report]:
+        means, report = iterate(state[0], done, 1)
+        ahead = _ahead if in_numpy else compiled(_ahead)
+        return ahead(state, means, report.figures, momentum, dataset.metric), report
 
     def iterate(codes: Array, done: Any, _: int) -> tuple[Array, Report]:
         values = {name: array_module(done).asarray(a)[done] for name, a in settings.items()}
@@ -90,21 +100,31 @@ def train_batch(
         if isinstance(rule, AbstractNearestRule):
             keep_notes(start, dataset)
         codes, energies, converged = repeat(
-            iterate,
-            start,
+            coast if momentum else iterate,
+            (start, start, np.full((1, 1), -np.inf, start.dtype)) if momentum else start,
             dataset,
             max_iter,
             name="hard.train_batch",
-            identity=lambda: (rule, settings, rebuild, enough),
+            identity=lambda: (rule, settings, rebuild, enough, *[momentum] * bool(momentum)),
             may_converge=True,
             is_direct=is_direct,
             watch=progress
             and (lambda done, total: progress(done, float(total[0, 0]) / len(dataset))),
         )
+        codes = codes[1] if momentum else codes
         result = BatchResult(dataset.site.leave(codes), energies[:, 0] / len(dataset), converged)
     if not (dataset.is_traced or np.isfinite(result.prototypes).all()):
         raise FloatingPointError("The prototypes are no longer finite. Check that psi always is.")
     return dataset.vouched(result, start)
+
+
+def _ahead(
+    last: tuple, means: AnyArray, energy: AnyArray, momentum: float, metric: AbstractMetric
+) -> tuple:
+    """Where the next pass starts, the means, and the energy: the state of a fit with momentum."""
+    energy = energy.astype(means.dtype)
+    share = (momentum * (energy <= last[2])).astype(means.dtype)
+    return metric.project(means + share * (means - last[1])), means, energy
 
 
 def _update(

@@ -16,6 +16,7 @@ from .rule import setting
 from .size_bounds import SizeBounds
 from .winner_takes_all import KMeansRule
 
+_MOMENTUM = 0.8
 _ROWS_A_CODE, _SAMPLE_ELEMENTS = 512, 2**27
 _LEAST_WORK = 2**19  # rows x codes x features, below which a pass is mostly bookkeeping
 
@@ -92,7 +93,7 @@ def kmeans(
     report = progress and (lambda done, energy: progress(spent + done, energy))
     if bounds is None:
         codebook, energies, converged = train_batch(
-            KMeansRule(), start, dataset, max_iter=max_iter, tol=tol, progress=report
+            KMeansRule(), start, dataset, max_iter=max_iter, tol=tol, momentum=_MOMENTUM if spent else 0, progress=report
         )
         labels, inertia = assign(dataset, codebook, keep_in_jax=True)
     else:

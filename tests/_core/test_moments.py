@@ -54,7 +54,7 @@ def test_one_of_two_twins_splits_the_busy_cell_and_a_far_rows_code_stays():
     codes, moment = np.c_[[0, 0.1, 15, 40.5, 60.5, 1e4]], np.c_[[0, 0, 250, 4.5, 4.5, 0]]
     cuts = Cuts(np.array([[5, 5, 50, 9, 9, 1], [5, 5, 50, 9, 9, 0.0]]), moment)
     removal = np.array([0.1, 0.1, 2e4, 7e3, 7e3, 1e8])
-    is_idle = little_missed(removal, np.array([1, 0, 1, 4, 3, 4]))
+    is_idle = little_missed(removal, np.array([1, 0, 1, 4, 3, 4]), 0.5)
     after, mass = cuts.split(codes, Moves.that_pay(cuts.gain, removal, is_idle))
     np.testing.assert_allclose(after[:, 0], [20, 0.1, 10, 40.5, 60.5, 1e4])
     np.testing.assert_allclose(mass, [50, 10, 50, 18, 18, 1])

@@ -19,7 +19,9 @@ from .seeding import check_enough_rows, seeds
 
 ROWS_A_CODE = 64  # enough for a start that is trained further
 _LANDMARKS = 32  # seeds that are chosen one by one, and so find whatever lies far out
-_PASSES, _LEAST_STEPS = (4, 12), 24
+_LANDMARK_POOL = 2048  # rows to choose them from
+_PASSES, _LEAST_STEPS = (4, 12), 16
+_LITTLE, _FAR_BELOW = 0.5, 0.1  # of the median cost of removal, and of the greatest gain
 _UNEVEN = 1.05  # a cell that misses a bound by less than this factor is left to the prices
 _REVIVING, _REVIVALS_A_PASS = 0.75, 4  # the first is a share of the steps
 
@@ -48,7 +50,7 @@ def kmeans_start(
     `progress` is called after each pass, with half the last batch's mean squared distance.
     """
     check_enough_rows(dataset, n_codes)
-    codes = seeds(dataset, min(n_codes, _LANDMARKS), draws)
+    codes = seeds(dataset, min(n_codes, _LANDMARKS), draws, _LANDMARK_POOL)
     sample = sample_for(dataset, rows_a_code * n_codes, codes, draws.fork(2))
     if n_codes > len(codes):
         rest = _other_rows(codes, sample, n_codes - len(codes), draws.fork(3))
@@ -78,7 +80,9 @@ class _Averages(NamedTuple):
 
     def revived(self, shares: tuple[float, float] | None) -> Self:
         xp, gain, neighbour = array_module(self), self.cuts.gain, nearest_others(self.codes)[0]
-        moves = Moves.that_pay(gain, self.removal, little_missed(self.removal, neighbour))
+        # If most codes are idle, as when one cell has drawn all the rows, the median is no guide.
+        limit = xp.where(xp.median(self.removal) < _FAR_BELOW * gain.max(), 1, _LITTLE)
+        moves = Moves.that_pay(gain, self.removal, little_missed(self.removal, neighbour, limit))
         if shares is not None:
             share = self.cuts.masses.sum(axis=0) / self.cuts.masses.sum()
             is_light, is_heavy = _UNEVEN * share < shares[0], share > _UNEVEN * shares[1]
@@ -94,11 +98,13 @@ class _Averages(NamedTuple):
 
 
 def _other_rows(codes: Codes, sample: Dataset, count: int, draws: Draws) -> Codes:
-    """Rows that lie on no code, none twice, drawn in proportion to their weights."""
-    squared = nearest_codes(sample, codes)[1][:, 0]
-    chance = ops.take_rows(sample.weights() * (squared > 0), np.arange(len(sample)))
-    race = chance / (1e-9 - array_module(squared).log(draws.fractions(len(sample)) + 1e-30))
-    return ops.to_host(sample.take(ops.largest_places(race, count))).astype(codes.dtype)
+    """Rows drawn in proportion to their weights, none twice, and if possible none on a code."""
+    weight = ops.take_rows(sample.weights() + np.zeros(len(sample)), np.arange(len(sample)))
+    race = weight / (1e-9 - array_module(draws).log(draws.fractions(len(sample)) + 1e-30))
+    index = ops.largest_places(race, min(len(sample), 4 * count))
+    is_new = nearest_codes(sample.select(index), codes)[1][:, 0] > 0
+    index = index[ops.largest_places(race[index] * (is_new + 1e-9), count)]
+    return ops.to_host(sample.take(index)).astype(codes.dtype)
 
 
 def _run(

@@ -13,7 +13,6 @@ from ..data import Dataset
 from ..ops import AnyArray, Halves, array_module, is_traced
 from .row_results import nearest_codes
 
-_LITTLE = 0.5  # of the median cost of removal
 _CUTTING_ROUNDS = 2
 _FAINT = 1e-18  # below any real moment, yet its products with offsets do not underflow
 
@@ -137,7 +136,7 @@ def nearest_others(
 
 
 def little_missed(
-    removal: Float[AnyArray, " codes"], neighbour: Int[AnyArray, " codes"], share: float = _LITTLE
+    removal: Float[AnyArray, " codes"], neighbour: Int[AnyArray, " codes"], share: Any
 ) -> Bool[AnyArray, " codes"]:
     """The codes that cost at most this share of the median to remove.
 

@@ -23,9 +23,13 @@ _DENSE_ROWS = 32
 
 
 def nearest(
-    x: SparseRows, codebook: Float[Array, "codes d"], k: int
+    x: SparseRows, codebook: Float[Array, "codes d"], k: int, for_sums: bool = False
 ) -> tuple[Int[Array, "rows k"], Float[Array, "rows k"]]:
-    """As for dense rows, but that codes which are level to rounding may come in either order."""
+    """As for dense rows, but that codes which are level to rounding may come in either order.
+
+    `for_sums`, a distance need only be precise beside the mean of its tile's, so rows that lie on
+    their code are not made dense.
+    """
     code_norms = jnp.sum(codebook.astype(float) ** 2, axis=1)
 
     def select(products: Array, norms: Array, is_real: Array) -> tuple[Array, ...]:
@@ -34,7 +38,9 @@ def nearest(
         index, sure = lowest(scores, k, margin=2 * error)
         index = revisit(~sure, index, lambda rows: argsmallest(scores[rows], k), 512)
         distance = norms[:, None] + jnp.take_along_axis(scores, index, axis=1)
-        return index, distance, ~sure & is_real, (_PRECISION * distance[:, 0] < error) & is_real
+        usual = jnp.mean(distance[:, 0], where=is_real) if for_sums else 0
+        cancels = (_PRECISION * jnp.maximum(distance[:, 0], sure * usual) < error) & (norms > 0)
+        return index, distance, ~sure & is_real, cancels & is_real
 
     index, distance, level, cancels = _map_products(select, x, codebook)
     ties_pay = level.sum() <= _TIE_PRODUCTS // codebook.size
@@ -70,7 +76,7 @@ def sum_cells(
     chunk: Chunk, codebook: Float[Array, "codes d"]
 ) -> tuple[Cells, Float[Array, " rows"]]:
     x, weight = chunk.x, chunk.weight.astype(float)
-    winner, errors = (found[:, 0] for found in nearest(x, codebook, 1))
+    winner, errors = (found[:, 0] for found in nearest(x, codebook, 1, for_sums=True))
     mass, error = sum_by_code((weight, weight * errors), winner, len(codebook))
     offset = -mass[:, None] * codebook
     offset = offset.at[winner[x.owners], x.columns].add(weight[x.owners] * x.values)
