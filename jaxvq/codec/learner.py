@@ -97,8 +97,11 @@ class Round(eqx.Module):
         usage = jnp.where(state.usage.any(), 0.7 * state.usage + 0.3 * firings, firings)
         is_rare = (usage < _RARE * usage.mean()) & self.revives
         moves = Moves.that_pay(halves.error, jnp.zeros_like(usage), is_rare)
-        cuts = Cuts(halves.mass + _INERTIA, (halves.offset[1] - halves.offset[0]) / 2)
-        codebook, usage = cuts.split(codebook, moves)[0], usage[moves.source] / (1 + moves.is_new)
+        cuts = Cuts(halves.mass, (halves.offset[1] - halves.offset[0]) / 2)
+        codebook, usage = (
+            cuts.split(codebook, moves, _INERTIA)[0],
+            usage[moves.source] / (1 + moves.is_new),
+        )
         power = jnp.minimum(_WEIGHT_SPREAD / spread, _STEEPEST)
         state = StageState(codebook, usage, noise.sum(), power)
         return state, Report(noise.sum()[None, None])

@@ -64,7 +64,13 @@ def name_the_loops(version: int, described: list[dict], arrays: Arrays) -> None:
             arrays[f"{place}.identity"] = loop.identity
         kinds = [str(leaf.dtype) for leaf in loop.state]
         described.append(
-            {"name": loop.name, "state": kinds, "history": loop.lines, "converged": loop.converged}
+            {
+                "name": loop.name,
+                "state": kinds,
+                "history": loop.lines,
+                "converged": loop.converged,
+                "migrated": True,
+            }
         )
 
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import math
 import os
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -57,7 +56,7 @@ def _write(path: Path, entries: list[journal.Entry]) -> None:
     if jax.process_index() != 0:
         return
     loops, arrays = [], {}
-    for place, (name, identity, state, history, runs, converged) in enumerate(entries):
+    for place, (name, identity, state, history, runs, converged, migrated) in enumerate(entries):
         records = [np.asarray(record) for record in history[:runs]]
         arrays |= {f"{place}.state.{i}": np.asarray(leaf) for i, leaf in enumerate(state)}
         if identity is not None:
@@ -69,6 +68,7 @@ def _write(path: Path, entries: list[journal.Entry]) -> None:
                 "state": [str(leaf.dtype) for leaf in state],
                 "history": [r.shape for r in records],
                 "converged": converged,
+                "migrated": migrated,
             }
         )
     write_archive(path, {"checkpoint": loops}, arrays)
@@ -88,14 +88,9 @@ def _read(path: Path) -> list[journal.Entry]:
             piece.reshape(shape) for piece, shape in zip(pieces, loop["history"], strict=False)
         ]
         name, identity = loop["name"], arrays.get(f"{place}.identity")
-        entries.append(
-            journal.Entry(name, identity, state, history, len(history), loop["converged"])
-        )
+        flags = loop["converged"], loop.get("migrated", False)
+        entries.append(journal.Entry(name, identity, state, history, len(history), *flags))
     knows_rows = any(e.name == "codec rows" and e.identity is not None for e in entries)
     if not knows_rows and any(entry.identity is None for entry in entries):
-        warnings.warn(
-            f"{path} comes from an earlier release, so jaxvq cannot confirm that it belongs to "
-            "these rows. If they have changed since, delete it and start afresh.",
-            stacklevel=4,
-        )
+        journal.warn_of_unconfirmed_rows(path)
     return entries

@@ -192,19 +192,15 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
             yield {"start": given_codes(self.init, self.n_clusters, dataset)}
         else:
             check_choice(self.init, "init", ("k-means++", "random"))
-            for key in self._keys(n_init):
-                is_random = self.init == "random"
-                yield (
-                    {"start": _random_rows(dataset, self.n_clusters, key)}
-                    if is_random
-                    else {"key": key}
-                )
-
-    def _keys(self, count: int) -> Any:
-        if count > 1:
-            return jax.random.split(self._key(), count)
-        # A key's bare words, since making it takes JAX a fifth of a small fit's time.
-        return np.array([[0, seed_for_fit(self)]], np.uint32)
+            if self.init == "k-means++" and n_init == 1:
+                # A key's bare words, since making one takes JAX a fifth of a small fit's time.
+                yield {"key": np.array([0, seed_for_fit(self)], np.uint32)}
+                return
+            for key in jax.random.split(self._key(), n_init) if n_init > 1 else [self._key()]:
+                if self.init == "random":
+                    yield {"start": _random_rows(dataset, self.n_clusters, key)}
+                else:
+                    yield {"key": key}
 
 
 def _random_rows(dataset: Dataset, count: int, key: PRNGKeyArray) -> Float[np.ndarray, "codes d"]:

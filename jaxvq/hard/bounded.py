@@ -1,6 +1,6 @@
 """k-means with bounded sizes: prices bring the sizes near the bounds, and trades finish the work.
 
-A trade is the best set of moves that keeps to the bounds, so no round raises the inertia.
+A trade is the best set of moves that keeps to the bounds, so once they hold, the inertia falls.
 """
 
 import functools
@@ -14,7 +14,16 @@ from jaxtyping import ArrayLike, Float, Int
 
 from .._core.data import Dataset, blocks
 from .._core.fit import Report, nearest_codes, repeat, sum_labelled
-from .._core.ops import AnyArray, Shards, array_module, by_shard, map_shards, table_rows, voided
+from .._core.ops import (
+    AnyArray,
+    Shards,
+    array_module,
+    by_shard,
+    control,
+    map_shards,
+    table_rows,
+    voided,
+)
 from .prices import Codes, PerCode, cell_means, learn_prices, with_prices
 from .size_bounds import Offers, SizeBounds
 
@@ -129,11 +138,19 @@ def _traded(offers: Offers, now: _State, bounds: SizeBounds, dataset: Dataset) -
     if not dataset.is_traced:
         return bounds.trade(offers, now.prices, now.codes)
 
+    def on_host(offers: Offers, prices: PerCode, codes: Codes) -> tuple[np.ndarray, np.ndarray]:
+        labels, after = bounds.trade(offers, prices, codes)
+        return labels, after.astype(np.float32)  # this thread may lack the caller's float64
+
     def on_device(shards: Shards, offers: Offers, prices: PerCode, codes: Codes) -> tuple:
         every = Offers(*(shards.stack(jnp.asarray(a)).ravel() for a in offers))
         given = jax.lax.stop_gradient((every, prices, codes))
-        like = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in (every.code, prices))
-        labels, prices = jax.pure_callback(bounds.trade, like, *given, vmap_method="sequential")
-        return labels.reshape(shards.size, -1)[shards.own], prices
+        like = (
+            jax.ShapeDtypeStruct(every.code.shape, np.int32),
+            jax.ShapeDtypeStruct(prices.shape, np.float32),
+        )
+        found = jax.pure_callback(on_host, like, *given, vmap_method="sequential")
+        labels, after = control.varying_like(found, offers.code)
+        return labels.reshape(shards.size, -1)[shards.own], after.astype(prices.dtype)
 
     return by_shard(on_device, offers, now.prices, now.codes)

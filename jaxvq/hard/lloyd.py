@@ -80,7 +80,10 @@ def kmeans(
     dataset = Dataset.of(x, sample_weight, metric, beside=(key, start, tol))
     n_codes, max_iter = check_count(n_codes, "n_codes"), check_count(max_iter, "max_iter")
     check_no_progress(progress, dataset)
-    bounds, spent = SizeBounds.checked(size_min, size_max, len(dataset), n_codes), 0
+    bounds, spent = (
+        SizeBounds.checked(size_min, size_max, len(dataset), n_codes, dataset.padding is not None),
+        0,
+    )
     if bounds is not None and dataset.gaps is not None:
         raise ValueError("size_min and size_max need rows without gaps. Fill them in first.")
     if start is None:
@@ -93,7 +96,13 @@ def kmeans(
     report = progress and (lambda done, energy: progress(spent + done, energy))
     if bounds is None:
         codebook, energies, converged = train_batch(
-            KMeansRule(), start, dataset, max_iter=max_iter, tol=tol, momentum=_MOMENTUM if spent else 0, progress=report
+            KMeansRule(),
+            start,
+            dataset,
+            max_iter=max_iter,
+            tol=tol,
+            momentum=_MOMENTUM if spent else 0,
+            progress=report,
         )
         labels, inertia = assign(dataset, codebook, keep_in_jax=True)
     else:
@@ -132,7 +141,8 @@ def _start(
     ):
         return dataset.site.leave(saved), 0
     rows_a_code = int(np.clip(_SAMPLE_ELEMENTS // size, ROWS_A_CODE, _ROWS_A_CODE))
-    shares = bounds and (bounds.least / len(dataset), bounds.most / len(dataset))
+    n_rows = len(dataset) if dataset.padding is None else jnp.sum(~dataset.padding)
+    shares = bounds and (bounds.least / n_rows, bounds.most / n_rows)
     codes, _, passes = kmeans_start(
         dataset, n_codes, draws, rows_a_code, most_passes, shares, progress
     )

@@ -20,7 +20,8 @@ def revived(
     """The centres after any revivals, and the weight that each has then `won` in all.
 
     A centre that leaves hands its rows to its neighbour, and takes some of this piece's from a busy
-    cell, so that all stay exact means. `before` holds the centres that the piece met.
+    cell, so that all stay exact means. Only stray rows are forgotten, since they would drag the
+    neighbour far off. `before` holds the centres that the piece met.
     """
     codes, counts, metric = now.prototypes, now.counts[:, 0], piece.metric
     if len(codes) < 2 or now.counts.shape[1] > 1:
@@ -30,13 +31,16 @@ def revived(
     cuts, (heir, squared) = _cuts(piece, before, means, mass, now.cells), nearest_others(means)
     latest, error, n_rows = now.cells.mass, now.cells.error.sum(), np.count_nonzero(piece.weights())
     row, n_pieces = latest.sum() / n_rows, won.sum() / latest.sum()
-    chance = _BEYOND_CHANCE * row * np.median(_ratio(now.cells.error, latest)[latest > 0])
+    # A tiny piece may hold only far rows, so the spacing of the centres has a say too.
+    typical = min(np.median(_ratio(now.cells.error, latest)[latest > 0]), np.median(squared))
+    chance = _BEYOND_CHANCE * row * typical
 
     def worth(so_far: PerCode, weight: PerCode, in_piece: PerCode) -> PerCode:
-        """Any one row gains by a centre of its own, which counts only if it lies far out. What a
-        piece shows beyond chance is taken to hold for every piece."""
-        own = np.minimum(so_far * row / np.maximum(weight, row), chance)
-        return so_far - own + (n_pieces - 1) * np.maximum(in_piece - chance, 0)
+        """Any one row gains by a centre of its own, which counts only if it lies far out. What
+        several rows of a piece show beyond chance is taken to hold for every piece."""
+        one = row / np.maximum(weight, row)
+        lasting = (n_pieces - 1) * (1 - one) * np.maximum(in_piece - chance, 0)
+        return so_far - np.minimum(one * so_far, chance) + lasting
 
     def merging(mass: PerCode) -> PerCode:
         return squared * _ratio(mass * mass[heir], mass + mass[heir])
@@ -53,11 +57,13 @@ def revived(
         return now, won
 
     (after, kept), left = cuts.split(means, moves), np.flatnonzero(moves.leaves)
-    apart = (means[left] - after[heir[left]]) * (mass * ~is_stray)[left, None]
-    added, pull = sum_by_code((mass[left], apart), heir[left], len(codes))
+    handed = mass[left] * ~is_stray[left]
+    apart = handed[:, None] * (means[left] - after[heir[left]])
+    added, pull, credit = sum_by_code((handed, apart, won[left]), heir[left], len(codes))
     after += _ratio(1.0, kept + added)[:, None] * pull
     codes, counts = on_surface(after, (kept + added)[:, None], metric)
-    return now._replace(prototypes=codes, counts=counts), kept + added + (won - mass)
+    won = kept + credit + (won - mass) * ~moves.leaves
+    return now._replace(prototypes=codes, counts=counts), won
 
 
 def _cuts(

@@ -30,8 +30,10 @@ class SizeBounds(NamedTuple):
     most: int
 
     @classmethod
-    def checked(cls, size_min: Any, size_max: Any, n_rows: int, n_codes: int) -> Self | None:
-        """None if they rule nothing out."""
+    def checked(
+        cls, size_min: Any, size_max: Any, n_rows: int, n_codes: int, may_be_fewer: bool
+    ) -> Self | None:
+        """None if they rule nothing out. The rows `may_be_fewer` if some could be padding."""
         if is_traced(size_min, size_max):
             raise TypeError("size_min and size_max must be static under jit.")
         least = 0 if size_min is None else check_count(size_min, "size_min", least=0)
@@ -43,7 +45,7 @@ class SizeBounds(NamedTuple):
                 f"{n_codes} clusters of size_min={least} need {least * n_codes:,} rows, and there "
                 f"are {n_rows:,}. size_min can be at most {n_rows // n_codes}."
             )
-        if most * n_codes < n_rows:
+        if most * n_codes < n_rows and not may_be_fewer:
             raise ValueError(
                 f"{n_codes} clusters of size_max={most} hold {most * n_codes:,} rows, and there "
                 f"are {n_rows:,}. size_max must be at least {-(-n_rows // n_codes)}."

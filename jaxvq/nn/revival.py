@@ -14,7 +14,7 @@ from .batch import Batch
 from .memory import Memory
 
 _LEAST_PATIENCE = 4
-_INERTIA = 32  # in events: a code on the mean of only a few vectors would win no others
+_INERTIA = 4  # in events
 _DOUBT = 1e-5  # the share of its due that a code is still expected to win when it is found dead
 _AMID = 10  # times the batch's variance
 
@@ -43,7 +43,7 @@ class Revival(eqx.Module):
         dead, codes = memory.idle >= patience, memory.codebook
 
         def revive() -> Memory:
-            miss = events.shape[1] * (batch.x - soft.mean_code(events, codes))
+            miss = batch.x - soft.mean_code(events, codes)
             rows, origin = Chunk(miss, batch.valid.astype(miss.dtype)), jnp.zeros_like(codes)
 
             def sum_halves(axes: Any) -> Halves:
@@ -54,7 +54,7 @@ class Revival(eqx.Module):
             # A cell's error tells more surely than its few vectors what a split would gain.
             moves = Moves.that_pay(error, _removal(memory, batch, patience), dead)
             return memory._replace(
-                codebook=cuts._replace(masses=cuts.masses + _INERTIA).split(codes, moves)[0],
+                codebook=cuts.split(codes, moves, _INERTIA)[0],
                 counts=memory.counts[moves.source] / (1 + moves.is_new),
                 idle=jnp.where(moves.leaves, 0, memory.idle),
             )

@@ -72,7 +72,7 @@ class MovingAverage(AbstractUpdate):
         miss = batch.x - soft.mean_code(events, memory.codebook)
         pull = batch.sum_by_code(miss, events, len(hits))
         if self.decay is None:
-            squares = events.shape[1] * batch.size() * batch.mean(jnp.sum(miss**2, axis=1))
+            squares = batch.sum_by_code(jnp.sum(miss**2, axis=1), events, len(hits))
             rate = _default_rate(hits, pull, squares, memory.steps)
         else:
             rate = jnp.where(hits.any(), 1 - self.decay, 0)
@@ -84,18 +84,21 @@ class MovingAverage(AbstractUpdate):
 
 
 def _default_rate(
-    hits: Float[Array, " codes"], pull: Float[Array, "codes d"], squares: Array, steps: Array
+    hits: Float[Array, " codes"],
+    pull: Float[Array, "codes d"],
+    squares: Float[Array, " codes"],
+    steps: Array,
 ) -> Float[Array, ""]:
-    """The share of the pull that chance does not explain, by an analysis of variance.
+    """A Kalman filter's gain: high while the codes lag, and low when only chance pulls at them.
 
-    That is a Kalman filter's gain: it is high while the codes lag, and falls when they do not.
+    A lag shows as a correlation between the misses of vectors that fire the same code.
     """
-    usual, n_fired = jnp.minimum(_FASTEST_RATE, hits.mean() / _LEAST_TURNS), jnp.count_nonzero(hits)
-    between = jnp.sum(jnp.sum(pull**2, axis=1) / jnp.maximum(hits, 1))
-    by_chance = n_fired * (squares - between) / jnp.maximum(hits.sum() - n_fired, 1)
-    lag = jnp.where(between > 0, 1 - by_chance / between, 0)
+    usual = jnp.minimum(_FASTEST_RATE, hits.mean() / _LEAST_TURNS)
+    others = jnp.where(squares > 0, jnp.maximum(hits - 1, 0), 0)
+    agreement = jnp.where(others > 0, jnp.sum(pull**2, axis=1) / squares - 1, 0)
+    correlation = jnp.where(others.any(), agreement.sum() / others.sum(), 1)
     least = usual * jnp.clip(_EARLY_STEPS / (steps + 1), _SLOWEST, 1)
-    return jnp.clip(lag, least, usual).astype(hits.dtype)
+    return jnp.clip(correlation * hits.mean(), least, usual).astype(hits.dtype)
 
 
 class AbstractTrainedUpdate(AbstractUpdate):

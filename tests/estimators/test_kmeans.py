@@ -77,6 +77,23 @@ def test_the_default_fit_beats_scikit_learns_and_ends_at_rest_also_under_jit(rng
     assert traced.inertia == pytest.approx(model.inertia_, rel=0.01)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_small_far_groups_keep_their_centres(seed):
+    rng = np.random.default_rng(seed)
+    group = rng.permutation(np.repeat(np.arange(100), [2000] * 10 + [5] * 90))
+    x = np.float32(10 * rng.normal(size=(100, 16))[group] + rng.normal(size=(len(group), 16)))
+    assert KMeans(100, random_state=seed).fit(x).inertia_ < 1.25 * x.size
+
+
+def test_pieces_of_one_row_find_groups_that_come_in_turn(rng):
+    centres = 100.0 * np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+    x = np.repeat(centres, 60, axis=0) + rng.normal(size=(240, 2))
+    model = KMeans(8, random_state=0).partial_fit(x[:8])
+    for row in x[8:]:
+        model.partial_fit([row])
+    assert model.score(x) > -1.2 * x.size
+
+
 def test_short_and_empty_texts_leave_no_cluster_idle(rng):
     words = (40 * rng.integers(20, size=(8000, 1)) + rng.zipf(1.3, (8000, 6))) % 3000
     x = scipy.sparse.csr_array(

@@ -77,19 +77,20 @@ def test_cosine_centres_have_unit_length(blobs):
     assert set(np.bincount(model.labels_)) == {80}
 
 
-def test_under_jit_and_vmap_padding_is_not_counted_and_too_much_of_it_voids_the_fit(blobs, key):
+@pytest.mark.filterwarnings("error")
+def test_under_jit_and_vmap_padding_is_not_counted_and_impossible_bounds_void_the_fit(blobs, key):
     def fit(count):
         is_real = np.arange(400) < count
         x = jax.numpy.where(is_real[:, None], np.float32(blobs), np.nan)
-        return hard.kmeans(x, 5, key=key, size_min=70, size_max=80, sample_weight=is_real)
+        return hard.kmeans(x, 5, key=key, size_min=70, size_max=78, sample_weight=is_real)
 
-    fits = jax.device_get(jax.jit(jax.vmap(fit))(np.array([400, 360, 300])))
-    for place, count in enumerate([400, 360]):
+    fits = jax.device_get(jax.jit(jax.vmap(fit))(np.array([390, 360, 300, 400])))
+    for place, count in enumerate([390, 360]):
         centres, labels, inertia = (a[place] for a in fits[:3])
-        check(blobs[:count], centres, labels[:count], inertia, 70, 80)
-        direct = hard.kmeans(blobs[:count], 5, key=key, size_min=70, size_max=80)
+        check(blobs[:count], centres, labels[:count], inertia, 70, 78)
+        direct = hard.kmeans(blobs[:count], 5, key=key, size_min=70, size_max=78)
         assert inertia < 1.1 * direct.inertia and (labels[count:] == -1).all()
-    assert np.isnan(fits.codebook[2]).all() and (fits.labels[2] == -1).all()
+    assert np.isnan(fits.codebook[2:]).all() and (fits.labels[2:] == -1).all()
 
 
 @pytest.mark.parametrize(
@@ -105,6 +106,16 @@ def test_under_jit_and_vmap_padding_is_not_counted_and_too_much_of_it_voids_the_
 def test_impossible_bounds_are_refused(blobs, bounds, message):
     with pytest.raises(ValueError, match=message):
         KMeans(7, **bounds).fit(blobs)
+
+
+def test_inside_shard_map_with_float64(blobs, key):
+    def fit(x):
+        return hard.kmeans(x, 5, key=key, size_max=80, max_iter=20).labels
+
+    with jax.enable_x64(True), jax.set_mesh(jax.make_mesh((1,), ("rows",))):
+        on_each = jax.shard_map(fit, in_specs=jax.P("rows"), out_specs=jax.P("rows"))
+        labels = jax.jit(on_each)(jax.device_put(blobs, jax.P("rows")))
+    assert set(np.bincount(labels)) == {80}
 
 
 def test_pieces_and_gaps_are_refused(blobs):

@@ -169,3 +169,13 @@ def test_a_map_with_far_more_units_than_rows_smooths_over_the_cells_in_use(rng):
     psi = np.exp(-np.abs(winners[:, None] - np.arange(1200)) / 40)
     found = hard.train_batch(rule, codes, x, max_iter=1).prototypes
     np.testing.assert_allclose(found, psi.T @ x / psi.sum(axis=0)[:, None], atol=1e-9)
+
+
+def test_momentum_reaches_a_point_of_rest_in_fewer_passes(rng):
+    x = rng.normal(size=(20_000, 3))
+    plain, quick = (
+        hard.train_batch(hard.KMeansRule(), x[:30], x, max_iter=900, momentum=m) for m in (0, 0.8)
+    )
+    assert quick.converged and len(quick.energies) < 0.8 * len(plain.energies)
+    again = hard.train_batch(hard.KMeansRule(), quick.prototypes, x, max_iter=1)
+    np.testing.assert_allclose(again.prototypes, quick.prototypes, atol=1e-12)

@@ -173,3 +173,24 @@ def test_a_checkpoint_of_other_settings_is_refused(version, tmp_path):
     path = shutil.copy(FILES[version] / "SOM.checkpoint.npz", tmp_path)
     with pytest.raises(ValueError, match="other rows, settings"), jaxvq.checkpoint(path):
         jaxvq.SOM((3, 3), lattice="rect", random_state=0).fit(X)
+
+
+def test_kmeans_goes_on_from_old_passes_with_a_warning_but_refuses_new_ones_of_another_fit(
+    tmp_path,
+):
+    old = shutil.copy(FILES[2] / "KMeans-gaps.checkpoint.npz", tmp_path)
+    model, rows = WRITER["estimators"](2)["KMeans-gaps"], WRITER["rows_for"]("KMeans-gaps", X)
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with pytest.warns(match="earlier release"):
+        with pytest.raises(KeyboardInterrupt), jaxvq.checkpoint(old):
+            model.fit(rows, progress=stop)
+        with jaxvq.checkpoint(old):
+            model.fit(rows)
+    assert not Path(old).exists()
+    with pytest.raises(KeyboardInterrupt), jaxvq.checkpoint(old):
+        jaxvq.hard.kmeans(X, 6, start=X[:6], progress=stop)
+    with pytest.raises(ValueError, match="other rows"), jaxvq.checkpoint(old):
+        jaxvq.hard.kmeans(np.tile(X, (200, 1)), 6, key=WRITER["KEY"])

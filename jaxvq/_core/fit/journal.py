@@ -9,7 +9,9 @@ So a recipe may change between releases, if each loop whose course changes takes
 import contextlib
 import contextvars
 import dataclasses
+import itertools
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -21,7 +23,8 @@ from ..ops import split
 class Entry(NamedTuple):
     """A loop's state after `runs` runs. `history` holds each run's figures, and may go further.
 
-    An entry with no identity serves the first loop of its name whose state has these shapes.
+    An entry with no identity serves the first loop of its name whose state has these shapes. One
+    that `is_migrated` was written by an earlier release.
     """
 
     name: str
@@ -30,6 +33,7 @@ class Entry(NamedTuple):
     history: list[np.ndarray]
     runs: int
     converged: bool = False
+    is_migrated: bool = False
 
     def fits(self, other: "Entry") -> bool:
         shapes = [[array.shape for array in entry.state] for entry in (self, other)]
@@ -109,12 +113,27 @@ def awaits(name: str) -> bool:
 
 
 def inherited(name: str, like: np.ndarray) -> np.ndarray | None:
-    """For a recipe that used to begin with loops of this name: the state that the last of them
-    reached, if they come next in the checkpoint. They are then given up."""
-    journal, state = ACTIVE.get(), None
-    while journal and journal.waiting and journal.waiting[0].fits(Entry(name, None, [like], [], 0)):
-        (state,) = journal.waiting.pop(0).state
-    return state
+    """For a recipe that began with loops of this name in an earlier release: the state that the
+    last of them reached, if they come next in the checkpoint."""
+    if (journal := ACTIVE.get()) is None:
+        return None
+    wanted = Entry(name, None, [like], [], 0)
+    found = list(itertools.takewhile(lambda e: e.is_migrated and e.fits(wanted), journal.waiting))
+    if not found:
+        return None
+    if found[-1].identity is not None:  # those without one were warned of when the file was read
+        warn_of_unconfirmed_rows(journal.name)
+    del journal.waiting[: len(found)]
+    journal.opened.append(found[-1])
+    return found[-1].state[0]
+
+
+def warn_of_unconfirmed_rows(path: object) -> None:
+    warnings.warn(
+        f"{path} comes from an earlier release, so jaxvq cannot confirm that it belongs to "
+        "these rows. If they have changed since, delete it and start afresh.",
+        stacklevel=5,
+    )
 
 
 class Loop:

@@ -19,7 +19,6 @@ from .seeding import check_enough_rows, seeds
 
 ROWS_A_CODE = 64  # enough for a start that is trained further
 _LANDMARKS = 32  # seeds that are chosen one by one, and so find whatever lies far out
-_LANDMARK_POOL = 2048  # rows to choose them from
 _PASSES, _LEAST_STEPS = (4, 12), 16
 _LITTLE, _FAR_BELOW = 0.5, 0.1  # of the median cost of removal, and of the greatest gain
 _UNEVEN = 1.05  # a cell that misses a bound by less than this factor is left to the prices
@@ -42,7 +41,7 @@ def kmeans_start(
     draws: Draws,
     rows_a_code: int = ROWS_A_CODE,
     most_passes: int = _PASSES[1],
-    shares: tuple[float, float] | None = None,
+    shares: tuple[Any, Any] | None = None,
     progress: Callable[[int, float], None] | None = None,
 ) -> Start:
     """Revival steers the cells towards `shares`, the least and the most of the weight for each.
@@ -50,7 +49,7 @@ def kmeans_start(
     `progress` is called after each pass, with half the last batch's mean squared distance.
     """
     check_enough_rows(dataset, n_codes)
-    codes = seeds(dataset, min(n_codes, _LANDMARKS), draws, _LANDMARK_POOL)
+    codes = seeds(dataset, min(n_codes, _LANDMARKS), draws)
     sample = sample_for(dataset, rows_a_code * n_codes, codes, draws.fork(2))
     if n_codes > len(codes):
         rest = _other_rows(codes, sample, n_codes - len(codes), draws.fork(3))
@@ -72,10 +71,15 @@ class _Averages(NamedTuple):
     cuts: Cuts
     removal: Float[AnyArray, " codes"]
 
-    def after(self, halves: Halves, removal: Float[AnyArray, " codes"], rate: Any) -> Self:
+    def after(
+        self, halves: Halves, removal: Float[AnyArray, " codes"], rate: Any, per_pass: int
+    ) -> Self:
         moments = RunningMoments(self.codes, self.cuts.masses.sum(axis=0))
         move = moments.move(halves.mass.sum(axis=0), halves.offset[0] + halves.offset[1], rate)
-        removal = (1 - rate) * self.removal + rate * removal
+        # It remembers a whole pass, or a small group would seem gone between its rows' turns.
+        removal = self.removal + array_module(rate).minimum(rate, 1 / per_pass) * (
+            removal - self.removal
+        )
         return type(self)(self.codes + move, self.cuts.after(halves, move, rate), removal)
 
     def revived(self, shares: tuple[float, float] | None) -> Self:
@@ -84,22 +88,26 @@ class _Averages(NamedTuple):
         limit = xp.where(xp.median(self.removal) < _FAR_BELOW * gain.max(), 1, _LITTLE)
         moves = Moves.that_pay(gain, self.removal, little_missed(self.removal, neighbour, limit))
         if shares is not None:
-            share = self.cuts.masses.sum(axis=0) / self.cuts.masses.sum()
-            is_light, is_heavy = _UNEVEN * share < shares[0], share > _UNEVEN * shares[1]
-            half = xp.where(
-                (is_heavy | is_light.any()) & (gain > 0), 0.45 * share, 0
-            )  # less a margin
-            evening = Moves.that_pay(half, share, little_missed(share, neighbour, 1))
-            moves = control.cond((is_light | is_heavy).any(), lambda: evening, lambda: moves)
+            moves = self._evening(shares, gain, neighbour, otherwise=moves)
         codes, mass = self.cuts.split(self.codes, moves)
         masses = xp.where(moves.is_new, mass / 2, self.cuts.masses)
         cuts = Cuts(masses, self.cuts.moment * ~moves.is_new[:, None])
         return type(self)(codes, cuts, xp.where(moves.is_new, gain[moves.source], self.removal))
 
+    def _evening(
+        self, shares: tuple, gain: AnyArray, neighbour: AnyArray, otherwise: Moves
+    ) -> Moves:
+        """While any cell is out of bounds, light cells give their codes to split heavy ones."""
+        share = self.cuts.masses.sum(axis=0) / self.cuts.masses.sum()
+        is_light, is_heavy = _UNEVEN * share < shares[0], share > _UNEVEN * shares[1]
+        half = share / (2 * _UNEVEN**2) * ((is_heavy | is_light.any()) & (gain > 0))
+        moves = Moves.that_pay(half, share, little_missed(share, neighbour, 1))
+        return control.cond((is_light | is_heavy).any(), lambda: moves, lambda: otherwise)
+
 
 def _other_rows(codes: Codes, sample: Dataset, count: int, draws: Draws) -> Codes:
     """Rows drawn in proportion to their weights, none twice, and if possible none on a code."""
-    weight = ops.take_rows(sample.weights() + np.zeros(len(sample)), np.arange(len(sample)))
+    weight = ops.take_rows(1.0 * sample.weights(), np.arange(len(sample)))  # on every device
     race = weight / (1e-9 - array_module(draws).log(draws.fractions(len(sample)) + 1e-30))
     index = ops.largest_places(race, min(len(sample), 4 * count))
     is_new = nearest_codes(sample.select(index), codes)[1][:, 0] > 0
@@ -115,7 +123,9 @@ def _run(
     def step(now: _Averages, batch: Dataset, done: Any) -> tuple[_Averages, Report]:
         scale = batch.mean_weight / sample.mean_weight / len(batch)
         halves, removal = survey_cells(batch, now.codes, now.cuts.axes, scale)
-        now = now.after(halves, removal, array_module(done).asarray(pace.rate(done), dtype))
+        now = now.after(
+            halves, removal, array_module(done).asarray(pace.rate(done), dtype), per_pass
+        )
         # Early on, a code may look idle only because its rows are yet to come.
         is_due = (done >= per_pass - 1) & (done < _REVIVING * pace.steps)
         is_due &= (done + 1) % max(1, per_pass // _REVIVALS_A_PASS) == 0

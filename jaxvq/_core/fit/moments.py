@@ -42,7 +42,9 @@ class Pace(NamedTuple):
     def for_kmeans(cls, n_rows: int, n_features: int, n_codes: int, passes: int) -> Self:
         size = _LARGER * 0.0351 * n_codes**0.135 * n_rows**0.876 * passes**0.813
         size = max(size / (8 if n_features <= 16 else 1), 2 * n_codes, _LEAST_BATCH)
-        size = min(size, -(-n_rows // _LEAST_BATCHES), max(2 * n_codes, _BATCH_ELEMENTS // n_features))
+        size = min(
+            size, -(-n_rows // _LEAST_BATCHES), max(2 * n_codes, _BATCH_ELEMENTS // n_features)
+        )
         rate = 0.824 * n_codes**-0.462 * size**0.9 * n_rows**-0.45 * passes**-0.106
         return cls.of(n_rows, int(size), passes, min(rate, 1.0))._replace(last_share=0.3)
 

@@ -115,12 +115,16 @@ class Cuts(NamedTuple):
         return type(self)(masses, moment)
 
     def split(
-        self, codes: Float[AnyArray, "codes d"], moves: Moves
+        self, codes: Float[AnyArray, "codes d"], moves: Moves, inertia: float = 0.0
     ) -> tuple[Float[AnyArray, "codes d"], Float[AnyArray, " codes"]]:
-        """The codes and their masses after the moves."""
+        """The codes and their masses after the moves.
+
+        `inertia` is weight that holds each half back: in many dimensions, a code on the mean of only
+        a few rows would win no others.
+        """
         xp, source = array_module(self, codes, moves), moves.source
         half = xp.where(moves.leaves, self.masses[1][source], self.masses[0])
-        reach = xp.where(moves.leaves, 1, xp.where(moves.splits, -1, 0)) * _inverse(half)
+        reach = xp.where(moves.leaves, 1, xp.where(moves.splits, -1, 0)) * _inverse(half + inertia)
         shift = reach.astype(codes.dtype)[:, None] * self.moment[source]
         return codes[source] + shift, xp.where(moves.is_new, half, self.masses.sum(axis=0))
 

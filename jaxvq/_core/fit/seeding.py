@@ -16,14 +16,14 @@ _POOL_ROWS = 2**12, 2**15
 _SEEDING_WORK = 2**31  # rows times codes times features
 
 
-def seeds(dataset: Dataset, n_codes: int, draws: Draws, size: int | None = None) -> Float[AnyArray, "codes d"]:
+def seeds(dataset: Dataset, n_codes: int, draws: Draws) -> Float[AnyArray, "codes d"]:
     """Rows to start the codes on. Rows repeat only when no distinct row is left.
 
     Each seed is the best of a few rows drawn in proportion to weight times squared distance from
-    the earlier seeds. A row of weight zero is never chosen. Many rows are first cut to `size`.
+    the earlier seeds. A row of weight zero is never chosen.
     """
     check_enough_rows(dataset, n_codes)
-    size = size or _pool_rows(n_codes, dataset.n_features)
+    size = _pool_rows(n_codes, dataset.n_features)
     rows = dataset if len(dataset) <= size else weighted_sample(dataset, size, draws.fork(0))
 
     def compute() -> AnyArray:

@@ -244,6 +244,7 @@ class Screen {
   }
 
  private:
+  // Sums of 255 * 127 fit in 32 bits for the 65,536 features that rows may have.
   // The last vector of values may overlap the one before.
   void encode_bytes(const T* x, int64_t d, Size& size, Word* out) const {
     auto centred = [&](int64_t j) {
