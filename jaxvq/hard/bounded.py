@@ -150,7 +150,7 @@ def _traded(offers: Offers, now: _State, bounds: SizeBounds, dataset: Dataset) -
             jax.ShapeDtypeStruct(prices.shape, np.float32),
         )
         found = jax.pure_callback(on_host, like, *given, vmap_method="sequential")
-        labels, after = control.varying_like(found, offers.code)
+        labels, after = control.varying_like(found, jnp.asarray(offers.code))
         return labels.reshape(shards.size, -1)[shards.own], after.astype(prices.dtype)
 
     return by_shard(on_device, offers, now.prices, now.codes)

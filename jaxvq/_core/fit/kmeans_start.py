@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from .. import ops
-from ..data import Dataset, agreed_start
+from ..data import Dataset, agreed_start, choose_rows
 from ..ops import AnyArray, Draws, Halves, array_module, control
 from .halves import survey_cells
 from .moments import Pace, RunningMoments, over_batches
@@ -19,10 +19,11 @@ from .seeding import check_enough_rows, seeds
 
 ROWS_A_CODE = 64  # enough for a start that is trained further
 _LANDMARKS = 32  # seeds that are chosen one by one, and so find whatever lies far out
-_PASSES, _LEAST_STEPS = (4, 12), 16
+_PROBE_ROWS, _MOST_NOISE = 256, 0.95
+_PASSES = 3, 5  # the first is enough if every code starts as a landmark
 _LITTLE, _FAR_BELOW = 0.5, 0.1  # of the median cost of removal, and of the greatest gain
 _UNEVEN = 1.05  # a cell that misses a bound by less than this factor is left to the prices
-_REVIVING, _REVIVALS_A_PASS = 0.75, 4  # the first is a share of the steps
+_REVIVING, _REVIVALS_A_PASS = 0.85, 4  # the first is a share of the steps
 
 Codes = Float[AnyArray, "codes d"]
 
@@ -54,45 +55,50 @@ def kmeans_start(
     if n_codes > len(codes):
         rest = _other_rows(codes, sample, n_codes - len(codes), draws.fork(3))
         codes = array_module(codes, rest).concatenate([codes, rest])
-    shape = len(sample), sample.n_features, n_codes
-    wanted = -(-_LEAST_STEPS * _PASSES[0] // Pace.for_kmeans(*shape, _PASSES[0]).steps)
-    passes = min(int(np.clip(wanted, *_PASSES)), most_passes)
+    codes = _drawn_in(codes, sample, draws.fork(5))
+    passes = min(_PASSES[n_codes > _LANDMARKS], most_passes)
+    pace = Pace.for_kmeans(len(sample), sample.n_features, n_codes, passes)
     with sample.computing():
-        codes = _run(
-            codes, sample, Pace.for_kmeans(*shape, passes), draws.fork(4), shares, progress
-        )
+        codes = _run(codes, sample, pace, draws.fork(4), shares, progress)
     return Start(agreed_start(dataset, lambda: codes, codes.shape, dataset.dtype), sample, passes)
 
 
 class _Averages(NamedTuple):
-    """`removal` is how much each code's rows would lose by going to their second nearest."""
+    """The codes, the halves of their cells, and what each cell's rows would lose without it.
+
+    Attributes:
+        removal: That loss, as the latest batches show it, and over a whole pass. The first soon
+            corrects the guess for a new code. The second keeps a small group in mind between its
+            rows' turns.
+    """
 
     codes: Codes
     cuts: Cuts
-    removal: Float[AnyArray, " codes"]
+    removal: Float[AnyArray, "2 codes"]
 
     def after(
         self, halves: Halves, removal: Float[AnyArray, " codes"], rate: Any, per_pass: int
     ) -> Self:
         moments = RunningMoments(self.codes, self.cuts.masses.sum(axis=0))
         move = moments.move(halves.mass.sum(axis=0), halves.offset[0] + halves.offset[1], rate)
-        # It remembers a whole pass, or a small group would seem gone between its rows' turns.
-        removal = self.removal + array_module(rate).minimum(rate, 1 / per_pass) * (
-            removal - self.removal
-        )
+        xp = array_module(rate)
+        rates = xp.stack([rate, xp.minimum(rate, 1 / per_pass)])[:, None]
+        removal = self.removal + rates * (removal - self.removal)
         return type(self)(self.codes + move, self.cuts.after(halves, move, rate), removal)
 
     def revived(self, shares: tuple[float, float] | None) -> Self:
         xp, gain, neighbour = array_module(self), self.cuts.gain, nearest_others(self.codes)[0]
+        removal = self.removal.max(axis=0)
         # If most codes are idle, as when one cell has drawn all the rows, the median is no guide.
-        limit = xp.where(xp.median(self.removal) < _FAR_BELOW * gain.max(), 1, _LITTLE)
-        moves = Moves.that_pay(gain, self.removal, little_missed(self.removal, neighbour, limit))
+        limit = xp.where(xp.median(removal) < _FAR_BELOW * gain.max(), 1, _LITTLE)
+        moves = Moves.that_pay(gain, removal, little_missed(removal, neighbour, limit))
         if shares is not None:
             moves = self._evening(shares, gain, neighbour, otherwise=moves)
         codes, mass = self.cuts.split(self.codes, moves)
         masses = xp.where(moves.is_new, mass / 2, self.cuts.masses)
         cuts = Cuts(masses, self.cuts.moment * ~moves.is_new[:, None])
-        return type(self)(codes, cuts, xp.where(moves.is_new, gain[moves.source], self.removal))
+        guess = xp.stack([gain[moves.source], 0 * gain])
+        return type(self)(codes, cuts, xp.where(moves.is_new, guess, self.removal))
 
     def _evening(
         self, shares: tuple, gain: AnyArray, neighbour: AnyArray, otherwise: Moves
@@ -113,6 +119,19 @@ def _other_rows(codes: Codes, sample: Dataset, count: int, draws: Draws) -> Code
     is_new = nearest_codes(sample.select(index), codes)[1][:, 0] > 0
     index = index[ops.largest_places(race[index] * (is_new + 1e-9), count)]
     return ops.to_host(sample.take(index)).astype(codes.dtype)
+
+
+def _drawn_in(codes: Codes, sample: Dataset, draws: Draws) -> Codes:
+    """The seeds, drawn towards the mean as far as near rows are unlike each other.
+
+    In many dimensions a row is mostly noise, and one central seed would win all the other rows.
+    """
+    probe = sample.select(choose_rows(sample, draws, _PROBE_ROWS))
+    mean, scatter = probe.moments
+    apart = nearest_codes(probe, codes, min(3, len(codes)))[1][:, -1]  # the nearest may be central
+    xp = array_module(codes, apart)
+    noise = xp.minimum(xp.median(apart / xp.where(scatter > 0, 2 * scatter, np.inf)), _MOST_NOISE)
+    return sample.metric.project((codes + noise * (mean - codes)).astype(codes.dtype))
 
 
 def _run(
@@ -137,7 +156,7 @@ def _run(
         if progress is not None and done % per_pass == 0:
             progress(done // per_pass, float(error[0, 0]) / 2)
 
-    first = _Averages(codes, blank := Cuts.blank(codes), blank.masses[0])
+    first = _Averages(codes, blank := Cuts.blank(codes), blank.masses)
     options = {
         "name": "k-means start",
         "identity": lambda: shares,

@@ -4,6 +4,7 @@ After Bessa, Mazaré, Szilvasy, Touvron, Picard, Douze and Jégou, "e-means", wh
 the size of a batch and the rate of the averages.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -25,7 +26,7 @@ from .repeat import Outcome, Report, repeat
 
 _LEAST_BATCH = 1024  # a smaller one takes hardly less time
 _LARGER = 2.5  # than the law has it, since beside so quick a search each update costs more
-_LEAST_BATCHES, _BATCH_ELEMENTS = 4, 2**25
+_BATCH_ELEMENTS = 2**25
 _SOLVING_ROUNDS = 8
 
 
@@ -41,12 +42,11 @@ class Pace(NamedTuple):
     @classmethod
     def for_kmeans(cls, n_rows: int, n_features: int, n_codes: int, passes: int) -> Self:
         size = _LARGER * 0.0351 * n_codes**0.135 * n_rows**0.876 * passes**0.813
-        size = max(size / (8 if n_features <= 16 else 1), 2 * n_codes, _LEAST_BATCH)
-        size = min(
-            size, -(-n_rows // _LEAST_BATCHES), max(2 * n_codes, _BATCH_ELEMENTS // n_features)
-        )
+        size = max(size / (8 if n_features <= 16 else 1), 2 * n_codes)
+        size = min(size, n_rows / 8, max(2 * n_codes, _BATCH_ELEMENTS / n_features))
+        size = math.ceil(max(size, min(_LEAST_BATCH, n_rows / 4)))
         rate = 0.824 * n_codes**-0.462 * size**0.9 * n_rows**-0.45 * passes**-0.106
-        return cls.of(n_rows, int(size), passes, min(rate, 1.0))._replace(last_share=0.3)
+        return cls.of(n_rows, size, passes, min(rate, 1.0))._replace(last_share=0.3)
 
     @classmethod
     def of(cls, n_rows: int, batch_size: int, passes: int, first_rate: float) -> Self:

@@ -119,8 +119,8 @@ class Cuts(NamedTuple):
     ) -> tuple[Float[AnyArray, "codes d"], Float[AnyArray, " codes"]]:
         """The codes and their masses after the moves.
 
-        `inertia` is weight that holds each half back: in many dimensions, a code on the mean of only
-        a few rows would win no others.
+        `inertia` is weight that holds each half back: in many dimensions, a code on the mean of
+        only a few rows would win no others.
         """
         xp, source = array_module(self, codes, moves), moves.source
         half = xp.where(moves.leaves, self.masses[1][source], self.masses[0])
