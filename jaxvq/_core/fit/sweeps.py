@@ -67,7 +67,9 @@ def keep_notes(codebook: Float[AnyArray, "codes d"], dataset: Dataset) -> None:
     placement.notes.clear()
     blank, size = ops.blank_notes(placement.chunk_rows, *codebook.shape)
     if blank is not None:
-        placement.notes.update(dict.fromkeys(placement.own_numbers[: _NOTES_BYTES // size], blank))
+        # The larger the codebook, the more a search without notes costs.
+        most = int(np.clip(codebook.size / 2**20, 1, 4) * _NOTES_BYTES)
+        placement.notes.update(dict.fromkeys(placement.own_numbers[: most // size], blank))
     if dataset.is_traced and placement.notes:  # a traced loop needs them in their final shape
         sum_cells(codebook, dataset)
 
