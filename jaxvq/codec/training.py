@@ -21,7 +21,7 @@ _BATCH = 4096
 _WILD = 30  # one row this far beyond the rest would set the scale for them all
 _LAST_STEP = 0.3
 _REVIVING = 0.7  # the share of the rounds in which rare codes move
-_START_ROWS = 8192
+_START_ROWS, _START_PASSES = 8192, 5
 _MOST_AXES = 2048  # with more features, finding the principal axes costs more than it gains
 _MOST_STAGES = 16
 _WORTH = 0.98  # a stage slows every search, so it must leave at most this share of the error
@@ -182,7 +182,7 @@ def _residual_start(
             Draws(*rng.integers(2**32, size=(2, 1), dtype=np.uint32)),
         )
         with journal.unrecorded():
-            codes = kmeans_start(dataset, min(size, len(rest)), draws)[0]
+            codes = kmeans_start(dataset, min(size, len(rest)), draws, most_passes=_START_PASSES)[0]
         level[: len(codes)] = codes
         rest = rest - level[nearest_codes(dataset, level)[0][:, 0]]
     return stage.n_events * codebook, float(np.sum(rest**2)) / len(rest)

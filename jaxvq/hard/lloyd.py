@@ -17,6 +17,7 @@ from .size_bounds import SizeBounds
 from .winner_takes_all import KMeansRule
 
 _MOMENTUM = 0.8
+_START_PASSES, _FEW_CODES = (4, 5), 32  # the first serves for few codes
 _ROWS_A_CODE, _SAMPLE_ELEMENTS = 512, 2**27
 _LEAST_WORK = 2**19  # rows x codes x features, below which a pass is mostly bookkeeping
 
@@ -143,6 +144,7 @@ def _start(
     rows_a_code = int(np.clip(_SAMPLE_ELEMENTS // size, ROWS_A_CODE, _ROWS_A_CODE))
     n_rows = len(dataset) if dataset.padding is None else jnp.sum(~dataset.padding)
     shares = bounds and (bounds.least / n_rows, bounds.most / n_rows)
+    most_passes = min(most_passes, _START_PASSES[n_codes > _FEW_CODES])
     codes, _, passes = kmeans_start(
         dataset, n_codes, draws, rows_a_code, most_passes, shares, progress
     )

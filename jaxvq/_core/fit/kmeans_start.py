@@ -19,8 +19,8 @@ from .seeding import check_enough_rows, seeds
 
 ROWS_A_CODE = 64  # enough for a start that is trained further
 _LANDMARKS = 32  # seeds that are chosen one by one, and so find whatever lies far out
-_PROBE_ROWS, _MOST_NOISE = 256, 0.95
-_PASSES = 3, 5  # the first is enough if every code starts as a landmark
+_PROBE_ROWS, _NO_NEARER, _MOST_NOISE = 256, 0.9, 0.95
+_PASSES, _WORK = (5, 16), 2**31  # rows times codes times features times passes
 _LITTLE, _FAR_BELOW = 0.5, 0.1  # of the median cost of removal, and of the greatest gain
 _UNEVEN = 1.05  # a cell that misses a bound by less than this factor is left to the prices
 _REVIVING, _REVIVALS_A_PASS = 0.85, 4  # the first is a share of the steps
@@ -56,7 +56,8 @@ def kmeans_start(
         rest = _other_rows(codes, sample, n_codes - len(codes), draws.fork(3))
         codes = array_module(codes, rest).concatenate([codes, rest])
     codes = _drawn_in(codes, sample, draws.fork(5))
-    passes = min(_PASSES[n_codes > _LANDMARKS], most_passes)
+    work = len(sample) * n_codes * max(sample.n_features, 64)
+    passes = min(int(np.clip(_WORK // work, *_PASSES)), most_passes)
     pace = Pace.for_kmeans(len(sample), sample.n_features, n_codes, passes)
     with sample.computing():
         codes = _run(codes, sample, pace, draws.fork(4), shares, progress)
@@ -122,15 +123,20 @@ def _other_rows(codes: Codes, sample: Dataset, count: int, draws: Draws) -> Code
 
 
 def _drawn_in(codes: Codes, sample: Dataset, draws: Draws) -> Codes:
-    """The seeds, drawn towards the mean as far as near rows are unlike each other.
+    """The seeds, drawn towards the mean if most rows are hardly nearer to any of them than to it.
 
     In many dimensions a row is mostly noise, and one central seed would win all the other rows.
     """
     probe = sample.select(choose_rows(sample, draws, _PROBE_ROWS))
-    mean, scatter = probe.moments
-    apart = nearest_codes(probe, codes, min(3, len(codes)))[1][:, -1]  # the nearest may be central
+    with probe.computing():
+        scatter = probe.reader.scatter(mean := probe.reader.mean(None))
+    apart = nearest_codes(probe, codes, min(3, len(codes)))[1]
     xp = array_module(codes, apart)
-    noise = xp.minimum(xp.median(apart / xp.where(scatter > 0, 2 * scatter, np.inf)), _MOST_NOISE)
+    # The nearest seed may be a central one, so the third tells the share of noise.
+    nearest, third = xp.median(
+        apart[:, [0, -1]] / xp.where(scatter > 0, scatter, np.inf)[:, None], axis=0
+    )
+    noise = xp.where(nearest > _NO_NEARER, xp.minimum(third / 2, _MOST_NOISE), 0)
     return sample.metric.project((codes + noise * (mean - codes)).astype(codes.dtype))
 
 
