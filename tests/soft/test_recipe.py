@@ -74,6 +74,11 @@ def test_fine_cells_have_the_loss_and_gradient_of_float64(rng, key, encoder):
 
     with jax.enable_x64(True):
         wide = jax.tree.map(lambda a: a.astype(float) if eqx.is_inexact_array(a) else a, direct)
+        if encoder == "piecewise-linear":  # its gradient jumps where a code begins to fire
+            logits, p = wide.encoder.logits(rows := wide.enter(x)), wide.encoder(rows, wide.codes)
+            level = (logits.max(axis=1) - p.max(axis=1))[:, None]
+            x = x[np.asarray(jnp.abs(logits - level).min(axis=1) > 0.01)]
+            assert len(x) > 900
         expected = jax.device_get(eqx.filter_jit(eqx.filter_value_and_grad(plainly))(wide, x))
     slope = eqx.filter_value_and_grad(soft.loss)
     for found in slope(direct, x), eqx.filter_jit(slope)(as_if_traced, x):

@@ -20,7 +20,7 @@ from .seeding import check_enough_rows, seeds
 ROWS_A_CODE = 64  # enough for a start that is trained further
 _LANDMARKS = 32  # seeds that are chosen one by one, and so find whatever lies far out
 _PROBE_ROWS, _NO_NEARER, _MOST_NOISE = 256, 0.9, 0.95
-_PASSES, _WORK = (5, 16), 2**31  # rows times codes times features times passes
+_PASSES, _WORK = (5, 24), 2**31  # rows times codes times features times passes
 _LITTLE, _FAR_BELOW = 0.5, 0.1  # of the median cost of removal, and of the greatest gain
 _UNEVEN = 1.05  # a cell that misses a bound by less than this factor is left to the prices
 _REVIVING, _REVIVALS_A_PASS = 0.85, 4  # the first is a share of the steps
