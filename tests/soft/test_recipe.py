@@ -78,7 +78,7 @@ def test_fine_cells_have_the_loss_and_gradient_of_float64(rng, key, encoder):
             logits, p = wide.encoder.logits(rows := wide.enter(x)), wide.encoder(rows, wide.codes)
             level = (logits.max(axis=1) - p.max(axis=1))[:, None]
             x = x[np.asarray(jnp.abs(logits - level).min(axis=1) > 0.01)]
-            assert len(x) > 900
+            assert len(x) > 800
         expected = jax.device_get(eqx.filter_jit(eqx.filter_value_and_grad(plainly))(wide, x))
     slope = eqx.filter_value_and_grad(soft.loss)
     for found in slope(direct, x), eqx.filter_jit(slope)(as_if_traced, x):

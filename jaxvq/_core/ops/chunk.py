@@ -79,7 +79,8 @@ def halves_of(
 ) -> Halves:
     """The planes are square to `axes`. A missing value counts as the code's own."""
     offset, weight = chunk.x - codebook[code], chunk.weight
-    offset = jnp.nan_to_num(offset) if chunk.gaps else offset
+    # Padding, which has no weight, may hold anything.
+    offset = jnp.where((weight > 0)[:, None] & ~(chunk.gaps & jnp.isnan(offset)), offset, 0)
     is_upper = jnp.sum(offset * axes[code], axis=1) > 0
     half = jnp.where(code < 0, -1, code + len(codebook) * is_upper)
     terms = weight, weight[:, None] * offset, weight * jnp.sum(offset**2, axis=1)
