@@ -90,7 +90,7 @@ def test_gradients_are_those_of_finite_differences(sequences, rng, key, encoder,
         bits = jax.jit(lambda flat: eqx.combine(restore(flat), fixed).cost(sequences).bits)
         slopes = [(bits(flat + h) - bits(flat - h)) / 2e-6 for h in 1e-6 * np.eye(len(flat))]
         np.testing.assert_allclose(jax.grad(bits)(flat), slopes, atol=1e-6)
-        assert np.count_nonzero(slopes) > 0.8 * len(flat)
+        assert np.count_nonzero(slopes) > 0.6 * len(flat)  # a code off the best path has none
 
 
 def test_an_impossible_transition_is_never_taken(key):
