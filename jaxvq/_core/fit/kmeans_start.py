@@ -131,6 +131,7 @@ def _drawn_in(codes: Codes, sample: Dataset, draws: Draws) -> Codes:
     with probe.computing():
         scatter = probe.reader.scatter(mean := probe.reader.mean(None))
     apart = nearest_codes(probe, codes, min(3, len(codes)))[1]
+    apart = ops.take_rows(apart, np.arange(_PROBE_ROWS))  # on every device
     xp = array_module(codes, apart)
     # The nearest seed may be a central one, so the third tells the share of noise.
     nearest, third = xp.median(
