@@ -45,6 +45,7 @@ class Pace(NamedTuple):
         size = max(size / (8 if n_features <= 16 else 1), 2 * n_codes)
         size = min(size, n_rows / 8, max(2 * n_codes, _BATCH_ELEMENTS / n_features))
         size = math.ceil(max(size, min(_LEAST_BATCH, n_rows / 4)))
+        size = n_rows if n_rows < 2 * _LEAST_BATCH else size  # few rows make noisy batches
         rate = 0.824 * n_codes**-0.462 * size**0.9 * n_rows**-0.45 * passes**-0.106
         return cls.of(n_rows, size, passes, min(rate, 1.0))._replace(last_share=0.3)
 
