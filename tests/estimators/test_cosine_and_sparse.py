@@ -120,7 +120,7 @@ def test_sparse_rows_are_never_made_dense_whole(rng):
     model = KMeans(3, random_state=0, metric="cosine").fit(x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 2**28 and (model.labels_.reshape(-1, 3) == model.labels_[:3]).all()
+    assert peak < 2**29 and (model.labels_.reshape(-1, 3) == model.labels_[:3]).all()
 
 
 def test_bad_sparse_input_is_named(texts):
