@@ -1,10 +1,12 @@
-"""Check results against float64 on JAX's default device, then time it beside PyTorch.
+"""Time JAX's default device beside PyTorch and e-means, and check its results against float64.
 
 It needs no network, and ends within eight minutes. On a CPU it runs a GPU's programs at small
 sizes. Exits with status 1 if a check fails or cannot run. A missed aim only shows in the table.
 """
 
 import argparse
+import importlib.util
+import itertools
 import os
 import sys
 import time
@@ -20,9 +22,9 @@ from .harness import Row, table
 from .parts import Part
 
 SECONDS = 460
-# A program takes up to 20 s to compile. So a check has about four, and the checks run side by side.
-_CHECK_SECONDS = 150
-_CHECK_MEMORY = 3 * 2**30
+# Of each part. A program takes up to half a minute to compile, and the parts do that side by side.
+_CHECK_SECONDS, _TIMING_SECONDS = 150, 120
+_PART_MEMORY = 4 * 2**30
 _FEATURES = (1, 2), (3, 16), (27, 128), (200, 300)  # every size of the Hopper kernel's tiles
 _SHARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
@@ -46,28 +48,39 @@ def _checks(card: Card) -> Iterator[Part]:
             yield _part(card, backend, name, _CHECK_SECONDS, *job)
 
 
-def _timings(card: Card) -> Iterator[Part]:
-    """Each peer follows its job, so that what is done when time runs out can be compared."""
-    small = card.is_cpu
+def _timed(card: Card, backend: str, job: str, *settings: str) -> Part:
+    name = " ".join([job, *settings])
+    return _part(card, backend, name, _TIMING_SECONDS, f"gpu_speed:{job}", *settings, card.is_cpu)
 
-    def peer(name: str, seconds: float, job: str) -> Part:
-        function = f"benchmarks.gpu_peer:{job}"
-        return Part(f"{name}, PyTorch", function, (small,), seconds, {"JAX_PLATFORMS": "cpu"})
 
-    for backend in ("xla", "hopper") if card.is_hopper else ("xla",):
-        yield _part(card, backend, "search and Lloyd", 75, "gpu_speed:search_and_lloyd", small)
-    yield peer("search and Lloyd", 70, "search_and_lloyd")
-    yield _part(card, "xla", "batch map", 45, "gpu_speed:batch_map", small)
-    yield peer("batch map", 50, "batch_map")
-    for encoder in "piecewise-linear", "softmax":
-        yield _part(card, "xla", f"{encoder} step", 70, "gpu_speed:training_step", encoder, small)
-    yield peer("training step", 70, "training_step")
+def _peer(card: Card, job: str, *settings: str) -> Part:
+    name, function = " ".join([job, *settings, "by the peer"]), f"benchmarks.gpu_peer:{job}"
+    return Part(name, function, (*settings, card.is_cpu), _TIMING_SECONDS, {"JAX_PLATFORMS": "cpu"})
+
+
+def _main_job(card: Card) -> Iterator[Part]:
+    routes = {"default": "default", "table": "xla", "lists": "xla"}
+    routes |= {"fused lists": "hopper"} if card.is_hopper else {}
+    for precision in gpu_work.PRECISIONS:
+        yield _peer(card, "training_step", precision)
+        for route, encoder in itertools.product(routes, ("piecewise-linear", "softmax")):
+            yield _timed(card, routes[route], "training_step", encoder, route, precision)
+
+
+def _other_jobs(card: Card) -> Iterator[Part]:
+    yield _timed(card, "default", "kmeans")
+    if importlib.util.find_spec("faiss"):
+        yield _peer(card, "kmeans")
+    for job in "lloyd", "search", "batch_map":
+        for backend in ("default", "xla", "hopper") if card.is_hopper else ("default",):
+            yield _timed(card, backend, job)
+        yield from (_peer(card, job, mode) for mode in ("eager", "compiled"))
 
 
 def _rows(card: Card, checks: Sequence[Part], timings: Sequence[Part]) -> tuple[list[Row], bool]:
     """The table so far, and whether every check in it has passed."""
     rows, times = [], []
-    for group, verdict in (checks, False), (timings, None):
+    for group, verdict in (timings, None), (checks, False):
         for part in group:
             rows += [each for each in part.results if isinstance(each, Row)]
             times += [each for each in part.results if isinstance(each, gpu_work.Measured)]
@@ -76,7 +89,7 @@ def _rows(card: Card, checks: Sequence[Part], timings: Sequence[Part]) -> tuple[
     passed = all(row.met is not False for row in rows)
     if not card.is_hopper:
         rows.append(Row("Hopper kernel", quality=f"skipped: {card.kind} is not a Hopper GPU"))
-    rows += gpu_work.rows(times, card)
+    rows = [*gpu_work.route_rows(times, card), *gpu_work.rows(times, card), *rows]
     return [row._replace(quality=row.quality.replace("|", "/")) for row in rows], passed
 
 
@@ -103,9 +116,9 @@ def run(
         return passed
 
     write()
-    workers = max(1, min(os.cpu_count() or 1, card.memory // _CHECK_MEMORY))
-    for group, at_once in (checks, workers if card.platform == "gpu" else 1), (timings, 1):
-        for _ in parts.run(group, deadline, at_once):
+    workers = max(1, min(os.cpu_count() or 1, card.memory // _PART_MEMORY))
+    for group in timings, checks:
+        for _ in parts.run(group, deadline, workers if card.platform == "gpu" else 1):
             write()
     return write()
 
@@ -119,7 +132,9 @@ def main() -> None:
     list(parts.run([probe], deadline))
     if probe.results:
         card = probe.results[0]
-        passed = run(card, list(_checks(card)), list(_timings(card)), output, deadline)
+        passed = run(
+            card, list(_checks(card)), [*_main_job(card), *_other_jobs(card)], output, deadline
+        )
     else:
         passed = run(Card("", "An unknown device"), [probe], [], output, deadline)
     print(output.read_text(encoding="utf-8"), end="")

@@ -10,6 +10,8 @@ import jax
 
 import jaxvq
 
+from .parts import Turn
+
 # Nominal TFLOP/s for dense 16-bit products that are summed in float32.
 _PEAKS = {
     "NVIDIA H100 80GB HBM3": 989,
@@ -45,12 +47,13 @@ def find() -> Iterator[Card]:
 
 
 def on_backend(card: Card, backend: str, function: str, *arguments: Any) -> Iterator[Any]:
-    """What a generator yields with "xla" or "hopper" searching. A CPU runs a GPU's programs."""
+    """What a generator yields on "xla", "hopper" or "default". A CPU runs a GPU's programs."""
     if jax.default_backend() != card.platform:
         raise RuntimeError(f"Expected to run on a {card.platform}, got {jax.default_backend()}.")
-    os.environ["JAXVQ_KERNEL"] = "hopper" if backend == "hopper" else "0"
+    os.environ["JAXVQ_KERNEL"] = {"hopper": "hopper", "xla": "0", "default": ""}[backend]
     with jaxvq.compiling_for("gpu") if card.is_cpu else contextlib.nullcontext():
-        if (found := jaxvq.search_backend()) != backend:
+        if backend not in ("default", found := jaxvq.search_backend()):
             raise RuntimeError(f"Expected the search backend {backend}, got {found}.")
         for result in pkgutil.resolve_name(function)(*arguments):
-            yield result._replace(case=f"{result.case}, {backend}")
+            is_turn = isinstance(result, Turn)
+            yield result if is_turn else result._replace(case=f"{result.case}, {backend}")

@@ -1,4 +1,4 @@
-"""PyTorch's times for `gpu_work`, with TF32 products whose winners go unchecked.
+"""PyTorch's times for `gpu_work`. Its searches use TF32 products, whose winners go unchecked.
 
 JAX only prepares the starts here, and should be kept to the CPU.
 """
@@ -15,9 +15,7 @@ from torch import Tensor
 from jaxvq import graphs, hard
 
 from . import gpu_speed
-from .gpu_work import LLOYD, MAP, SEARCH, STEP, Measured, Sample, Work, measured
-from .harness import Row, race
-from .parts import in_one_line
+from .gpu_work import FIT, LLOYD, MAP, SEARCH, STEPS, Sample, Work, in_turn, measured
 from .soft_speed import LEARNING_RATE, N_EVENTS
 
 Prepare = Callable[[Callable], Callable]
@@ -26,27 +24,48 @@ Prepare = Callable[[Callable], Callable]
 _TABLE = 2**28  # the most scores at a time: enough to fill any card
 
 
-def search_and_lloyd(small: bool) -> Iterator[Measured | Row]:
+def search(mode: str, small: bool) -> Iterator:
     data = SEARCH.sized(small).data()
     x, start = (_tensor(a, small) for a in data)
 
-    def search(prepare: Prepare) -> Tensor:
+    def find(prepare: Prepare) -> Tensor:
         for _ in range(SEARCH.repeats):
             _winners(prepare, x, start)
         return start
 
-    def lloyd(prepare: Prepare) -> Tensor:
+    yield from _time(SEARCH.sized(small), mode, find, functools.partial(_judge, data[0], x))
+
+
+def lloyd(mode: str, small: bool) -> Iterator:
+    data = LLOYD.sized(small).data()
+    x, start = (_tensor(a, small) for a in data)
+
+    def fit(prepare: Prepare) -> Tensor:
         codes = start
         for _ in range(LLOYD.repeats):
             codes = prepare(_means)(x, _winners(prepare, x, codes), codes, None)
         return codes
 
-    judge = functools.partial(_judge, data[0], x)
-    yield from _times(SEARCH, small, search, judge)
-    yield from _times(LLOYD, small, lloyd, judge)
+    yield from _time(LLOYD.sized(small), mode, fit, functools.partial(_judge, data[0], x))
 
 
-def batch_map(small: bool) -> Iterator[Measured | Row]:
+def kmeans(small: bool) -> Iterator:
+    """e-means with its defaults, which on a card round the rows to bfloat16."""
+    from faiss.contrib.e_means import Emeans
+
+    work = FIT.sized(small)
+    x, unseen = work.split_data()
+
+    def fit() -> np.ndarray:
+        rows = torch.from_numpy(x).to("cpu" if small else "cuda")
+        return Emeans(*work.shape[1:]).train(rows)[0].cpu().numpy()
+
+    timing = yield from in_turn(fit)
+    quality = f"held-out {Sample(unseen, timing.result).error}"
+    yield measured("e-means", work, timing, quality)._replace(is_peer=True)
+
+
+def batch_map(mode: str, small: bool) -> Iterator:
     data = MAP.sized(small).data()
     x, start = (_tensor(a, small) for a in data)
     hops = _tensor(graphs.grid((math.isqrt(len(start)),) * 2).hops, small)
@@ -59,12 +78,13 @@ def batch_map(small: bool) -> Iterator[Measured | Row]:
             codes = prepare(_means)(x, _winners(prepare, x, codes), codes, reach)
         return codes
 
-    yield from _times(MAP, small, fit, functools.partial(_judge, data[0], x))
+    yield from _time(MAP.sized(small), mode, fit, functools.partial(_judge, data[0], x))
 
 
-def training_step(small: bool) -> Iterator[Measured | Row]:
+def training_step(precision: str, small: bool) -> Iterator:
     """A softmax is the peer of both encoders: to sort for the other would only slow PyTorch."""
-    data, codes = STEP.sized(small).data()
+    work = STEPS[precision].sized(small)
+    data, codes = work.data()
     model = gpu_speed.start(data, codes, "softmax")
     arrays = model.enter(data), model.encoder.network.weight, model.encoder.bias, model.codes
     x, *start = (_tensor(a, small) for a in arrays)
@@ -72,14 +92,16 @@ def training_step(small: bool) -> Iterator[Measured | Row]:
     def train(prepare: Prepare) -> Tensor:
         weights = [a.clone().requires_grad_() for a in start]
         optimizer = torch.optim.Adam(weights, LEARNING_RATE, fused=True)
-        for _ in range(STEP.repeats):
+        for _ in range(work.repeats):
             optimizer.zero_grad()
             (loss := prepare(_loss)(x, *weights)).backward()
             optimizer.step()
         return loss.detach()
 
-    variance = float(model.frame.scale.value) ** 2
-    yield from _times(STEP, small, train, lambda _, loss: f"softmax D {variance * loss.item():.5g}")
+    def judge(_: Prepare, loss: Tensor) -> str:
+        return f"softmax D {float(model.frame.scale.value) ** 2 * loss.item():.5g}"
+
+    yield from _time(work, "compiled", train, judge, precision)
 
 
 def _winners(prepare: Prepare, x: Tensor, codes: Tensor) -> Tensor:
@@ -121,29 +143,22 @@ def _compiled(function: Callable) -> Callable:
     return torch.compile(function, dynamic=False, fullgraph=True, backend=backend)
 
 
-def _times(
+def _time(
     work: Work,
-    small: bool,
+    mode: str,
     job: Callable[[Prepare], Tensor],
     judge: Callable[[Prepare, Tensor], str],
-) -> Iterator[Measured | Row]:
-    """Eager first, so that there is a time even if compiling fails or never ends."""
-    precision, setting = ("float32", "highest") if small else ("TF32", "high")
-    torch.set_float32_matmul_precision(setting)
+    precision: str = "TF32",
+) -> Iterator:
+    torch.set_float32_matmul_precision({"float32": "highest", "TF32": "high"}[precision])
+    prepare = _compiled if mode == "compiled" else lambda function: function
 
-    def time(mode: str, prepare: Prepare) -> Measured:
-        def run() -> Tensor:
-            result = job(prepare)
-            if result.is_cuda:
-                torch.cuda.synchronize()
-            return result
+    def run() -> Tensor:
+        result = job(prepare)
+        if result.is_cuda:
+            torch.cuda.synchronize()
+        return result
 
-        timing = race(peer=run)["peer"]
-        case, quality = f"{mode} PyTorch in {precision}", judge(prepare, timing.result)
-        return measured(case, work.sized(small), timing, quality)._replace(is_peer=True)
-
-    yield time("eager", lambda function: function)
-    try:
-        yield time("traced" if small else "compiled", _compiled)
-    except Exception as error:
-        yield Row(f"{work.name}, compiled PyTorch", quality=f"failed: {in_one_line(error)}")
+    timing = yield from in_turn(run)
+    time = measured(f"{mode} PyTorch in {precision}", work, timing, judge(prepare, timing.result))
+    yield time._replace(is_peer=True)

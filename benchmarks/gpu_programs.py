@@ -13,6 +13,7 @@ from jaxvq import graphs, hard, nn, soft
 from jaxvq.codec.cascade import quantise
 
 KEY = jax.random.key(0)
+_ADAM = optax.adam(1e-3)
 
 
 class Program(NamedTuple):
@@ -37,6 +38,13 @@ def kmeans(rows: int = 2**20, d: int = 128, n_codes: int = 4096) -> Program:
     return Program(f"k-means fit {rows, d, n_codes}", fit, (floats(rows, d),))
 
 
+def lloyd(rows: int = 2**20, d: int = 128, n_codes: int = 4096) -> Program:
+    def fit(x: jax.Array, codes: jax.Array) -> Any:
+        return hard.train_batch(hard.KMeansRule(), codes, x, max_iter=20)
+
+    return Program(f"Lloyd's passes {rows, d, n_codes}", fit, (floats(rows, d), floats(n_codes, d)))
+
+
 def batch_map(rows: int = 480_000, d: int = 34, side: int = 30) -> Program:
     def fit(x: jax.Array, codes: jax.Array) -> Any:
         rule = hard.KohonenRule(graphs.grid((side, side)), 3.0)
@@ -54,14 +62,35 @@ def neural_gas(rows: int = 65_536, d: int = 128, n_codes: int = 1024) -> Program
 
 
 def training_step(encoder: str, rows: int = 65_536, d: int = 128, n_codes: int = 1024) -> Program:
-    def start(x: jax.Array) -> soft.Quantizer:
-        return soft.Quantizer.init(x, n_codes, 4, encoder, key=KEY)
+    def start(x: jax.Array) -> tuple:
+        model = soft.Quantizer.init(x, n_codes, 4, encoder, key=KEY)
+        return model, soft.TrainState.init(model, _ADAM)
 
-    def step(model: soft.Quantizer, x: jax.Array) -> Any:
-        return soft.train(model, x, optax.adam(1e-3), steps=1, key=KEY, reseed=False)
+    def step(model: soft.Quantizer, state: soft.TrainState, x: jax.Array) -> Any:
+        return soft.step(model, state, x, _ADAM, reseed=False)
 
-    shapes = eqx.filter_eval_shape(start, floats(rows, d)), floats(rows, d)
+    shapes = *eqx.filter_eval_shape(start, floats(rows, d)), floats(rows, d)
     return Program(f"{encoder} step {rows, d, n_codes}", step, shapes)
+
+
+def plain_loss(weights: tuple, x: jax.Array) -> jax.Array:
+    """D1 + D2 for a softmax and four events, as anyone would write it."""
+    weight, bias, codes = weights
+    p = jax.nn.softmax(jnp.matmul(x, weight.T, precision="highest") + bias)
+    mean = jnp.matmul(p, codes, precision="highest")
+    spread = jnp.sum(x * (x - 2 * mean)) + jnp.sum(p.sum(axis=0) * jnp.sum(codes**2, axis=1))
+    return (spread + 3 * jnp.sum((x - mean) ** 2)) / 2 / len(x)
+
+
+def plain_step(rows: int = 65_536, d: int = 128, n_codes: int = 1024) -> Program:
+    def step(weights: tuple, state: Any, x: jax.Array) -> Any:
+        loss, gradient = jax.value_and_grad(plain_loss)(weights, x)
+        change, state = _ADAM.update(gradient, state)
+        return optax.apply_updates(weights, change), state, loss
+
+    weights = floats(n_codes, d), floats(n_codes), floats(n_codes, d)
+    shapes = weights, jax.eval_shape(_ADAM.init, weights), floats(rows, d)
+    return Program(f"plain JAX step {rows, d, n_codes}", step, shapes)
 
 
 def layer(rows: int = 65_536, d: int = 128, n_codes: int = 1024) -> Program:

@@ -1,14 +1,17 @@
 """The work that jaxvq and PyTorch are both timed on, and the rows that compare them."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from . import datasets
 from .card import Card
-from .harness import Row, Timing, duration, speed_row
+from .harness import Row, Timing, duration, first_call, race, speed_row
+from .parts import Turn
+
+_NOISE = 1.05
 
 
 class Work(NamedTuple):
@@ -32,11 +35,21 @@ class Work(NamedTuple):
         x += x[np.random.default_rng(1).integers(256, size=n_rows)]
         return x, x[-n_codes:].copy()
 
+    def split_data(self) -> list[np.ndarray]:
+        """Such rows, and some more to hold out."""
+        n_rows, *others = self.shape
+        return np.split(self._replace(shape=(n_rows + 4096, *others)).data()[0], [n_rows])
+
 
 SEARCH = Work("search", (2**20, 128, 4096), (2048, 16, 64), 10, 1)
 LLOYD = Work("Lloyd iteration", SEARCH.shape, SEARCH.small_shape, 20, 1, within=3e-3)
 MAP = Work("batch map of 10 epochs", (480_000, 34, 900), (2000, 34, 36), 1, 10, within=23e-3)
-STEP = Work("training step", (65_536, 128, 1024), (512, 16, 32), 64, 5, at_least=2)
+FIT = Work("k-means fit from NumPy rows", SEARCH.shape, (4096, 16, 64), 1, 0, at_least=2)
+PRECISIONS = {"float32": None, "TF32": "tensorfloat32"}  # and what a user tells JAX for each
+STEPS = {
+    name: Work(f"training step in {name}", (65_536, 128, 1024), (512, 16, 256), 64, 5, at_least=2)
+    for name in PRECISIONS
+}
 
 
 class Measured(NamedTuple):
@@ -45,6 +58,14 @@ class Measured(NamedTuple):
     timing: Timing  # of one repeat, but for the first call; without the result
     quality: str
     is_peer: bool = False
+    route: tuple[str, str] | None = None  # a training step's encoder, and how it goes
+
+
+def in_turn(runner: Callable[[], Any]) -> Generator[Turn, None, Timing]:
+    """Compiles while other parts do, and is then timed alone."""
+    first = first_call(runner)
+    yield Turn()
+    return Timing(race(only=runner)["only"].seconds, *first)
 
 
 def measured(case: str, work: Work, timing: Timing, quality: str, repeats: int = 0) -> Measured:
@@ -87,11 +108,30 @@ def rows(times: Sequence[Measured], card: Card) -> Iterator[Row]:
             yield row._replace(jaxvq=_cell(ours, card), peer=_cell(peer, card), met=met)
 
 
+def route_rows(times: Sequence[Measured], card: Card) -> Iterator[Row]:
+    """For each encoder, which route should be the default."""
+    routes: dict[tuple[str, str], dict[str, float]] = {}
+    for each in times:
+        if each.route:
+            routes.setdefault((each.route[0], each.work.name), {})[each.route[1]] = (
+                each.timing.seconds
+            )
+    for (encoder, work), seconds in routes.items():
+        default = seconds.pop("default", None)
+        if default and seconds:
+            best = min(seconds, key=seconds.__getitem__)
+            verdict = (
+                f"should be {best}, which is {default / seconds[best]:.2f}x as fast as today's"
+            )
+            met = None if card.is_cpu else default <= _NOISE * seconds[best]
+            yield Row(f"the default route of the {encoder} {work}", met=met, quality=verdict)
+
+
 def _cell(time: Measured | None, card: Card) -> str:
     if time is None:
         return "absent"
     seconds, work = time.timing.seconds, time.work
-    if card.peak is None:
+    if card.peak is None or not work.products:
         return duration(seconds)
     share = 2 * work.products * np.prod(work.shape, dtype=float) / seconds / card.peak
     return f"{duration(seconds)} ({share:.1%} of peak)"

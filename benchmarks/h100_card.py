@@ -50,6 +50,12 @@ SHAPES = [
     (1_000_000, 384, 1000),
     (1000, 65_536, 300),
 ]
+LEADERS = [
+    ((2**20, 16, 4096), "bfloat16", 2),
+    ((65_536, 128, 4096), "float16", 7),
+    ((65_536, 384, 1024), "bfloat16", 16),
+    ((65_536, 2304, 4096), "bfloat16", 32),
+]
 
 
 @functools.cache
@@ -96,22 +102,22 @@ def ptxas_log(function: Callable, *shapes: Any) -> str:
 
 
 def main() -> None:
-    from jaxvq._core.ops.gpu.hopper import two_lowest
+    from jaxvq._core.ops.gpu.hopper import leaders
 
     jax.config.update("jax_enable_compilation_cache", False)  # A cached program skips ptxas.
-    print(
-        "| Rows | Features | Codes | Registers at launch | Bytes spilled |\n|---|---|---|---|---|"
-    )
+    print("| Rows, features, codes | Operands | Leaders | Registers at launch | Bytes spilled |")
+    print("|---|---|---|---|---|")
     faults = []
-    for n, d, k in SHAPES:
-        shapes = map(jax.ShapeDtypeStruct, [(n, d), (k, d), (k,)], ["f2", "f2", "f4"])
-        log = ptxas_log(two_lowest, *shapes)
+    cases = [(shape, dtype, 1) for shape in SHAPES for dtype in ("float16", "bfloat16")]
+    for (n, d, k), dtype, count in cases + LEADERS:
+        shapes = map(jax.ShapeDtypeStruct, [(n, d), (k, d), (k,)], [dtype, dtype, "f4"])
+        log = ptxas_log(functools.partial(leaders, count=count, spare=2 * (count < 3)), *shapes)
         registers = re.search(r"Used (\d+) registers", log)
         spills = re.findall(r"(\d+) bytes spill stores", log)
         if not (registers and spills):
             sys.exit(f"Expected registers and spills from ptxas for {n, d, k}, got:\n{log}")
         spilled = sum(map(int, spills))
-        print(f"| {n:,} | {d:,} | {k:,} | {registers[1]} | {spilled} |")
+        print(f"| {n, d, k} | {dtype} | {count} | {registers[1]} | {spilled} |")
         if spilled or "Performance Loss" in log:  # as when ptxas makes the products synchronous
             faults.append(f"{n, d, k}:\n{log}")
     if faults:

@@ -54,17 +54,8 @@ def race(rivals: dict[str, Runner] | None = None, **runners: Runner) -> dict[str
     Of several `rivals`, those that first took twice as long as the quickest drop out.
     """
 
-    def clock(runner: Callable[[], Any]) -> tuple[float, Any]:
-        start = time.perf_counter()
-        result = jax.block_until_ready(runner())
-        return time.perf_counter() - start, result
-
     present = {name: runner for name, runner in (runners | (rivals or {})).items() if runner}
-    first = {}
-    for name, runner in present.items():
-        _compile_spans.clear()
-        seconds, result = clock(runner)
-        first[name] = seconds, _covered(_compile_spans), result
+    first = {name: first_call(runner) for name, runner in present.items()}
     opening = {name: first[name][0] for name in rivals or {} if name in present}
     for name in [name for name, seconds in opening.items() if seconds > 2 * min(opening.values())]:
         del present[name]
@@ -72,8 +63,21 @@ def race(rivals: dict[str, Runner] | None = None, **runners: Runner) -> dict[str
     for _ in range(REPEATS):
         for name, runner in present.items():
             time.sleep(0.05)  # lets the last runner's threads stop spinning
-            times[name].append(clock(runner)[0])
+            times[name].append(_clock(runner)[0])
     return {name: Timing(statistics.median(times[name]), *first[name]) for name in present}
+
+
+def first_call(runner: Callable[[], Any]) -> tuple[float, float, Any]:
+    """The last three fields of a `Timing`."""
+    _compile_spans.clear()
+    seconds, result = _clock(runner)
+    return seconds, _covered(_compile_spans), result
+
+
+def _clock(runner: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = jax.block_until_ready(runner())
+    return time.perf_counter() - start, result
 
 
 def bare_product(x: np.ndarray, codes: np.ndarray) -> Callable[[], Any]:

@@ -56,7 +56,8 @@ def _screened(arithmetic: Arithmetic, fused: bool, x: jax.Array, codes: jax.Arra
     if fused:  # the kernel names only each row's best code
         from jaxvq._core.ops.gpu import hopper
 
-        code, rough, _ = (a[:, None] for a in hopper.two_lowest(operand, screen.codes, screen.bias))
+        code, score = hopper.leaders(operand, screen.codes, screen.bias, 1)
+        rough = score[:, :1]
     else:
         rough = scores(operand, screen.codes, screen.bias)
         code = jnp.broadcast_to(jnp.arange(len(codes)), rough.shape)

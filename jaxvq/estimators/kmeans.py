@@ -115,7 +115,8 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
         def run(origin: dict[str, Any]) -> hard.KMeansResult:
             if self.verbose:
                 print("Initialization complete")
-            settings = {"max_iter": max_iter, "tol": tol, "progress": report}
+            watch = report if progress or self.verbose else None
+            settings = {"max_iter": max_iter, "tol": tol, "progress": watch}
             settings |= {"size_min": self.size_min, "size_max": self.size_max}
             fit = hard.kmeans(dataset, n_clusters, **origin, **settings)
             if self.verbose and fit.converged:

@@ -9,7 +9,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from .._core.data import Dataset, check_count
 from .._core.fit import ROWS_A_CODE, check_no_progress, journal, kmeans_start, nearest_codes, seeds
-from .._core.ops import AnyArray, Draws, array_module, compiled, to_jax
+from .._core.ops import AnyArray, Draws, array_module, compiled, to_host, to_jax
 from .batch import train_batch
 from .bounded import fit_bounded
 from .rule import setting
@@ -20,6 +20,7 @@ _MOMENTUM = 0.8
 _START_PASSES, _FEW_CODES = (4, 5), 32  # the first serves for few codes
 _ROWS_A_CODE, _SAMPLE_ELEMENTS = 512, 2**27
 _LEAST_WORK = 2**19  # rows x codes x features, below which a pass is mostly bookkeeping
+_MOST_UNWATCHED_WORK = 2**42  # and above which it outlasts any wait, and Ctrl-C matters more
 
 
 class KMeansResult(NamedTuple):
@@ -87,12 +88,17 @@ def kmeans(
     )
     if bounds is not None and dataset.gaps is not None:
         raise ValueError("size_min and size_max need rows without gaps. Fill them in first.")
-    if start is None:
-        if key is None:
-            raise ValueError("kmeans needs a key for its random start, or a start of your own.")
-        start, spent = _start(dataset, n_codes, Draws.of(key), bounds, max_iter // 2, progress)
-    elif np.shape(start) != (expected := (n_codes, dataset.n_features)):
+    if start is not None and np.shape(start) != (expected := (n_codes, dataset.n_features)):
         raise ValueError(f"Expected start of shape {expected}, got {np.shape(start)}.")
+    if start is None and key is None:
+        raise ValueError("kmeans needs a key for its random start, or a start of your own.")
+    needs_host = progress is not None or bounds is not None or journal.ACTIVE.get() is not None
+    is_brief = len(dataset) * dataset.n_features * n_codes <= _MOST_UNWATCHED_WORK
+    if is_brief and not needs_host and dataset.on_accelerator:
+        return _in_one_program(dataset, n_codes, key, max_iter, tol, start)
+    if start is None:
+        assert key is not None
+        start, spent = _start(dataset, n_codes, Draws.of(key), bounds, max_iter // 2, progress)
     max_iter, tol = max_iter - spent, absolute_tol(tol, dataset)
     report = progress and (lambda done, energy: progress(spent + done, energy))
     if bounds is None:
@@ -119,6 +125,31 @@ def kmeans(
         codebook = dataset.placement.replicate(to_jax(codebook))
         labels = to_jax(labels) if isinstance(labels, np.ndarray) else labels
     return KMeansResult(codebook, labels, float(inertia), int(n_iter), converged)
+
+
+def _in_one_program(
+    dataset: Dataset, n_codes: int, key: Any, max_iter: int, tol: float, start: Any
+) -> KMeansResult:
+    """The traced form of the fit, so that an accelerator never waits for Python."""
+    placed = dataset.on_accelerator or dataset
+    if start is not None:
+        key, start = None, dataset.checked_codes(start, "start")
+    with dataset.computing():
+        given = dataset.placement.replicate(
+            (setting(tol, "tol"), dataset.relative_weight, key, start)
+        )
+        fit = _traced_fit(placed.reader.rows, dataset.metric.name, n_codes, max_iter, *given)
+    codebook, labels, inertia, n_iter, converged = fit if dataset.in_jax else to_host(fit)
+    inertia = float(inertia) * float(dataset.mean_weight)
+    return KMeansResult(codebook, labels, inertia, int(n_iter), bool(converged))
+
+
+@compiled
+def _traced_fit(
+    x: Any, metric: str, n_codes: int, max_iter: int, tol: Any, weight: Any, key: Any, start: Any
+) -> KMeansResult:
+    settings = {"max_iter": max_iter, "tol": tol, "metric": metric}
+    return kmeans(x, n_codes, key=key, start=start, sample_weight=weight, **settings)
 
 
 def _start(

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._core.ops import Firing, leading_logits, list_width, matmul
+from .._core.ops import Firing, full_precision, leading_logits, list_width, quick_matmul
 from .keys import takes_key, with_key
 from .simplex import project_to_simplex, softmax
 
@@ -33,12 +33,12 @@ class Encoder(Protocol):
 
 @final
 class Linear(eqx.Module):
-    """The default logits, `weight @ x`. Unlike `eqx.nn.Linear`, its precision is pinned."""
+    """The default logits, `weight @ x`. Unlike `eqx.nn.Linear`, it keeps float32's accuracy."""
 
     weight: Float[Array, "codes d"]
 
-    def __call__(self, x: Float[Array, " d"]) -> Float[Array, " codes"]:
-        return matmul(x, self.weight.T)
+    def __call__(self, x: Float[Array, "*batch d"]) -> Float[Array, "*batch codes"]:
+        return quick_matmul(x, self.weight.T)
 
 
 class AbstractLogitEncoder(eqx.Module):
@@ -70,7 +70,9 @@ class AbstractLogitEncoder(eqx.Module):
     def logits(
         self, x: Float[Array, "rows d"], *, key: PRNGKeyArray | None = None
     ) -> Float[Array, "rows codes"]:
-        with jax.default_matmul_precision("highest"):
+        if isinstance(self.network, Linear):  # as one product, whose size shows what suits it
+            return self.network(x) + self.bias
+        with full_precision():
             if key is None or not takes_key(self.network):
                 return jax.vmap(with_key(self.network, None))(x) + self.bias
             each = jax.vmap(lambda row, key: with_key(self.network, key)(row))
@@ -85,10 +87,12 @@ class AbstractLogitEncoder(eqx.Module):
     ) -> Float[Array, "rows codes"]:
         return self.normalise(self.logits(x, key=key))
 
-    def _leading(self, x: Array, wanted: int, reach: float, pooled: bool) -> Firing | None:
+    def _leading(
+        self, x: Array, wanted: int, least: int, reach: float, pooled: bool
+    ) -> Firing | None:
         """The leading logits' heights in place of p, if the network is one that they need."""
         n_codes = len(self.bias)
-        width = list_width(n_codes, min(wanted, n_codes))
+        width = list_width(n_codes, min(wanted, n_codes), least)
         if width is None or not isinstance(self.network, Linear):
             return None
         lists = leading_logits(x, self.network.weight, self.bias, width, reach, pooled)
@@ -113,7 +117,7 @@ class SoftmaxEncoder(AbstractLogitEncoder):
         """The codes that rounding would not lose, or None if only the whole table can be had."""
         width = max(64, min(len(codebook) // 4, 256, _MOST_SLOTS // len(x)))
         reach = -math.log(jnp.finfo(x.dtype).eps / 2)
-        heights = self._leading(x, width, reach, False) if len(codebook) > 2 * width else None
+        heights = self._leading(x, width, 32, reach, False) if len(codebook) > 2 * width else None
         if heights is None:
             return None
         odds = jnp.where(heights.code >= 0, jnp.exp(heights.p - reach), 0)
@@ -133,9 +137,8 @@ class PiecewiseLinearEncoder(AbstractLogitEncoder):
         """The codes that fire, or None if only the whole table can be had."""
         # A slot costs as much as a few logits, so many codes or features can afford more of them.
         is_small = 32 < len(codebook) <= 256 and x.shape[1] <= 128
-        return self._leading(
-            x, 16 if is_small else min(max(32, len(codebook) // 64), 128), 1.0, True
-        )
+        wanted = 16 if is_small else min(max(32, len(codebook) // 64), 128)
+        return self._leading(x, wanted, 16, 1.0, True)
 
 
 @final

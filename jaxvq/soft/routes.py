@@ -18,6 +18,8 @@ from .._core.ops import (
     Firing,
     control,
     flagged_rows,
+    is_accelerator,
+    list_cost,
     revisit,
     tile_rows,
     zeros_of,
@@ -88,8 +90,8 @@ def sum_stages(
 
         return control.cond(overflows.any(), with_the_rest, lambda: sums)
 
-    # Such an encoder's rows seldom overflow, and a third route would take long to compile.
-    if isinstance(getattr(model, "encoder", None), PiecewiseLinearEncoder):
+    # Such an encoder's rows seldom overflow a CPU's lists, and a third route is slow to compile.
+    if isinstance(getattr(model, "encoder", None), PiecewiseLinearEncoder) and not is_accelerator():
         firing = jax.eval_shape(lambda: model.stages(x, key, listed=True)[0].firing)
         return by_lists() if isinstance(firing, Firing) else all_by_table()
     probe = jax.lax.stop_gradient(x[:: -(-len(x) // _PROBE_ROWS)])
@@ -98,7 +100,9 @@ def sum_stages(
         return all_by_table()
     if not _may_overflow(stage):
         return by_lists()
-    return control.either(stage.firing.is_listed.mean() > 0.5, by_lists, all_by_table)
+    # Lists pay if the rows that they spare the table outweigh their own cost.
+    cost = list_cost(stage.firing.n_codes, stage.firing.code.shape[1])
+    return control.either(stage.firing.is_listed.mean() > cost, by_lists, all_by_table)
 
 
 def map_stages(

@@ -10,7 +10,16 @@ import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from .._core.data import Batches
-from .._core.ops import AnyArray, Chunk, Draws, cast_floats, compiled, control, voided
+from .._core.ops import (
+    AnyArray,
+    Chunk,
+    Draws,
+    cast_floats,
+    compiled,
+    control,
+    full_precision,
+    voided,
+)
 from .chain import layers_of
 from .coordinates import LocalCodes
 from .loss import Objective
@@ -184,7 +193,7 @@ def descend(
         moved = objective.constrained(eqx.combine(optax.apply_updates(weights, change), fixed))
         return (eqx.filter(moved, eqx.is_inexact_array), state), terms
 
-    with jax.default_matmul_precision("highest"):  # for users' modules and optax's own products
+    with full_precision():  # for users' modules and optax's own products
         (weights, state), terms = control.scan(step, (weights, state), each)
     finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(weights)]).all()
     return eqx.combine(weights, fixed), state, terms, finite

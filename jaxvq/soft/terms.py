@@ -6,7 +6,6 @@ double the time of every gradient, so the derivative is written out.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -31,7 +30,7 @@ def row_terms(
     def exactly() -> Array:
         return jnp.sum(firing.p * firing.distances(x, codebook), axis=1)
 
-    spread = _mended(fine, rough.sum(), lengths.sum(), exactly, rough)
+    spread = control.cond(_cancels(fine, rough.sum(), lengths.sum()), exactly, lambda: rough)
     return weigh(spread, _squares(x - mean), n_events)
 
 
@@ -55,7 +54,7 @@ def summed_terms(
     def exactly() -> Array:
         return _total(weight, firing.p * firing.distances(x, codebook))
 
-    spread = _mended(fine, rough, lengths, exactly, rough)
+    spread = control.cond(_cancels(fine, rough, lengths), exactly, lambda: rough)
     return weigh(spread, _total(weight, (x - mean) ** 2), 1 / per_event)
 
 
@@ -72,11 +71,12 @@ def _summed_terms_jvp(fine: bool, primals: tuple, tangents: tuple) -> tuple:
         slope = near - (1 - per_event) * firing.distances(mean, codebook)
         return _total(weight, firing.p * near), slope
 
-    quick = (
-        rough,
-        per_event * firing.entries(_squares(codebook)) - 2 * firing.products(aim, codebook),
+    cancels = _cancels(fine, rough, lengths)
+    spread, slope = control.cond(
+        cancels, exactly, lambda: (rough, firing.products(aim, -2 * codebook))
     )
-    spread, slope = _mended(fine, rough, lengths, exactly, quick)
+    # Outside the branch, this joins the slope's next use and needs no pass of its own.
+    slope += firing.entries(jnp.where(cancels, 0, per_event * _squares(codebook)))
     miss = _total(weight, (x - mean) ** 2)
 
     def pull() -> Codes:
@@ -107,8 +107,8 @@ def _rough_spread(
     return _total(weight, x * (x - 2 * mean)) + lengths, lengths
 
 
-def _mended(fine: bool, spread: Array, lengths: Array, exactly: Callable, quick: Any) -> Any:
-    return control.cond(fine or spread < FINE_CELL**2 * lengths, exactly, lambda: quick)
+def _cancels(fine: bool, spread: Array, lengths: Array) -> Any:
+    return fine or spread < FINE_CELL**2 * lengths
 
 
 def _total(weight: Float[Array, " rows"], table: Float[Array, "rows _"]) -> Float[Array, ""]:

@@ -3,13 +3,22 @@
 import os
 import time
 
-from benchmarks import accelerator
+from benchmarks import accelerator, parts
 from benchmarks.card import Card
 from benchmarks.harness import Row
 from benchmarks.parts import Part
 
 JOBS = """
 import os, pathlib, signal, time
+from benchmarks.parts import Turn
+
+def timed(compiling):
+    time.sleep(compiling)
+    ready = time.time()
+    yield Turn()
+    began = time.time()
+    time.sleep(0.2)
+    yield ready, began, time.time()
 
 def crash(row):
     yield row
@@ -38,3 +47,13 @@ def test_a_part_that_crashes_or_hangs_leaves_the_other_rows(tmp_path, monkeypatc
     assert "| before the crash | yes |" in text and "| after both | yes |" in text
     assert "| crashes | NO | failed: Killed" in text
     assert "| hangs | NO | failed: stopped at its limit of 1 s |" in text
+
+
+def test_parts_compile_together_and_are_timed_alone(tmp_path, monkeypatch):
+    (tmp_path / "jobs.py").write_text(JOBS)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    quick, slow = Part("quick", "jobs:timed", (0,), 3), Part("slow", "jobs:timed", (4,), 60)
+    list(parts.run([quick, slow], time.monotonic() + 120, workers=2))
+    assert quick.failure is slow.failure is None  # the wait is not held against the first
+    (_, began, ended), (ready, next_began, _) = quick.results + slow.results
+    assert ready <= began < ended <= next_began

@@ -148,6 +148,33 @@ def test_a_large_fit_is_measured_on_the_device_and_takes_one_chunk(exported, rng
 
 
 @pytest.mark.parametrize(
+    ("settings", "kind"),
+    [({}, np.float32), ({"metric": "cosine"}, np.float64), ({"init": "random"}, np.uint8)],
+)
+def test_a_large_fit_is_one_program_unless_it_is_watched(
+    exported, monkeypatch, rng, settings, kind
+):
+    monkeypatch.setattr(jaxvq._core.data.dataset, "_MANY_VALUES", 2**12)
+    x = 200 * rng.uniform(size=(12, 16))[rng.integers(12, size=3000)] + rng.uniform(
+        0, 9, (3000, 16)
+    )
+    x, weight = x.astype(kind), 1e-50 * rng.uniform(size=3000)
+    model, passes = jaxvq.KMeans(12, n_init=1, random_state=0, **settings), []
+    with jaxvq.compiling_for("gpu"):
+        whole = clone(model).fit(x, sample_weight=weight)
+        names = {function.__name__ for function, *_ in exported}
+        watched = model.fit(x, sample_weight=weight, progress=lambda *a: passes.append(a))
+    check(exported, "gpu")
+    assert "_traced_fit" in names and len(names) <= 2 and len(passes) == watched.n_iter_
+    assert whole.codebook_.dtype == watched.codebook_.dtype and type(whole.labels_) is np.ndarray
+    rows = x / np.linalg.norm(x, axis=1, keepdims=True) if "metric" in settings else x
+    table = cdist(rows, whole.codebook_, "sqeuclidean")
+    np.testing.assert_array_equal(whole.labels_, table.argmin(axis=1))
+    assert whole.inertia_ / (weight @ table.min(axis=1)) == pytest.approx(1, rel=1e-5)
+    assert whole.inertia_ / watched.inertia_ == pytest.approx(1, rel=1e-3)
+
+
+@pytest.mark.parametrize(
     "rule", [hard.NeuralGasRule(0.02), hard.KohonenRule(graphs.chain(5), 0.02)]
 )
 def test_float32_sums_do_not_cancel_between_far_cells(rng, rule):

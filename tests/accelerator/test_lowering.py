@@ -23,7 +23,8 @@ def exported(function, *shapes, platform):
     assert platform == "cuda" or not re.search(r"[x<]f64>", text)
     # Only the screen, whose operands have 16 bits, gives up full precision.
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
-    assert products and all("[HIGHEST, HIGHEST]" in p or "f16>" in p for p in products)
+    marks = "[HIGHEST, HIGHEST]", "f16>", "num_primitive_operations = 6"
+    assert products and all(any(mark in line for mark in marks) for line in products)
     return text
 
 
@@ -32,7 +33,7 @@ def platform(request):
     return request.param
 
 
-@pytest.mark.parametrize("program", programs(), ids=lambda program: program.name)
+@pytest.mark.parametrize("program", list(programs()), ids=lambda program: program.name)
 def test_the_main_programs(platform, program):
     with jaxvq.compiling_for(platform):
         text = exported(program.function, *program.shapes, platform=platform)

@@ -10,9 +10,9 @@ import jaxvq
 from benchmarks.accuracy import awkward_data
 from jaxvq._core import ops
 from jaxvq._core.ops import backends
-from jaxvq._core.ops.xla import search
+from jaxvq._core.ops.arithmetic import near_one
 from jaxvq._core.ops.xla.screen import Arithmetic, Screen
-from jaxvq._core.ops.xla.selection import few_lowest
+from jaxvq._core.ops.xla.selection import few_lowest, sort_short
 
 RNG = np.random.default_rng(0)
 DATA = {name: x for name, x in awkward_data(1500).items() if x.dtype != np.float64} | {
@@ -73,13 +73,21 @@ def test_gaps_exclusions_and_vmap(platform, rng):
     np.testing.assert_array_equal(found[..., 0], table.argmin(axis=2))
 
 
-@pytest.mark.parametrize("name", DATA)
-def test_a_fused_screen_hands_its_close_calls_to_the_same_settling(name):
-    x = np.float32(DATA[name])
-    x[-1] *= 1e4  # too far out for float16
-    with jaxvq.compiling_for("gpu"):
-        found = search.rank(x, x[:100], None, 1, fused=lambda: search.two_lowest)
-    np.testing.assert_array_equal(found[:, 0], best(cdist(x, x[:100], "sqeuclidean"), 1))
+def test_short_rows_are_sorted_stably(platform, rng):
+    keys, tags = np.float32(rng.integers(6, size=(200, 9))), np.tile(np.arange(9), (200, 1))
+    keys[keys == 5] = np.inf
+    found = sort_short(jnp.asarray(keys), jnp.asarray(tags))
+    np.testing.assert_array_equal(found, [np.sort(keys), np.argsort(keys, kind="stable")])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_scaling_to_near_one_is_by_an_exact_power_of_two(rng, dtype):
+    exponents = np.arange(np.finfo(dtype).minexp + 1, np.finfo(dtype).maxexp - 2)
+    sizes = np.ldexp(dtype(rng.uniform(0.5, 0.99, len(exponents))), exponents)
+    with jax.enable_x64(True):
+        np.testing.assert_array_equal(jax.jit(near_one)(sizes, sizes), np.frexp(sizes)[0])
+        odd = dtype([0, np.inf, np.nan])
+        np.testing.assert_array_equal(near_one(np.ones(3, dtype), jnp.asarray(odd)), 1)
 
 
 @pytest.mark.parametrize(("width", "count"), [(7, 7), (257, 32), (900, 8), (70_001, 16), (300, 33)])

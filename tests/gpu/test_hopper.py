@@ -1,4 +1,4 @@
-"""The Hopper kernel in Pallas's interpreter, which shows its logic but not a card's rounding."""
+"""The Hopper kernel on a card, or in Pallas's interpreter, which shows only its logic."""
 
 import functools
 import os
@@ -9,11 +9,14 @@ import numpy as np
 import pytest
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from jaxvq._core.ops.gpu.hopper import two_lowest
+from jaxvq._core.ops import gpu
+from jaxvq._core.ops.gpu.hopper import leaders
 
 
 @pytest.fixture
-def search():
+def kernel():
+    if jax.default_backend() == "gpu" and gpu.kernel_for(1):
+        return jax.jit(leaders, static_argnums=(3, 4))
     # The launch and each of three warpgroups can block one of XLA's threads. With fewer, it hangs.
     threads = int(os.environ.get("PJRT_NPROC", 0))
     if threads < 4 or jax.__version_info__ < (0, 12) or not hasattr(plgpu, "InterpretGPUParams"):
@@ -22,7 +25,16 @@ def search():
     checks = plgpu.InterpretGPUParams(
         detect_races=True, on_race="raise", out_of_bounds_reads="raise", uninitialized_memory="nan"
     )
-    return jax.jit(functools.partial(two_lowest, interpret=checks))
+    return jax.jit(functools.partial(leaders, interpret=checks), static_argnums=(3, 4))
+
+
+@pytest.fixture
+def search(kernel):
+    def two_lowest(*given):
+        code, score = kernel(*given, 1)
+        return code[:, 0], score[:, 0], score[:, 1]
+
+    return two_lowest
 
 
 def normal(rng, n, d, k):
@@ -128,6 +140,48 @@ def test_values_that_are_not_finite_still_name_a_real_code(search, rng):
         assert np.all((0 <= index) & (index < 300))
 
 
+@pytest.mark.parametrize(
+    ("n", "d", "k", "count"),
+    [(130, 3, 300, 2), (70, 128, 700, 7), (20, 384, 260, 16), (9, 513, 130, 32), (5, 3, 7, 7)],
+)
+def test_several_leaders_are_those_of_sorting_up_to_any_that_it_missed(kernel, rng, n, d, k, count):
+    given = whole(rng, n, d, k)
+    code, score = map(np.asarray, kernel(*given, count))
+    scores = np.pad(brute_force(*given)[0], ((0, 0), (0, 1)), constant_values=np.inf)
+    order = np.argsort(scores, axis=1, kind="stable")[:, : count + 1]
+    is_whole = (code == order[:, :count]).all(axis=1)
+    assert is_whole.mean() >= (1 if count == 2 else 0.85)
+    np.testing.assert_array_equal(score[is_whole], np.take_along_axis(scores, order, 1)[is_whole])
+    for place in range(count):  # no code that is yet to come has a lower score
+        scores[np.arange(n), code[:, place]] = np.inf
+        assert (score[:, place + 1] <= scores.min(axis=1)).all()
+
+
+def test_the_spare_codes_are_the_best_of_their_lanes(kernel, rng):
+    given = whole(rng, 100, 40, 300)
+    code, score = map(np.asarray, kernel(*given, 1, 2))
+    scores = brute_force(*given)[0]
+    for place in range(3):
+        assert (score[:, place] <= scores.min(axis=1)).all()
+        is_next = code[:, place] == scores.argmin(axis=1)
+        assert is_next.mean() >= (1, 0.75, 0.5)[place]
+        scores[np.arange(100), code[:, place]] = np.inf
+    assert (score[:, 3] <= scores.min(axis=1)).all() and len({*(code[0] % 8)}) == 3
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_it_passes_its_own_trial(kernel, monkeypatch, count):
+    monkeypatch.setattr("jaxvq._core.ops.gpu.hopper.leaders", kernel)
+    assert gpu._solves.__wrapped__(count)
+
+
+def test_a_leader_that_a_full_lane_lost_shows_in_the_scores(kernel):
+    bias = np.full(300, np.inf, np.float32)
+    bias[3::8][:5], bias[0] = [5, 1, 4, 2, 3], 9
+    code, score = kernel(np.ones((1, 3), np.float16), np.zeros((300, 3), np.float16), bias, 6)
+    assert code.tolist() == [[11, 27, 35, 0, -1, -1]] and score.tolist() == [[1, 2, 3, 4, 4, 4, 4]]
+
+
 @pytest.mark.parametrize("axes", [(0, 0, 0), (None, 0, 0), (0, None, None)])
 def test_vmap(search, rng, axes):
     problems = [whole(rng, 20, 3, 130) for _ in range(2)]
@@ -144,13 +198,14 @@ def test_vmap(search, rng, axes):
     ("batch", "n", "d", "k"), [((), 2**20, 128, 4096), ((), 1, 65_536, 1), ((3,), 1000, 5, 2**23)]
 )
 def test_it_exports_for_cuda(batch, n, d, k, x64):
+    search = functools.partial(leaders, count=1)
     shapes = (*batch, n, d), (*batch, k, d), (*batch, k)
     given = map(jax.ShapeDtypeStruct, shapes, (jnp.float16, jnp.float16, jnp.float32))
     with jax.enable_x64(x64):
         exported = jax.export.export(
-            jax.jit(jax.vmap(two_lowest) if batch else two_lowest),
+            jax.jit(jax.vmap(search) if batch else search),
             platforms=["cuda"],
             disabled_checks=[jax.export.DisabledSafetyCheck.custom_call("mosaic_gpu_v2")],
         )(*given)
     assert "mosaic_gpu" in exported.mlir_module()
-    assert [result.shape for result in exported.out_avals] == [(*batch, n)] * 3
+    assert [result.shape for result in exported.out_avals] == [(*batch, n, 1), (*batch, n, 2)]

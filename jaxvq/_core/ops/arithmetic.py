@@ -17,7 +17,12 @@ def matmul(a: AnyArray, b: AnyArray) -> Array:
 
 def near_one(values: Array, size: Array) -> Array:
     """Divided by a power of two near `size`, which rounds nothing."""
-    return values * jnp.ldexp(jnp.ones((), values.dtype), -jnp.frexp(size)[1])
+    # From its bits, since `ldexp` may go through `pow`, which need not be exact.
+    kind, whole = jnp.finfo(size.dtype), np.dtype(f"i{size.dtype.itemsize}")
+    top, exponent = 2 * kind.maxexp - 3, jax.lax.bitcast_convert_type(size, whole) >> kind.nmant
+    inverse = jnp.maximum(top - exponent, 1) << kind.nmant
+    power = jax.lax.bitcast_convert_type(inverse, size.dtype)
+    return values * jnp.where((size > 0) & (size < jnp.inf), power, 1)
 
 
 def squared_distances(

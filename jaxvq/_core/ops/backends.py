@@ -29,7 +29,7 @@ plain_listed_product = xla.listed_product
 def search_backend() -> str:
     """What searches now: "xla", the GPU kernel "hopper", or the CPU kernel's build, which is
     "avx512", "avx2" or "baseline"."""
-    if likely_platform() == "gpu" and gpu.has_kernel():
+    if likely_platform() == "gpu" and gpu.kernel_for(1):
         return "hopper"
     return (likely_platform() == "cpu" and cpu.build()) or "xla"
 
@@ -135,9 +135,14 @@ def mix(
     return _choose(serves, in_kernel, in_xla, x, codebook, surcharge)
 
 
-def list_width(n_codes: int, wanted: int) -> int | None:
-    """The slots to give a list, at most so many; or None if the whole table is quicker."""
-    return wanted if _has_kernel() else xla.list_width(n_codes, wanted)
+def list_width(n_codes: int, wanted: int, least: int) -> int | None:
+    """The slots to give a list, within these bounds; or None if the whole table is quicker."""
+    return wanted if _has_kernel() else xla.list_width(n_codes, wanted, least, _is_fused())
+
+
+def list_cost(n_codes: int, width: int) -> float:
+    """About what a training step costs by such lists, as a share of its cost by the table."""
+    return xla.list_cost(n_codes, width, _is_fused())
 
 
 def leading_logits(
@@ -147,8 +152,9 @@ def leading_logits(
     **settings: Any,
 ) -> tuple[Int[Array, "rows width"], Float[Array, "rows width"]]:
     """See `firing.leading_logits`."""
-    forms = (functools.partial(backend.leading_logits, **settings) for backend in (cpu, xla))
-    return _choose(x.dtype.itemsize >= 4, *forms, x, weight, bias)
+    in_kernel = functools.partial(cpu.leading_logits, **settings)
+    in_xla = functools.partial(xla.leading_logits, **settings, kernel_for=_gpu_kernel_for)
+    return _choose(x.dtype.itemsize >= 4, in_kernel, in_xla, x, weight, bias)
 
 
 def listed_product(
@@ -200,21 +206,22 @@ scan_records = _on_host(cpu.scan, xla.scan)
 
 
 def _has_kernel() -> bool:
-    return search_backend() not in ("xla", "hopper")
+    return likely_platform() == "cpu" and cpu.build() is not None
 
 
-def _fused_screen() -> xla.TwoLowest | None:
-    if search_backend() != "hopper":
-        return None
-    from .gpu import hopper  # Pallas is slow to import
+def _is_fused() -> bool:
+    """Whether a kernel would find the leading logits."""
+    return likely_platform() == "gpu" and gpu.kernel_for(2) is not None
 
-    return hopper.two_lowest
+
+def _gpu_kernel_for(count: int) -> xla.Kernel | None:
+    return gpu.kernel_for(count) if known_platform() == "gpu" else None
 
 
 def _rank_in_xla(
     x: Array, codebook: Array, excluded: Any, k: int, gaps: bool = False, products: bool = False
 ) -> Int[Array, "rows k"]:
-    return compiled(xla.rank)(x, codebook, excluded, k, gaps, products, _fused_screen)
+    return compiled(xla.rank)(x, codebook, excluded, k, gaps, products, _gpu_kernel_for)
 
 
 def _choose(serves: bool, in_kernel: Callable, in_xla: Callable, *arrays: Any) -> Any:

@@ -79,14 +79,17 @@ def cond(flag: Any, if_true: Callable[[], State], if_false: Callable[[], State])
     """
     if not is_traced(flag):
         return if_true() if flag else if_false()
-    usual, skeleton = split(_on_mesh(if_false()))
+    skeleton = split(if_false())[1]
+
+    def usual() -> list:  # made inside its arm, since XLA copies what an arm only hands on
+        return split(_on_mesh(if_false()))[0]
 
     def rare() -> list:
-        return [jnp.where(flag, a, b) for a, b in zip(split(if_true())[0], usual, strict=True)]
+        return [jnp.where(flag, a, b) for a, b in zip(split(if_true())[0], usual(), strict=True)]
 
-    if _tracks_variation():
-        usual = _varying(usual, _result_axes(rare))
-    return skeleton.fill(jax.lax.cond(unvmap_any(flag), rare, lambda: usual))
+    axes = _result_axes(rare) if _tracks_variation() else None
+    common = usual if axes is None else lambda: _varying(usual(), axes)
+    return skeleton.fill(jax.lax.cond(unvmap_any(flag), rare, common))
 
 
 def either(flag: Any, if_true: Callable[[], State], if_false: Callable[[], State]) -> State:

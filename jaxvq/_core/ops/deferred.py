@@ -25,6 +25,7 @@ def deferred(
     like: Callable[..., list[Array]],
     *arrays: Array,
     wide: bool,
+    by_row: int = 0,
 ) -> list[Array]:
     """`function(*arrays)`, without a derivative, for one device's arrays.
 
@@ -33,11 +34,12 @@ def deferred(
         like: A cheap function with results of the same types.
         arrays: The arguments of both.
         wide: Whether JAX has float64 meanwhile, if the platform does.
+        by_row: So many of the first arrays have rows, and each row's results are its own. If `vmap`
+            maps only those arrays, the batch becomes more rows.
     """
     operands = control.varying_alike(*jax.lax.stop_gradient(arrays))
-    return _deferred.bind(
-        *operands, function=function, like=like, wide=wide, platform=known_platform()
-    )
+    settings = {"wide": wide, "by_row": by_row, "platform": known_platform()}
+    return _deferred.bind(*operands, function=function, like=like, **settings)
 
 
 def _run(*arrays: Array, **settings: Any) -> list[Array]:
@@ -61,14 +63,24 @@ def _lower(
             return mlir.lower_fun(lambda *arrays: function(*arrays))(context, *operands)
 
 
-def _batch(
-    axis: Any, operands: tuple, axes: tuple, *, function: Callable, like: Callable, **settings: Any
-) -> tuple[list[Array], list[int | None]]:
-    is_mapped = any(place is not None for place in axes)
-    if is_mapped:
-        function, like = jax.vmap(function, axes), jax.vmap(like, axes)
-    results = _deferred.bind(*operands, function=function, like=like, **settings)
-    return results, [0 if is_mapped else None] * len(results)
+def _batch(axis: Any, operands: tuple, axes: tuple, **settings: Any) -> tuple[list[Array], list]:
+    is_mapped, by_row = [place is not None for place in axes], settings["by_row"]
+    if not any(is_mapped):
+        return (results := _deferred.bind(*operands, **settings)), [None] * len(results)
+    if any(is_mapped[by_row:]) or any(map(_may_be_dealt_out, operands)):
+        mapped = {name: jax.vmap(settings[name], axes) for name in ("function", "like")}
+        results = _deferred.bind(*operands, **settings | mapped | {"by_row": 0})
+        return results, [0] * len(results)
+    # An `axis_size` makes `vmap` repeat an array that is not mapped.
+    stacks = jax.vmap(lambda *a: a, axes[:by_row], axis_size=axis.size)(*operands[:by_row])
+    rows = (jax.lax.collapse(stack, 0, 2) for stack in stacks)
+    results = _deferred.bind(*rows, *operands[by_row:], **settings)
+    return [a.reshape(*stacks[0].shape[:2], *a.shape[1:]) for a in results], [0] * len(results)
+
+
+def _may_be_dealt_out(array: Array) -> bool:
+    mesh = jax.typeof(array).sharding.mesh
+    return len(mesh.manual_axes) < len(mesh.axis_names)
 
 
 _deferred.def_impl(_run)

@@ -31,6 +31,12 @@ def device_memory() -> int:
     return (_default_devices()[0].memory_stats() or {}).get("bytes_limit", otherwise)
 
 
+def gpu_capabilities() -> set[str]:
+    """Those of this host's GPUs: "9.0" for an H100, or a name such as "gfx942" for AMD's."""
+    cards = (device for device in jax.local_devices() if device.platform == "gpu")
+    return {str(getattr(card, "compute_capability", "")) for card in cards}
+
+
 def cpu_device() -> Any:
     """The host's own, or None if JAX was started without it."""
     try:

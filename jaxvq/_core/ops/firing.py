@@ -10,9 +10,10 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Bool, Float, Int
 
 from . import backends, control
-from .arithmetic import distances_to, matmul, squared_distances
+from .arithmetic import distances_to, squared_distances
 from .listed_product import listed_product
 from .lists import Wanted, spread_out
+from .products import quick_matmul
 from .simplex import along_simplex
 from .tiles import map_tiles, tile_rows
 
@@ -117,10 +118,10 @@ class DenseFiring(NamedTuple):
         return self.p.argmax(axis=1).astype(jnp.int32)
 
     def times(self, table: Float[Array, "codes d"]) -> Float[Array, "rows d"]:
-        return matmul(self.p, table)
+        return quick_matmul(self.p, table)
 
     def sum_by_code(self, terms: Float[Array, "rows d"]) -> Float[Array, "codes d"]:
-        return matmul(self.p.T, terms)
+        return quick_matmul(self.p.T, terms)
 
     def usage(self, weight: Float[Array, " rows"] | None) -> Float[Array, " codes"]:
         return (self.p if weight is None else weight[:, None] * self.p).sum(axis=0)
@@ -131,7 +132,7 @@ class DenseFiring(NamedTuple):
     def products(
         self, x: Float[Array, "rows d"], table: Float[Array, "codes d"]
     ) -> Float[Array, "rows codes"]:
-        return matmul(x, table.T)
+        return quick_matmul(x, table.T)
 
     def entries(self, values: Float[Array, " codes"]) -> Float[Array, "1 codes"]:
         return values[None]

@@ -1,5 +1,6 @@
 """Sums by code, which come out the same at every run."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from .precision import array_module
 from .tiles import sum_tiles
 
 _COUNTED_ROWS = 2**20  # a float32 count that grows by ones would stop at 2^24
-_BLOCK = 32
+_BLOCK = 16
 
 
 def sum_by_code(terms: Any, code: Int[Any, " rows"], n_codes: int) -> Any:
@@ -41,40 +42,42 @@ def sum_in_order(
     """The same for the terms that a function gives from row numbers, by gathering alone.
 
     An accelerator's scattered additions queue up on a busy code, and have no fixed order. So the
-    rows are sorted by code, each code's run is summed in blocks, and so on until one block is left.
+    rows are sorted by code, and summed in blocks, as are those sums in turn. At each level, a
+    code's run takes the terms at its two ends, and leaves its whole blocks to the next.
     """
-    size = longest = len(code)
-    ordered, rows = jax.lax.sort_key_val(code.astype(jnp.int32), jnp.arange(size, dtype=jnp.int32))
-    edges = _find(ordered, n_codes + 1, "left")
-    sums = None
-    while sums is None or longest > 1:
-        size = size // _BLOCK + min(n_codes, size)
-        longest = -(-longest // _BLOCK)
-        places, is_real, edges = _blocks(edges, size)
-        terms = terms_of(rows[places]) if sums is None else _take(sums, places)
-        sums = jax.tree.map(lambda a, is_real=is_real: _only(is_real, a).sum(axis=1), terms)
-    return jax.tree.map(lambda a: _only(edges[1:] > edges[:-1], a), _take(sums, edges[:-1]))
+    key_type = jnp.uint16 if n_codes < 2**16 else jnp.uint32  # a radix sort takes a pass a byte
+    keys = jnp.minimum(code.astype(jnp.uint32), n_codes).astype(key_type)
+    ordered, rows = jax.lax.sort_key_val(keys, jnp.arange(len(code), dtype=jnp.int32))
+    edges = jnp.searchsorted(
+        ordered, jnp.arange(n_codes + 1, dtype=key_type), method="scan_unrolled"
+    )
+    start, stop, size, parts = edges[:-1], edges[1:], len(code), []
+
+    def take(places: Array) -> Any:
+        return terms_of(rows[places])
+
+    while True:
+        first = -(-start // _BLOCK)
+        last = jnp.maximum(stop // _BLOCK, first)
+        ends = (start, jnp.minimum(stop, _BLOCK * first)), (_BLOCK * last, stop)
+        parts += [_sum_between(take, *end) for end in ends]
+        start, stop = first, last
+        if not (size := size // _BLOCK):
+            return jax.tree.map(lambda *terms: sum(terms), *parts)
+        blocks = take(jnp.arange(size * _BLOCK, dtype=jnp.int32).reshape(size, _BLOCK))
+        take = functools.partial(_take, jax.tree.map(lambda a: a.sum(axis=1), blocks))
 
 
-def _blocks(edges: Int[Array, " codes+1"], n_blocks: int) -> tuple[Array, Array, Array]:
-    """Runs with these edges, cut into blocks: their places, which are real, and the new edges."""
-    counts = -(-jnp.diff(edges) // _BLOCK)
-    firsts = jnp.cumulative_sum(counts, dtype=jnp.int32, include_initial=True)
-    owner = jnp.minimum(_find(firsts, n_blocks, "right"), len(counts)) - 1
-    starts = edges[owner] + _BLOCK * (jnp.arange(n_blocks, dtype=jnp.int32) - firsts[owner])
-    places = starts[:, None] + jnp.arange(_BLOCK, dtype=jnp.int32)
-    is_real = places < edges[owner + 1, None]
-    return jnp.where(is_real, places, 0), is_real, firsts
+def _sum_between(take: Callable, start: Int[Array, " codes"], stop: Int[Array, " codes"]) -> Any:
+    """For stretches that are shorter than a block."""
+    places = start + jnp.arange(_BLOCK - 1, dtype=jnp.int32)[:, None]
+    is_real = places < stop
 
+    def total(a: Array) -> Array:
+        return jnp.where(jnp.expand_dims(is_real, range(2, a.ndim)), a, 0).sum(axis=0)
 
-def _find(ordered: Array, count: int, side: str) -> Int[Array, " count"]:
-    numbers = jnp.arange(count, dtype=jnp.int32)
-    return jnp.searchsorted(ordered, numbers, side, method="scan_unrolled")
+    return jax.tree.map(total, take(jnp.where(is_real, places, 0)))
 
 
 def _take(tree: Any, places: Array) -> Any:
     return jax.tree.map(lambda a: jnp.asarray(a)[places], tree)
-
-
-def _only(is_real: Array, terms: Array) -> Array:
-    return jnp.where(jnp.expand_dims(is_real, range(is_real.ndim, terms.ndim)), terms, 0)

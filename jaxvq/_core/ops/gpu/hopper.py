@@ -1,14 +1,11 @@
-"""Each row's two lowest scores on a Hopper GPU, with no rows-by-codes table in memory.
+"""Each row's lowest scores on a Hopper GPU, with no rows-by-codes table in memory.
 
 A block has three warpgroups. One streams tiles of codes into shared memory. The other two have half
 of the block's rows each and take turns on the tensor cores: one ranks while the other multiplies.
-
-Ranking is elementwise until the last tile. A lane is every eighth code, which for a given row stays
-in one thread. Each lane ranks only the minimum of each span of codes, and keeps a copy of its best
-span, to look inside at the end. That spares an index and a runner-up for every score.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -18,36 +15,46 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array, Float, Float32, Int32
 
-_ROWS = 128  # to a warpgroup
-_BLOCK = 2 * _ROWS
+from .rankings import LANES, Leaders, Winners, spread
+
 _TILE = 128  # codes to a product
-_SPAN = 32  # codes; twice as many would spill registers
-_LANES = 8
 _STAGES = 4
+_ROW_BYTES = 2**17  # of shared memory
 
 
-def two_lowest(
+def leaders(
     rows: Float[Array, "rows d"],
     codes: Float[Array, "codes d"],
     bias: Float32[Array, " codes"],
+    count: int,
+    spare: int = 0,
     *,
     interpret: Any = None,
-) -> tuple[Int32[Array, " rows"], Float32[Array, " rows"], Float32[Array, " rows"]]:
-    """For the scores `bias + rows @ codes.T`: each row's first argmin, minimum and runner-up.
+) -> tuple[Int32[Array, "rows slots"], Float32[Array, "rows slots+1"]]:
+    """The codes with the lowest `bias + rows @ codes.T`; and their scores and the next lowest.
 
     Both operands are float16, or both bfloat16. Products are summed in float32, and the bias is
-    added last. The runner-up is the lowest score of any other code, or infinity if there is none.
-    The index names a real code whatever the input. `interpret` takes Pallas's
+    added last. Ties go to the first code. One or two leaders are always right. More are seldom
+    missed, and the `spare` ones after them more often: see `xla.Kernel`. `interpret` takes Pallas's
     `InterpretGPUParams`, to run on a CPU.
     """
+    # Pallas would put a mapped axis on the grid, where a long one aborts the process.
+    launch = functools.partial(_launch, count, count + spare, interpret)
+    return jax.custom_batching.sequential_vmap(launch)(rows, codes, bias)
+
+
+def _launch(
+    count: int, slots: int, interpret: Any, rows: Array, codes: Array, bias: Array
+) -> tuple:
     (n_rows, d), n_codes = rows.shape, len(codes)
+    ranking, block = (Winners, 256) if count == 1 else (Leaders, 128)  # as registers allow
     depth = max(16, pl.next_power_of_2(d)) if d <= 128 else 64  # features to a product
-    rows, codes = _pad(rows, (_BLOCK, depth), 0), _pad(codes, (_TILE, depth), 0)
+    rows, codes = _pad(rows, (block, depth), 0), _pad(codes, (_TILE, depth), 0)
     swizzle = min(128, 2 * depth)
     transforms = plgpu.TilingTransform((8, swizzle // 2)), plgpu.SwizzleTransform(swizzle)
-    row_slots = min(_STAGES, rows.shape[1] // depth)
+    row_slots = rows.shape[1] // depth if 2 * block * rows.shape[1] <= _ROW_BYTES else _STAGES
     shared = _Shared(
-        rows=plgpu.SMEM((row_slots, _BLOCK, depth), rows.dtype, transforms=transforms),
+        rows=plgpu.SMEM((row_slots, block, depth), rows.dtype, transforms=transforms),
         codes=plgpu.SMEM((_STAGES, _TILE, depth), rows.dtype, transforms=transforms),
         bias=plgpu.SMEM((_STAGES, _TILE), jnp.float32),
         rows_ready=plgpu.Barrier(num_barriers=row_slots),
@@ -55,20 +62,20 @@ def two_lowest(
         free=plgpu.Barrier(num_arrivals=2, num_barriers=_STAGES),
         turn=plgpu.Barrier(num_barriers=2),
     )
+    shapes = (slots, len(rows)), (slots + 1, len(rows))
     search = plgpu.kernel(
-        functools.partial(_kernel, n_codes),
-        out_type=[jax.ShapeDtypeStruct((len(rows),), dtype) for dtype in ("i4", "f4", "f4")],
+        functools.partial(_kernel, functools.partial(ranking.blank, block // 2, count), n_codes),
+        out_type=list(map(jax.ShapeDtypeStruct, shapes, ("i4", "f4"))),
         scratch_types=tuple(shared),
         compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane),
-        grid=(len(rows) // _BLOCK,),
+        grid=(len(rows) // block,),
         grid_names=("block",),
         num_threads=3,
         thread_name="warpgroup",
-        kernel_name="two_lowest",
+        kernel_name=ranking.__name__.lower(),
         interpret=interpret,
     )
-    index, lowest, runner_up = search(rows, codes, _pad(bias, (_TILE,), jnp.inf))
-    return index[:n_rows], lowest[:n_rows], runner_up[:n_rows]
+    return tuple(a[:, :n_rows].T for a in search(rows, codes, _pad(bias, (_TILE,), jnp.inf)))
 
 
 def _pad(array: Array, multiples: tuple[int, ...], value: float) -> Array:
@@ -88,27 +95,12 @@ class _Shared(NamedTuple):
     turn: Any
 
 
-class _Ranking(NamedTuple):
-    """For each row and lane, the two lowest values so far, and where the first was."""
-
-    lowest: Float32[Array, "rows lanes"]
-    runner_up: Float32[Array, "rows lanes"]
-    place: Int32[Array, "rows lanes"]
-
-    def admit(self, value: Float32[Array, "rows lanes"], place: Array | int) -> "_Ranking":
-        return _Ranking(
-            jnp.minimum(self.lowest, value),
-            jnp.minimum(self.runner_up, jnp.maximum(self.lowest, value)),
-            jnp.where(value < self.lowest, _fill(place, jnp.int32), self.place),
-        )
-
-
-def _kernel(n_codes: int, rows: Any, codes: Any, bias: Any, *refs: Any) -> None:
-    results, shared = refs[:3], _Shared(*refs[3:])
-    warpgroup, first_row = lax.axis_index("warpgroup"), lax.axis_index("block") * _BLOCK
-    depth = shared.codes.shape[2]
-    n_tiles, n_steps = codes.shape[0] // _TILE, codes.shape[1] // depth
-    rows_stay = n_steps <= _STAGES
+def _kernel(blank: Callable, n_codes: int, rows: Any, codes: Any, bias: Any, *refs: Any) -> None:
+    results, shared = refs[:2], _Shared(*refs[2:])
+    row_slots, block, depth = shared.rows.shape
+    warpgroup, first_row = lax.axis_index("warpgroup"), lax.axis_index("block") * block
+    n_tiles, n_steps, half = codes.shape[0] // _TILE, codes.shape[1] // depth, block // 2
+    rows_stay = n_steps == row_slots
 
     def fetch(count: Array, _: None) -> None:
         tile, step, slot = count // n_steps, count % n_steps, count % _STAGES
@@ -117,8 +109,8 @@ def _kernel(n_codes: int, rows: Any, codes: Any, bias: Any, *refs: Any) -> None:
 
         @pl.when(tile == 0 if rows_stay else True)
         def _() -> None:
-            source = rows.at[pl.ds(first_row, _BLOCK), features]
-            plgpu.copy_gmem_to_smem(source, shared.rows.at[slot], shared.rows_ready.at[slot])
+            source, own = rows.at[pl.ds(first_row, block), features], step if rows_stay else slot
+            plgpu.copy_gmem_to_smem(source, shared.rows.at[own], shared.rows_ready.at[own])
 
         ready = shared.codes_ready.at[slot]
         plgpu.copy_gmem_to_smem(codes.at[some_codes, features], shared.codes.at[slot], ready)
@@ -140,7 +132,7 @@ def _kernel(n_codes: int, rows: Any, codes: Any, bias: Any, *refs: Any) -> None:
             def _() -> None:
                 plgpu.barrier_wait(shared.rows_ready.at[row_slot])
 
-            own_rows = shared.rows.at[row_slot, pl.ds(warpgroup * _ROWS, _ROWS)]
+            own_rows = shared.rows.at[row_slot, pl.ds(warpgroup * half, half)]
             plgpu.barrier_wait(shared.codes_ready.at[slot])
             plgpu.barrier_wait(shared.turn.at[warpgroup])
             plgpu.wgmma(total, own_rows, shared.codes.at[slot].transpose((1, 0)))
@@ -149,21 +141,16 @@ def _kernel(n_codes: int, rows: Any, codes: Any, bias: Any, *refs: Any) -> None:
 
         return total[...]
 
-    def rank(tile: Array, state: tuple[_Ranking, list[Array]]) -> tuple[_Ranking, list[Array]]:
-        ranking, best_span = state
-        total = plgpu.WGMMAAccumulatorRef((_ROWS, _TILE), jnp.float32)
+    def rank(tile: Array, state: Any) -> Any:
+        total = plgpu.WGMMAAccumulatorRef((half, _TILE), jnp.float32)
         products = pl.run_scoped(functools.partial(multiply, tile), total)
         offsets = shared.bias[((tile + 1) * n_steps - 1) % _STAGES]
         offsets = plgpu.layout_cast(offsets, plgpu.Layout.WGMMA.reduce(0))
-        scores = products + _spread(offsets, products.shape, 1)
-        for start in range(0, _TILE, _SPAN):
-            span = [scores[:, at : at + _LANES] for at in range(start, start + _SPAN, _LANES)]
-            least = functools.reduce(jnp.minimum, span)
-            better = least < ranking.lowest
-            best_span = [jnp.where(better, *pair) for pair in zip(span, best_span, strict=True)]
-            ranking = ranking.admit(least, tile * _TILE + start)
+        scores = products + spread(offsets, products.shape, 1)
+        by_lane = [scores[:, at : at + LANES] for at in range(0, _TILE, LANES)]
+        state = state.admit(by_lane, tile * _TILE)
         plgpu.commit_smem()  # The bias must have been read before a copy overwrites it.
-        return ranking, best_span
+        return state
 
     @pl.when(warpgroup == 2)
     def _() -> None:
@@ -174,36 +161,10 @@ def _kernel(n_codes: int, rows: Any, codes: Any, bias: Any, *refs: Any) -> None:
     def _() -> None:
         plgpu.set_max_registers(240, action="increase")
         pl.when(warpgroup == 1)(lambda: plgpu.barrier_arrive(shared.turn.at[0]))
-        blank = _blank_ranking()
-        state = blank, [blank.lowest] * (_SPAN // _LANES)
-        ranking, best_span = lax.fori_loop(jnp.int32(0), jnp.int32(n_tiles), rank, state)
+        state = lax.fori_loop(jnp.int32(0), jnp.int32(n_tiles), rank, blank())
         # Take the last turn, so that no arrival is left unseen.
         pl.when(warpgroup == 0)(lambda: plgpu.barrier_wait(shared.turn.at[0]))
-        for result, value in zip(results, _join_lanes(ranking, best_span, n_codes), strict=True):
-            result[pl.ds(first_row + warpgroup * _ROWS, _ROWS)] = value
-
-
-def _join_lanes(spans: _Ranking, best_span: list[Array], n_codes: int) -> tuple[Array, ...]:
-    """Rank within each lane's best span, and then across the lanes."""
-    inside, shape = _blank_ranking(), (_ROWS, _LANES)
-    for at, value in enumerate(best_span):
-        inside = inside.admit(value, at * _LANES)
-    lane = plgpu.broadcasted_iota(jnp.int32, shape, 1, layout=plgpu.Layout.WGMMA)
-    index = spans.place + inside.place + lane
-    lowest = spans.lowest.min(axis=1)
-    winner = jnp.where(spans.lowest == _spread(lowest, shape, 0), index, n_codes - 1).min(axis=1)
-    runner_up = jnp.minimum(spans.runner_up, inside.runner_up)
-    others = jnp.where(index == _spread(winner, shape, 0), runner_up, spans.lowest)
-    return winner, lowest, others.min(axis=1)
-
-
-def _blank_ranking() -> _Ranking:
-    return _Ranking(_fill(jnp.inf, jnp.float32), _fill(jnp.inf, jnp.float32), _fill(0, jnp.int32))
-
-
-def _fill(value: Array | float, dtype: Any) -> Array:
-    return plgpu.layout_cast(jnp.full((_ROWS, _LANES), value, dtype), plgpu.Layout.WGMMA)
-
-
-def _spread(vector: Array, shape: tuple[int, ...], axis: int) -> Array:
-    return plgpu.layout_cast(lax.broadcast_in_dim(vector, shape, (axis,)), plgpu.Layout.WGMMA)
+        joined = state.joined(results[0].shape[0], n_codes)
+        for result, values in zip(results, joined, strict=True):
+            for place, value in enumerate(values):
+                result[place, pl.ds(first_row + warpgroup * half, half)] = value

@@ -2,15 +2,17 @@
 
 from .active_set import solve
 from .coding import add_terms, best_path, scan
-from .firing import leading_logits, list_width, listed_product
-from .search import TwoLowest, rank
+from .firing import leading_logits, list_cost, list_width, listed_product
+from .leaders import Kernel
+from .search import rank
 from .sparse import sparse_product
 
 __all__ = [
-    "TwoLowest",
+    "Kernel",
     "add_terms",
     "best_path",
     "leading_logits",
+    "list_cost",
     "list_width",
     "listed_product",
     "rank",

@@ -5,19 +5,34 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from ..arithmetic import matmul
+from ..deferred import deferred
 from ..devices import is_accelerator
 from ..lists import Wanted, spread_out
+from ..products import quick_matmul
 from ..sums import sum_in_order
 from ..tiles import map_tiles, sum_tiles, tile_rows
-from .selection import few_lowest
+from .leaders import Kernel, KernelFor, Leaders, leaders_by, leaders_in, worthwhile
+from .screen import Arithmetic, split_error
+from .selection import sort_short
 
 _GATHER_COST = 16  # of moving a value by its index, beside a term of a matrix product
-_WIDEST_ON_ACCELERATORS = 15  # each slot costs a gather for every row, filled or not
+_WIDEST_ON_ACCELERATORS = 32  # each slot costs a gather for every row, filled or not
+# There, as shares of a step by the table: finding the leaders with the kernel and without it, and
+# a slot for each code. They are estimates, from the bytes that each moves.
+_FUSED_COST, _LEADERS_COST, _SLOT_COST = 0.25, 0.45, 20
 
 
-def list_width(n_codes: int, wanted: int) -> int | None:
-    width = min(wanted, _WIDEST_ON_ACCELERATORS) if is_accelerator() else wanted
-    return width if n_codes >= _GATHER_COST * width else None
+def list_width(n_codes: int, wanted: int, least: int, is_fused: bool) -> int | None:
+    if not is_accelerator():
+        return wanted if n_codes >= _GATHER_COST * wanted else None
+    width = min(max(least, n_codes // 128), wanted, _WIDEST_ON_ACCELERATORS)
+    return width if width >= least and list_cost(n_codes, width, is_fused) < 0.9 else None
+
+
+def list_cost(n_codes: int, width: int, is_fused: bool) -> float:
+    if not is_accelerator():
+        return 0.5
+    return (_FUSED_COST if is_fused else _LEADERS_COST) + _SLOT_COST * width / n_codes
 
 
 def leading_logits(
@@ -28,22 +43,48 @@ def leading_logits(
     width: int,
     reach: float,
     pooled: bool,
+    kernel_for: KernelFor = lambda *_: None,
 ) -> tuple[Int[Array, "rows width"], Float[Array, "rows width"]]:
-    def tile(x: Array) -> tuple[Array, Array]:
-        logits = matmul(x, weight.T) + bias
-        # One more than fits shows whether the rest matter.
-        code, depth = few_lowest(-logits, min(width + 1, len(bias)))
-        top, level = -depth - logits.max(axis=1, keepdims=True), -reach
-        if pooled:
-            counts = jnp.arange(1, top.shape[1] + 1, dtype=top.dtype)
-            level = jnp.max((jnp.cumsum(top, axis=1) - reach) / counts, axis=1, keepdims=True)
-        is_above = ~(top <= level)
-        is_listed = is_above[:, :width] & ~is_above[:, width:].any(axis=1, keepdims=True)
-        return jnp.where(is_listed, code[:, :width], -1), jnp.where(
-            is_listed, (top - level)[:, :width], 0
-        )
+    def run(x: Array, weight: Array, bias: Array) -> list[Array]:
+        is_narrow = x.dtype == jnp.float32
+        kernel = worthwhile(kernel_for, len(x), len(bias), width) if is_narrow else None
 
-    return map_tiles(tile, tile_rows(len(bias)), x)
+        def tile(x: Array) -> tuple[Array, Array]:
+            if kernel is None:
+                code, depth = leaders_in(-(quick_matmul(x, weight.T) + bias), width)
+            else:
+                code, depth = _screened_logits(kernel, x, weight, bias, width)
+            top = depth[:, :1] - depth
+            level = _level(top[:, :-1], reach) if pooled else -reach
+            # The last logit stands for all the codes that were left out.
+            fits = (top[:, -1:] <= level) | (width == len(bias))
+            is_listed = ~(top[:, :-1] <= level) & fits
+            return jnp.where(is_listed, code, -1), jnp.where(is_listed, top[:, :-1] - level, 0)
+
+        return list(map_tiles(tile, tile_rows(len(bias) if kernel is None else 3 * x.shape[1]), x))
+
+    def like(x: Array, weight: Array, bias: Array) -> list[Array]:
+        height = jnp.repeat(x[:, :1] + weight[:1, :1] + bias[:1], width, axis=1)
+        return [height.astype(jnp.int32), height]
+
+    code, height = deferred(run, like, x, weight, bias, wide=x.dtype == jnp.float64, by_row=1)
+    return code, height
+
+
+def _screened_logits(kernel: Kernel, x: Array, weight: Array, bias: Array, width: int) -> Leaders:
+    """The kernel picks the codes, by rough logits. Theirs are then worked out in full."""
+    operands = Arithmetic.SPLIT.operand(x, True), Arithmetic.SPLIT.operand(-weight, False)
+    code, rough = leaders_by(kernel, *operands, -bias, width, 0)
+    logits = listed_product(code, x, weight, wanted=Wanted.SHARE, n_codes=len(bias)) + bias[code]
+    depth, code = sort_short(jnp.where(code >= 0, -logits, jnp.inf), code)
+    lengths = jnp.linalg.norm(x, axis=1) * jnp.linalg.norm(weight, axis=1).max()
+    return code, jnp.column_stack([depth, rough[:, -1] - split_error(x.shape[1]) * lengths])
+
+
+def _level(top: Float[Array, "rows width"], reach: float) -> Float[Array, "rows 1"]:
+    """Above which the heights of some falling logits add up to `reach`."""
+    counts = jnp.arange(1, top.shape[1] + 1, dtype=top.dtype)
+    return jnp.max((jnp.cumsum(top, axis=1) - reach) / counts, axis=1, keepdims=True)
 
 
 def listed_product(

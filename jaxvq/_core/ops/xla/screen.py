@@ -50,7 +50,7 @@ class Arithmetic(enum.Enum):
         share = (1 if is_rows else 3) * (d + 8) * float(jnp.finfo(self.dtype).eps) / 2
         flushed = d * 2.0**-100
         if self is Arithmetic.SPLIT:
-            share += 3 * 2.0**-16 + 3 * d * 2.0**-22
+            share += split_error(d)
         if self is not Arithmetic.FLOAT16:
             return 1.03 * share * lengths + flushed
         # What a vector really loses is under half of the worst case. For any u, a loss e moves the
@@ -119,6 +119,11 @@ class Screen(NamedTuple):
     ) -> Bool[Array, " rows"]:
         """Whether these are surely the best codes, from their scores and the next lowest."""
         return (score[:, 1:] > self.ceiling(doubt, code, score[:, :-1])).all(axis=1)
+
+
+def split_error(n_features: int) -> float:
+    """The most by which a product of split vectors is off, over the product of their lengths."""
+    return 3 * 2.0**-16 + 3 * n_features * 2.0**-22
 
 
 def scores(

@@ -5,11 +5,9 @@ together: on a CPU a screen in float64, and elsewhere an exact measure of their 
 that are still in doubt are measured against every code.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -18,17 +16,18 @@ from ..arithmetic import lowest, near_one
 from ..deferred import deferred
 from ..devices import is_accelerator, likely_platform
 from ..tiles import map_tiles, revisit, revisit_some, tile_rows
+from .leaders import LEAST_KERNEL_ROWS, Kernel, KernelFor, leaders_by, leaders_in, worthwhile
 from .screen import Arithmetic, Screen, scores
-from .selection import few_lowest, two_lowest_in_one_pass
+from .selection import sort_short
 from .settling import settle
 
-_SPARE_CANDIDATES = 6
+_SPARE_CANDIDATES, _SPARE_FROM_KERNEL = 6, 2
 _MOST_SPLIT_FEATURES = 256  # past this, three products outlast the table's trip through memory
 _MOST_FUSED_SPLIT_FEATURES = 42  # and past this, they outlast a fused kernel's ranking
 
 
-TwoLowest = Callable[[Array, Array, Array], tuple[Array, Array, Array]]
-"""A kernel that does the work of `two_lowest`, on operands of 16 bits."""
+Found = tuple[Int[Array, "rows k"], Bool[Array, " rows"]]
+"""The best codes so far, and the rows for which those are sure."""
 
 
 def rank(
@@ -38,33 +37,24 @@ def rank(
     k: int,
     gaps: bool = False,
     products: bool = False,
-    fused: Callable[[], TwoLowest | None] = lambda: None,
+    kernel_for: KernelFor = lambda *_: None,
 ) -> Int[Array, "rows k"]:
-    """The `k` nearest codes to each row, or those with the largest `products`, best first.
-
-    `fused` gives any kernel for the first tier, once the platform is known.
-    """
+    """The `k` nearest codes to each row, or those with the largest `products`, best first."""
     dtype = jnp.result_type(x, codebook, jnp.float32)
     x, codebook = jnp.asarray(x, dtype), jnp.asarray(codebook, dtype)
     if products:
         x = near_one(x, jnp.abs(x).max(axis=1, keepdims=True))
         codebook = near_one(codebook, jnp.abs(codebook).max())
 
-    def run(x: Array, codebook: Array, excluded: Array | None = None) -> list[Array]:
-        return [_Search(x, codebook, excluded, k, gaps, products).run(fused())]
+    def run(*arrays: Array) -> list[Array]:
+        hidden = None if excluded is None else arrays[1]
+        return [_Search(arrays[0], arrays[-1], hidden, k, gaps, products, kernel_for).run()]
 
-    def like(x: Array, codebook: Array, excluded: Array | None = None) -> list[Array]:
-        return [jnp.repeat(x[:, :1] + codebook[:1, :1], k, axis=1).astype(jnp.int32)]
+    def like(*arrays: Array) -> list[Array]:
+        return [jnp.repeat(arrays[0][:, :1] + arrays[-1][:1, :1], k, axis=1).astype(jnp.int32)]
 
-    given = () if excluded is None else (excluded,)
-    return deferred(run, like, x, codebook, *given, wide=True)[0]
-
-
-def two_lowest(
-    rows: Float[Array, "rows d"], codes: Float[Array, "codes d"], bias: Float[Array, " codes"]
-) -> tuple[Int[Array, " rows"], Float[Array, " rows"], Float[Array, " rows"]]:
-    """Of bias + rows @ codes.T: a code with the lowest score, that score, and the next lowest."""
-    return two_lowest_in_one_pass(scores(rows, codes, bias))
+    rows = (x,) if excluded is None else (x, excluded)
+    return deferred(run, like, *rows, codebook, wide=True, by_row=len(rows))[0]
 
 
 class _Search(NamedTuple):
@@ -74,38 +64,37 @@ class _Search(NamedTuple):
     k: int
     gaps: bool
     products: bool
+    kernel_for: KernelFor
 
-    def run(self, fused: TwoLowest | None) -> Int[Array, "rows k"]:
-        fused = fused if self.k == 1 and self.excluded is None else None
-        first, second = _arithmetic(self.x.shape[1], fused is not None)
-        if fused is not None:
-            index, sure = self._screen_fused(fused, self._screen(first))
-        else:
-            index, sure = self._map(self._screen_tile, self._screen(first), self._tile_rows)
-        screen = self._screen(second)
+    def run(self) -> Int[Array, "rows k"]:
+        kernel = self._kernel(Arithmetic.SPLIT, self.k)
+        first, second = _arithmetic(self.x.shape[1], kernel is not None)
+        screen = self._screen(first)
+        index, sure = self._screened(screen) if kernel is None else self._by_kernel(kernel, screen)
 
-        def second_look(rows: Array) -> tuple[Array, Array]:
-            if second is Arithmetic.FLOAT64:  # it leaves nothing but ties in doubt
-                return self._some(rows)._map(self._screen_tile, screen, self._tile_rows)
-            width = max(len(self.codebook), (self.k + _SPARE_CANDIDATES) * self.x.shape[1])
-            return self._some(rows)._map(self._settle_candidates, screen, tile_rows(width))
+        def look_again(screen: Screen, rows: Array) -> Found:
+            if screen.arithmetic is Arithmetic.FLOAT64:  # it leaves nothing but ties in doubt
+                return self._some(rows)._screened(screen)
+            return self._some(rows)._settled_among_candidates(screen)
 
-        def to_the_end(rows: Array) -> Array:
-            found, sure = second_look(rows)
-            return revisit(~sure, found, lambda some: among_all(rows[some]), few)
+        def to_the_end(group: int, few: int) -> Array:
+            finer = self._screen(second)
 
-        def among_all(rows: Array) -> Array:
-            return self._some(rows)._map(self._settle_all, None, tile_rows(self.codebook.size))
+            def decide(rows: Array) -> Array:
+                found, sure = look_again(finer, rows)
+                return revisit(~sure, found, lambda some: self._some(rows[some])._settled(), few)
+
+            return revisit(~sure, index, decide, group)
 
         if not is_accelerator():
             few = max(8, tile_rows(self.codebook.size) // 4)
-            return revisit(~sure, index, to_the_end, max(few, self._tile_rows // 4))
+            return to_the_end(max(few, self._tile_rows // 4), few)
         # The host waits at every trip of a loop, so the first close calls go without one.
         group = max(256, min(len(index) // 16, self._tile_rows))
-        few = max(64, group // 16)
-        index, sure = revisit_some(~sure, (index, sure), second_look, group)
+        group = group if kernel is None else max(LEAST_KERNEL_ROWS, len(index) // 32)
+        index, sure = revisit_some(~sure, (index, sure), lambda r: look_again(screen, r), group)
         return control.cond(
-            ~sure.all(), lambda: revisit(~sure, index, to_the_end, group), lambda: index
+            ~sure.all(), lambda: to_the_end(group, max(64, min(group // 16, 1024))), lambda: index
         )
 
     @property
@@ -114,6 +103,12 @@ class _Search(NamedTuple):
         # On a CPU, XLA is slow at the product of many rows of few features.
         return rows if is_accelerator() else min(2 * rows, max(512, 8 * self.x.shape[1]))
 
+    def _kernel(self, arithmetic: Arithmetic, count: int) -> Kernel | None:
+        serves = self.excluded is None and arithmetic in (Arithmetic.FLOAT16, Arithmetic.SPLIT)
+        return (
+            worthwhile(self.kernel_for, len(self.x), len(self.codebook), count) if serves else None
+        )
+
     def _screen(self, arithmetic: Arithmetic) -> Screen:
         return Screen.of(self.codebook, arithmetic, self.products)
 
@@ -121,52 +116,68 @@ class _Search(NamedTuple):
         excluded = None if self.excluded is None else self.excluded[rows]
         return self._replace(x=self.x[rows], excluded=excluded)
 
-    def _map(self, function: Callable, screen: Screen | None, rows: int) -> Any:
-        given = () if self.excluded is None else (self.excluded,)
-        return map_tiles(functools.partial(function, screen), rows, self.x, *given)
+    def _map(self, function: Callable, rows: int) -> Any:
+        """`function(x, excluded)` on tiles of so many rows."""
+        if self.excluded is None:
+            return map_tiles(lambda x: function(x, None), rows, self.x)
+        return map_tiles(function, rows, self.x, self.excluded)
 
-    def _table(self, screen: Screen, x: Array, excluded: Array | None) -> tuple[Array, Array]:
-        operand, doubt = screen.enter(x)
-        table = scores(operand, screen.codes, screen.bias)
-        return table if excluded is None else _marked(table, excluded, jnp.inf), doubt
+    def _screened(self, screen: Screen) -> Found:
+        def tile(x: Array, excluded: Array | None) -> Found:
+            operand, doubt = screen.enter(x)
+            table = _table(screen, operand, excluded)
+            if not is_accelerator():  # two plain passes are quicker there than one of three values
+                return lowest(table, self.k, screen.margin(doubt))
+            code, score = leaders_in(table, self.k)
+            return code, screen.is_in_order(doubt, code, score)
 
-    def _screen_tile(
-        self, screen: Screen, x: Array, excluded: Array | None = None
-    ) -> tuple[Int[Array, "rows k"], Bool[Array, " rows"]]:
-        table, doubt = self._table(screen, x, excluded)
-        if not is_accelerator():  # a CPU is quicker at two plain passes than at one of three values
-            return lowest(table, self.k, screen.margin(doubt))
-        code, score = _leaders(table, self.k)
-        return code, screen.is_in_order(doubt, code, score)
+        return self._map(tile, self._tile_rows)
 
-    def _screen_fused(
-        self, fused: TwoLowest, screen: Screen
-    ) -> tuple[Int[Array, "rows 1"], Bool[Array, " rows"]]:
-        operand, doubt = screen.enter(self.x)
-        code, *score = deferred(
-            lambda *given: list(fused(*given)),
-            lambda *given: list(two_lowest(*given)),
-            *(operand, screen.codes, screen.bias),
-            wide=False,
-        )
-        return code[:, None], screen.is_in_order(doubt, code[:, None], jnp.stack(score, axis=1))
+    def _by_kernel(self, kernel: Kernel, screen: Screen) -> Found:
+        """It names a few more codes at no cost, and those settle most of the close calls."""
+        k, (operand, doubt) = self.k, screen.enter(self.x)
+        spare = min(_SPARE_FROM_KERNEL, len(self.codebook) - k)
+        code, score = leaders_by(kernel, operand, screen.codes, screen.bias, k, spare)
+        sure = screen.is_in_order(doubt, code[:, :k], score[:, : k + 1])
 
-    def _settle_candidates(
-        self, screen: Screen, x: Array, excluded: Array | None = None
-    ) -> tuple[Int[Array, "rows k"], Bool[Array, " rows"]]:
+        def settled(rows: Array) -> Found:
+            return self._best_of(screen, self.x[rows], doubt[rows], code[rows], score[rows])
+
+        return revisit_some(~sure, (code[:, :k], sure), settled, len(code) // 4)
+
+    def _settled_among_candidates(self, screen: Screen) -> Found:
+        n_codes, d = self.codebook.shape
+        count = min(self.k + _SPARE_CANDIDATES, n_codes)
+        kernel = self._kernel(screen.arithmetic, count)
+
+        def tile(x: Array, excluded: Array | None) -> Found:
+            operand, doubt = screen.enter(x)
+            if kernel is None:
+                leaders = leaders_in(_table(screen, operand, excluded), count)
+            else:
+                leaders = leaders_by(kernel, operand, screen.codes, screen.bias, count, 0)
+            return self._best_of(screen, x, doubt, *leaders)
+
+        return self._map(tile, tile_rows(max(count * d, n_codes if kernel is None else 0)))
+
+    def _best_of(self, screen: Screen, x: Array, doubt: Array, code: Array, score: Array) -> Found:
         """The best of the codes with the lowest scores, and whether no other can be as good."""
-        k, (table, doubt) = self.k, self._table(screen, x, excluded)
-        code, score = _leaders(table, min(k + _SPARE_CANDIDATES, len(self.codebook)))
-        ceiling = screen.ceiling(doubt, code[:, :k], score[:, :k]).max(axis=1)
-        code, listed = jax.lax.sort_key_val(code, score[:, :-1])  # so that ties go to the lowest
-        best = settle(x, self.codebook[code], listed == jnp.inf, k, self.products, self.gaps)
-        return jnp.take_along_axis(code, best, axis=1), score[:, -1] > ceiling
+        ceiling = screen.ceiling(doubt, code[:, : self.k], score[:, : self.k])
+        # In the order of the codes, so that ties go to the lowest.
+        code = sort_short(jnp.where(score[:, :-1] == jnp.inf, -1, code))[0]
+        best = settle(x, self.codebook[code], code < 0, self.k, self.products, self.gaps)
+        return jnp.take_along_axis(code, best, axis=1), (score[:, -1:] > ceiling).all(axis=1)
 
-    def _settle_all(self, _: None, x: Array, excluded: Array | None = None) -> Int[Array, "rows k"]:
-        hidden = None
-        if excluded is not None:
-            hidden = _marked(jnp.zeros((len(x), len(self.codebook)), bool), excluded, True)
-        return settle(x, self.codebook[None], hidden, self.k, self.products, self.gaps)
+    def _settled(self) -> Int[Array, "rows k"]:
+        """Among all the codes."""
+
+        def tile(x: Array, excluded: Array | None) -> Array:
+            hidden = None
+            if excluded is not None:
+                hidden = _marked(jnp.zeros((len(x), len(self.codebook)), bool), excluded, True)
+            return settle(x, self.codebook[None], hidden, self.k, self.products, self.gaps)
+
+        return self._map(tile, tile_rows(self.codebook.size))
 
 
 def _arithmetic(n_features: int, is_fused: bool) -> tuple[Arithmetic, Arithmetic]:
@@ -182,16 +193,9 @@ def _arithmetic(n_features: int, is_fused: bool) -> tuple[Arithmetic, Arithmetic
     return Arithmetic.SPLIT, Arithmetic.FLOAT32
 
 
-def _leaders(
-    table: Float[Array, "rows codes"], k: int
-) -> tuple[Int[Array, "rows k"], Float[Array, "rows k+1"]]:
-    """The codes of the `k` lowest scores; and those scores and the next, which may be infinite."""
-    if k == 1:
-        code, *score = two_lowest_in_one_pass(table)
-        return code[:, None], jnp.stack(score, axis=1)
-    code, score = few_lowest(table, min(k + 1, table.shape[1]))
-    missing = k + 1 - score.shape[1]
-    return code[:, :k], jnp.pad(score, ((0, 0), (0, missing)), constant_values=jnp.inf)
+def _table(screen: Screen, operand: Array, excluded: Array | None) -> Float[Array, "rows codes"]:
+    table = scores(operand, screen.codes, screen.bias)
+    return table if excluded is None else _marked(table, excluded, jnp.inf)
 
 
 def _marked(table: Array, code: Int[Array, "rows slots"], mark: float | bool) -> Array:

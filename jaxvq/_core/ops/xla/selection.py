@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int
 from .. import control
 from ..devices import likely_platform
 
-_MOST_BY_BLOCKS = 32  # values wanted; each takes two passes over a short row
+_MOST_BY_BLOCKS = 33  # values wanted; each takes two passes over a short row
 _LEAST_BLOCK = 4
 
 Lowest = tuple[Int[Array, "rows count"], Float[Array, "rows count"]]
@@ -39,6 +39,28 @@ def two_lowest_in_one_pass(
 
     each = jax.lax.broadcasted_iota(jnp.int32, table.shape, 1), table, jnp.full_like(table, jnp.inf)
     return jax.lax.reduce(each, (jnp.int32(0), *[jnp.float32(jnp.inf)] * 2), merge, [1])
+
+
+def sort_short(keys: Array, *others: Array) -> list[Array]:
+    """The keys in order along their short rows, and other arrays with them. No key may be NaN.
+
+    On a GPU it compares every pair, since XLA's sort would give each row a block of threads.
+    """
+    if likely_platform() != "gpu" or keys.shape[1] > _MOST_BY_BLOCKS:
+        return list(jax.lax.sort((keys, *others)))
+    places = jnp.arange(keys.shape[1], dtype=jnp.int32)
+    rank = jnp.zeros_like(keys, jnp.int32)
+    for place in range(len(places)):
+        own = keys[:, place, None]
+        rank += jnp.where(place < places, own <= keys, own < keys)
+
+    def in_order(table: Array) -> Array:
+        ordered = table
+        for place in range(len(places)):
+            ordered = jnp.where(rank[:, place, None] == places, table[:, place, None], ordered)
+        return ordered
+
+    return [in_order(table) for table in (keys, *others)]
 
 
 def _by_blocks(table: Float[Array, "rows codes"], count: int) -> Lowest:
