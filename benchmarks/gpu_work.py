@@ -121,7 +121,7 @@ def route_rows(times: Sequence[Measured], card: Card) -> Iterator[Row]:
         if default and seconds:
             best = min(seconds, key=seconds.__getitem__)
             verdict = (
-                f"should be {best}, which is {default / seconds[best]:.2f}x as fast as today's"
+                f"by {best} is quickest, at {default / seconds[best]:.2f}x the default's speed"
             )
             met = None if card.is_cpu else default <= _NOISE * seconds[best]
             yield Row(f"the default route of the {encoder} {work}", met=met, quality=verdict)
