@@ -94,8 +94,9 @@ def kmeans(
         raise ValueError("kmeans needs a key for its random start, or a start of your own.")
     needs_host = progress is not None or bounds is not None or journal.ACTIVE.get() is not None
     is_brief = len(dataset) * dataset.n_features * n_codes <= _MOST_UNWATCHED_WORK
-    if is_brief and not needs_host and dataset.on_accelerator:
-        return _in_one_program(dataset, n_codes, key, max_iter, tol, start)
+    if is_brief and not needs_host:
+        if (fit := _in_one_program(dataset, n_codes, key, max_iter, tol, start)) is not None:
+            return fit
     if start is None:
         assert key is not None
         start, spent = _start(dataset, n_codes, Draws.of(key), bounds, max_iter // 2, progress)
@@ -129,9 +130,10 @@ def kmeans(
 
 def _in_one_program(
     dataset: Dataset, n_codes: int, key: Any, max_iter: int, tol: float, start: Any
-) -> KMeansResult:
-    """The traced form of the fit, so that an accelerator never waits for Python."""
-    placed = dataset.on_accelerator or dataset
+) -> KMeansResult | None:
+    """The traced form, so that an accelerator never waits for Python. None if it cannot serve."""
+    if (placed := dataset.as_one_array()) is None:
+        return None
     if start is not None:
         key, start = None, dataset.checked_codes(start, "start")
     with dataset.computing():
@@ -140,6 +142,8 @@ def _in_one_program(
         )
         fit = _traced_fit(placed.reader.rows, dataset.metric.name, n_codes, max_iter, *given)
     codebook, labels, inertia, n_iter, converged = fit if dataset.in_jax else to_host(fit)
+    if n_iter < 0:  # the host knows what to do with such input, or what to say of it
+        return None
     inertia = float(inertia) * float(dataset.mean_weight)
     return KMeansResult(codebook, labels, inertia, int(n_iter), bool(converged))
 

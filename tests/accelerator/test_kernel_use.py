@@ -100,7 +100,8 @@ def test_vmap_over_codebooks_never_reaches_the_grid(monkeypatch):
 @pytest.fixture
 def card(monkeypatch):
     monkeypatch.delenv("JAXVQ_KERNEL", raising=False)
-    monkeypatch.setattr(gpu, "_has_hopper", lambda: True)
+    monkeypatch.setattr(gpu, "gpu_capabilities", lambda: {"9.0"})
+    monkeypatch.setattr(gpu, "_has_hopper", lambda: gpu.gpu_capabilities() == {"9.0"})
     monkeypatch.setattr(gpu, "_solves", functools.cache(gpu._solves.__wrapped__))
     with jaxvq.compiling_for("gpu"):
         yield
@@ -135,4 +136,10 @@ def test_a_sound_kernel_finds_more_than_winners_only_when_asked(card, monkeypatc
     monkeypatch.setenv("JAXVQ_KERNEL", "hopper")
     assert gpu.kernel_for(16) is leaders.leaders
     monkeypatch.setenv("JAXVQ_KERNEL", "0")
+    assert jaxvq.search_backend() == "xla"
+
+
+def test_another_card_never_gets_the_kernel(card, monkeypatch):
+    monkeypatch.setattr(gpu, "gpu_capabilities", lambda: {"8.0"})
+    monkeypatch.setenv("JAXVQ_KERNEL", "hopper")
     assert jaxvq.search_backend() == "xla"

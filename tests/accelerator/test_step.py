@@ -36,6 +36,16 @@ def test_the_five_products_are_split_unless_the_user_sets_a_precision(asked, mar
     assert len(large) == 5 and all(mark in line for line in large)
 
 
+def test_the_leading_logits_take_the_precision_of_their_call():
+    def logits(x, weight):
+        with jax.default_matmul_precision("highest"):
+            return firing.leading_logits(x, weight, weight[:, 0], 16, 1.0, True)
+
+    with jax.default_matmul_precision("bfloat16"):
+        (line,) = dots(logits, gpu_programs.floats(65_536, 128), gpu_programs.floats(1024, 128))
+    assert "[HIGHEST, HIGHEST]" in line
+
+
 def test_a_card_with_weak_tensor_cores_keeps_to_float32(monkeypatch):
     monkeypatch.setattr(products, "gpu_capabilities", lambda: {"7.5"})
     shapes = gpu_programs.floats(65_536, 128), gpu_programs.floats(128, 1024)

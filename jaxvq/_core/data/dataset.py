@@ -150,21 +150,18 @@ class Dataset:
             return self
         return dataclasses.replace(self._in_numpy(), devices=(cpu,), platform="cpu")
 
-    @functools.cached_property
-    def on_accelerator(self) -> Self | None:
-        """The same rows as one array on one accelerator, if they are many and yet fit a chunk."""
+    def as_one_array(self) -> Self | None:
+        """The same rows in JAX on one accelerator, if they are many and one chunk holds them."""
         if self.is_traced or self.is_sparse or self.gaps is not None:
             return None
         site, size = self.site, len(self) * self.n_features
         if site.platform == "cpu" or site.dtype != self.dtype or size < _MANY_VALUES:
             return None
-        if not isinstance(self.reader, NumpyReader):
-            return self if len(self.reader.rows.devices()) == 1 else None
-        if len(site.devices) * jax.process_count() > 1 or self.placement.chunk_rows < len(self):
-            return None
         with self.computing():
-            rows = self.placement.replicate(np.asarray(self.reader.read(slice(None)), self.dtype))
-        return dataclasses.replace(self, reader=JaxReader(rows, self.dtype))
+            rows = self.placement.one_array()
+        return (
+            None if rows is None else dataclasses.replace(self, reader=JaxReader(rows, self.dtype))
+        )
 
     def vouched(self, results: Any, start: Any = 0.0) -> Any:
         """The results; but under a trace NaN and -1, if the host would have refused the input."""

@@ -60,6 +60,10 @@ class AbstractPlacement(abc.ABC):
     def replicate(self, tree: Any) -> Any:
         """The tree with its arrays on the rows' devices, for a loop that passes it many times."""
 
+    def one_array(self) -> Array | None:
+        """The rows without padding, if they make one chunk on one device."""
+        return None
+
     def direct_chunks(self, keep: bool = False) -> Iterator[tuple[int, Chunk]]:
         """Every chunk in NumPy, unpadded: the user's own memory, if its layout allows.
 
@@ -92,6 +96,9 @@ class Whole(AbstractPlacement):
 
     def visit(self, width: int = 0) -> Iterator[tuple[int | None, Chunk, int]]:
         yield 0, self._chunk, self._n_rows
+
+    def one_array(self) -> Array | None:
+        return self._chunk.x if len(self._chunk.x.devices()) == 1 else None
 
     def replicate(self, tree: Any) -> Any:
         x = self._chunk.x
@@ -162,6 +169,13 @@ class Chunked(AbstractPlacement):
             if keep and self.is_resident:
                 self._direct[number] = chunk
             yield number, chunk
+
+    def one_array(self) -> Array | None:
+        if self._n_chunks * self._n_devices > 1 or self.is_shared_out:
+            return None
+        if self._placed:
+            return self._placed[0].x[: self._n_rows]
+        return self.replicate(np.asarray(self._read(slice(None)), self._dtype))
 
     def replicate(self, tree: Any) -> Any:
         return _replicated(tree, self._sharding)

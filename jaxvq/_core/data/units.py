@@ -80,7 +80,8 @@ def blurred_points(points: Float[AnyArray, "rows d"]) -> Bool[AnyArray, " rows"]
         is_like = (coarse == xp.roll(coarse, 1, axis=0)).all(axis=1)
         differs = is_like & (bits != xp.roll(bits, 1, axis=0)).any(axis=1)
         run = xp.cumsum(~is_like)
-        return xp.isin(run, xp.where(differs, run, -1))[xp.argsort(order)]
+        spoiled = xp.sort(xp.where(differs, run, -1))  # `isin` would compare every pair
+        return (spoiled[xp.searchsorted(spoiled[:-1], run)] == run)[xp.argsort(order)]
 
     return control.cond(tiny.any(), compare, lambda: xp.zeros(len(points), bool))
 

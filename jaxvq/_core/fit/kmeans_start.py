@@ -60,7 +60,7 @@ def kmeans_start(
     passes = min(int(np.clip(_WORK // work, *_PASSES)), most_passes)
     pace = Pace.for_kmeans(len(sample), sample.n_features, n_codes, passes)
     with sample.computing():
-        codes = _run(codes, sample.on_accelerator or sample, pace, draws.fork(4), shares, progress)
+        codes = _run(codes, sample.as_one_array() or sample, pace, draws.fork(4), shares, progress)
     return Start(agreed_start(dataset, lambda: codes, codes.shape, dataset.dtype), sample, passes)
 
 

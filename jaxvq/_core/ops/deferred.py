@@ -39,6 +39,7 @@ def deferred(
     """
     operands = control.varying_alike(*jax.lax.stop_gradient(arrays))
     settings = {"wide": wide, "by_row": by_row, "platform": known_platform()}
+    settings["precision"] = jax.config.jax_default_matmul_precision  # pyright: ignore
     return _deferred.bind(*operands, function=function, like=like, **settings)
 
 
@@ -58,7 +59,7 @@ def _lower(
     platform = settings["platform"] or lowering_for if lowering_for == "cpu" else lowering_for
     with compiling_for(platform if len(context.module_context.platforms) == 1 else "tpu"):
         is_wide = wide if has_native_float64() else jax.config.jax_enable_x64  # pyright: ignore
-        with jax.enable_x64(is_wide):
+        with jax.enable_x64(is_wide), jax.default_matmul_precision(settings["precision"]):
             # A new function each time, or JAX would reuse its trace for another platform.
             return mlir.lower_fun(lambda *arrays: function(*arrays))(context, *operands)
 

@@ -51,11 +51,22 @@ def sum_in_order(
     edges = jnp.searchsorted(
         ordered, jnp.arange(n_codes + 1, dtype=key_type), method="scan_unrolled"
     )
-    start, stop, size, parts = edges[:-1], edges[1:], len(code), []
+    start, stop = edges[:-1], edges[1:]
 
     def take(places: Array) -> Any:
         return terms_of(rows[places])
 
+    if len(code) >= n_codes:
+        return _sum_runs(take, start, stop, len(code))
+    # Each run costs as much as two blocks, so those of the codes that have no row are left out.
+    sums = _take(_sum_runs(take, start[ordered], stop[ordered], len(code)), start)
+    return jax.tree.map(lambda a: _where(start < stop, a), sums)
+
+
+def _sum_runs(
+    take: Callable, start: Int[Array, " runs"], stop: Int[Array, " runs"], size: int
+) -> Any:
+    parts = []
     while True:
         first = -(-start // _BLOCK)
         last = jnp.maximum(stop // _BLOCK, first)
@@ -72,11 +83,12 @@ def _sum_between(take: Callable, start: Int[Array, " codes"], stop: Int[Array, "
     """For stretches that are shorter than a block."""
     places = start + jnp.arange(_BLOCK - 1, dtype=jnp.int32)[:, None]
     is_real = places < stop
+    terms = take(jnp.where(is_real, places, 0))
+    return jax.tree.map(lambda a: _where(is_real, a).sum(axis=0), terms)
 
-    def total(a: Array) -> Array:
-        return jnp.where(jnp.expand_dims(is_real, range(2, a.ndim)), a, 0).sum(axis=0)
 
-    return jax.tree.map(total, take(jnp.where(is_real, places, 0)))
+def _where(is_real: Array, terms: Array) -> Array:
+    return jnp.where(jnp.expand_dims(is_real, range(is_real.ndim, terms.ndim)), terms, 0)
 
 
 def _take(tree: Any, places: Array) -> Any:

@@ -10,12 +10,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ..devices import gpu_capabilities
 
 _MOST_LEADERS = 32
-_TRIAL = 300, 700, 600  # rows, codes and features, which fill no tile and outlast the ring
+_TRIAL_ROWS, _TRIAL_CODES = 300, 700  # which fill no tile, and outlast the ring
+_TRIAL_FORMS = (30, jnp.bfloat16), (128, jnp.float16), (600, jnp.float16)  # the last streams rows
 
 
 def kernel_for(count: int) -> Callable | None:
@@ -23,11 +25,10 @@ def kernel_for(count: int) -> Callable | None:
 
     `JAXVQ_KERNEL=hopper` asks for it to find more than the winner, or to be used with no card.
     """
-    asked, is_here = os.environ.get("JAXVQ_KERNEL"), _has_hopper()
-    if asked == "hopper":
-        serves = count <= _MOST_LEADERS and (not is_here or _passes_trial(count))
-    else:
-        serves = asked != "0" and count == 1 and is_here and _passes_trial(count)
+    asked = os.environ.get("JAXVQ_KERNEL")
+    serves = asked != "0" and count <= (_MOST_LEADERS if asked == "hopper" else 1)
+    if asked != "hopper" or gpu_capabilities():
+        serves = serves and _has_hopper() and _passes_trial(count)
     if not serves:
         return None
     from . import hopper
@@ -47,8 +48,9 @@ def _passes_trial(count: int) -> bool:
 
 @functools.cache
 def _solves(count: int) -> bool:
-    with ThreadPoolExecutor(1) as pool:  # another thread is outside the caller's trace and mesh
-        error = pool.submit(_try, count).exception()
+    with ThreadPoolExecutor() as pool:  # other threads are outside the caller's trace and mesh
+        trials = [pool.submit(_try, count, *form) for form in _TRIAL_FORMS]
+    error = next(filter(None, (trial.exception() for trial in trials)), None)
     if error is not None:
         warnings.warn(
             f"jaxvq's GPU kernel does not work with JAX {jax.__version__}, so XLA does its work, "
@@ -59,17 +61,19 @@ def _solves(count: int) -> bool:
     return error is None
 
 
-def _try(count: int) -> None:
+def _try(count: int, d: int, dtype: type) -> None:
     from . import hopper
 
     # Small whole numbers, whose scores every correct product gives exactly.
-    rng, (n_rows, n_codes, d) = np.random.default_rng(0), _TRIAL
+    rng, n_rows, n_codes = np.random.default_rng(0), _TRIAL_ROWS, _TRIAL_CODES
     rows, codes = (rng.integers(-3, 4, (n, d)).astype(np.float32) for n in (n_rows, n_codes))
     bias = rng.integers(-99, 99, n_codes).astype(np.float32)
     scores = bias + rows @ codes.T
     with jax.enable_x64(False), jax.disable_jit(False):
         search = jax.jit(hopper.leaders, static_argnums=(3, 4))
-        code, score = jax.device_get(search(np.float16(rows), np.float16(codes), bias, count, 2))
+        code, score = jax.device_get(
+            search(rows.astype(dtype), codes.astype(dtype), bias, count, 2)
+        )
     order = np.argsort(scores, axis=1, kind="stable")[:, : count + 1]
     expected = order[:, :count], np.take_along_axis(scores, order, axis=1)
     if not all(map(np.array_equal, (code[:, :count], score[:, : count + 1]), expected)):
