@@ -22,10 +22,9 @@ if TYPE_CHECKING:
         RecruitingRegressor,
         SequenceVQ,
         StochasticVQ,
-        checkpoint,
-        load,
-        save,
     )
+    from .storage import checkpoint, save
+    from .tables import load
 
 __all__ = [
     "Codec",
@@ -55,6 +54,14 @@ __all__ = [
     "soft",
     "theory",
 ]
+_HOMES = {
+    "checkpoint": ".storage",
+    "compiling_for": "._core",
+    "load": ".tables",
+    "nearest": "._core",
+    "save": ".storage",
+    "search_backend": "._core",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -62,7 +69,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'jaxvq' has no attribute {name!r}")
     if importlib.util.find_spec(f".{name}", __name__):
         return importlib.import_module(f".{name}", __name__)
-    home = "._core" if name in ("compiling_for", "nearest", "search_backend") else ".estimators"
+    home = _HOMES.get(name, ".estimators")
     return globals().setdefault(name, getattr(importlib.import_module(home, __name__), name))
 
 

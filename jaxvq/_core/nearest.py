@@ -13,14 +13,14 @@ from .data import (
     METRICS,
     Dataset,
     as_matrix,
-    blurred_points,
     check_choice,
     check_count,
     check_features,
-    check_not_blurred,
-    is_blurred,
+    check_no_underflow,
+    differences_underflow,
     is_tiny,
     small_blocks,
+    underflowing_points,
 )
 from .fit import map_rows, nearest_codes, nearest_if_sound
 from .ops import AnyArray, Chunk, Found
@@ -81,13 +81,13 @@ def _traced(x: Array, codebook: Array, k: int, metric: str) -> Found:
             return ops.search_products(x, codebook, k)
         x, codes = (jnp.asarray(METRICS[metric].enter(a)) for a in (x, codebook))
         rows, fixed = jax.lax.stop_gradient((x, codes))
-        found, has_twin = ops.search(x, codes, k), blurred_points(fixed)
+        found, underflows = ops.search(x, codes, k), underflowing_points(fixed)
         is_lost = ops.control.cond(
-            has_twin.any(),
-            lambda: is_tiny(rows).any(axis=1) & has_twin[found[0]].any(axis=1),
+            underflows.any(),
+            lambda: is_tiny(rows).any(axis=1) & underflows[found[0]].any(axis=1),
             lambda: jnp.zeros(len(x), bool),
         )
-        return ops.voided(found, unless=~is_lost)
+        return ops.invalidated(found, unless=~is_lost)
 
     def find(x: Array, codebook: Array) -> Found:
         if not is_rounded or ops.has_float64():
@@ -104,7 +104,7 @@ def _traced(x: Array, codebook: Array, k: int, metric: str) -> Found:
         else:
             x, codes = (jnp.asarray(METRICS[metric].enter(a)) for a in (x, codes))
             distance = ops.distances_to(x, codes, index)
-        return index, ops.voided(distance, unless=index[:, 0] >= 0)
+        return index, ops.invalidated(distance, unless=index[:, 0] >= 0)
 
     return ops.map_shards(find, x, codebook)
 
@@ -122,12 +122,14 @@ def _on_host(x: Any, codebook: AnyArray, k: int, metric: str) -> tuple[Any, Any]
 
 def _among_all(x: Any, codebook: AnyArray, k: int, metric: str) -> tuple[Any, Any]:
     if metric == "euclidean" and isinstance(x, np.ndarray):
-        if x.dtype == codebook.dtype == np.float64 and is_blurred(np.ascontiguousarray(codebook)):
+        if x.dtype == codebook.dtype == np.float64 and differences_underflow(
+            np.ascontiguousarray(codebook)
+        ):
             # Such codes are equal for all purposes, unless the rows too have such values.
             if any(
                 is_tiny(np.ascontiguousarray(x[where])).any() for where in small_blocks(x.shape)
             ):
-                check_not_blurred(np.asarray(codebook), "the codebook")
+                check_no_underflow(np.asarray(codebook), "the codebook")
         if (found := nearest_if_sound(x, ops.to_host(codebook), "codebook", k)) is not None:
             return found
     usual = jnp.result_type(float)
@@ -153,7 +155,7 @@ def _on_sphere(x: Any) -> Dataset:
         return Dataset.of(x, metric="cosine")
     with ops.in_float64():
         x = x if isinstance(x, np.ndarray) else x.astype(np.float64)
-    return Dataset.of(x, metric="cosine").widened()
+    return Dataset.of(x, metric="cosine").as_float64()
 
 
 def _search_products(given: tuple[Array, int], chunk: Chunk) -> Found:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_regressor
 
-from ..estimators import load, pipelines
-from ..estimators.unusual import Unusual, find_unusual
 from ..io import write_rows
+from ..tables import load, pipelines
+from ..tables.unusual import Unusual, find_unusual
 from .files import Data, admit_gaps, blaming, is_table, read
 from .notes import describe, describe_escapes, describe_marks, describe_novelty
 from .terminal import note, working

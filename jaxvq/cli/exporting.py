@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from ..estimators.exchange import export
-from ..estimators.pipelines import estimator_of, is_standardised
 from ..io import MAP_SUFFIXES
+from ..tables.exchange import export
+from ..tables.pipelines import estimator_of, is_standardised
 from .applying import load_fitted
 from .notes import describe_escapes
 from .terminal import note, working

@@ -6,9 +6,9 @@ from typing import Any
 
 from sklearn.base import is_regressor
 
-from ..estimators import checkpoint, save
-from ..estimators.pipelines import assign_rows, behind_scaler, draw_rows, prepared
-from ..estimators.unusual import note_reach
+from ..storage import checkpoint, save
+from ..tables.pipelines import assign_rows, behind_scaler, draw_rows, prepared
+from ..tables.unusual import note_reach
 from .files import Data, admit_gaps, blaming
 from .methods import figures
 from .notes import describe, describe_scaling

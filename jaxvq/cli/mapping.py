@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from .. import io
-from ..estimators import SOM, save
+from ..estimators import SOM
 from ..report.table import map_rows, write_report
+from ..storage import save
 from .applying import result_columns
 from .files import Data, blaming, check_output
 from .methods import Figure

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..estimators.pipelines import scaler_of
-from ..estimators.unusual import Unusual, shifted_columns
+from ..tables.pipelines import scaler_of
+from ..tables.unusual import Unusual, shifted_columns
 from .files import Data
 from .terminal import note
 

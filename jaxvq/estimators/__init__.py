@@ -1,11 +1,10 @@
 """The scikit-learn face of jaxvq."""
 
-from .checkpoints import checkpoint
+from ..storage import register
 from .codec import Codec
 from .growing import GrowingCellStructures, GrowingGrid, GrowingNeuralGas, GrowingSOM
 from .kmeans import KMeans
 from .neural_gas import NeuralGas
-from .persistence import load, save
 from .recruiting import RecruitingRegressor
 from .sequence import SequenceVQ
 from .som import SOM
@@ -23,7 +22,18 @@ __all__ = [
     "SOM",
     "SequenceVQ",
     "StochasticVQ",
-    "checkpoint",
-    "load",
-    "save",
 ]
+
+register(
+    Codec=Codec,
+    GrowingCellStructures=GrowingCellStructures,
+    GrowingGrid=GrowingGrid,
+    GrowingNeuralGas=GrowingNeuralGas,
+    GrowingSOM=GrowingSOM,
+    KMeans=KMeans,
+    NeuralGas=NeuralGas,
+    RecruitingRegressor=RecruitingRegressor,
+    SOM=SOM,
+    SequenceVQ=SequenceVQ,
+    StochasticVQ=StochasticVQ,
+)

@@ -26,10 +26,6 @@ from ..hard.lloyd import assign
 from .inputs import is_plain, validated
 from .seeds import key_for_fit
 
-Progress = Callable[[int, int, float], None]
-"""Called during a fit with the iterations done, the most there will be, and the current error."""
-
-
 _Method = TypeVar("_Method", bound=Callable)
 
 

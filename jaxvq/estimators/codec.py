@@ -11,9 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from .. import codec
 from .._core.data import Dataset, check_count
-from .base import AbstractEstimator, Progress, all_or_nothing
-from .inputs import validated
-from .pipelines import feature_names
+from ..recipes import Progress
+from .base import AbstractEstimator, all_or_nothing
+from .inputs import feature_names, validated
 
 _MOST_BITS, _MOST_BITS_PER_FEATURE = 1024, 4  # whichever allows more
 

@@ -10,8 +10,9 @@ from .. import graphs, hard, metrics
 from .._core.data import Dataset, check_count
 from ..hard.growing import check_capacity
 from ..hard.schedules import Schedule
-from .annealing import count_epochs
-from .base import AbstractHardQuantizer, Progress, all_or_nothing, warn_if_few_distinct
+from ..recipes import Progress
+from ..recipes.annealing import count_epochs
+from .base import AbstractHardQuantizer, all_or_nothing, warn_if_few_distinct
 
 _GROWING_SHARE = 0.6  # of the steps; in the others the rates fall
 _LAST_COOLING = 0.05

@@ -38,6 +38,11 @@ def is_plain(estimator: Any, X: Any, reset: bool = False) -> bool:
     return X.size > 0 and X.ndim == 2 and has_features
 
 
+def feature_names(model: Any) -> list[str] | None:
+    names = getattr(model, "feature_names_in_", None)
+    return None if names is None else list(map(str, names))
+
+
 def _rows(estimator: Any, X: Any) -> Any:
     if isinstance(X, jax.Array):
         return as_matrix(X)

@@ -15,7 +15,8 @@ from .._core.fit import check_enough_rows
 from .._core.ops import host_generator, to_host
 from ..hard.piece_revival import revived
 from ..hard.pieces import Absorbed
-from .base import Progress, all_or_nothing, given_codes, warn_if_few_distinct
+from ..recipes import Progress
+from .base import all_or_nothing, given_codes, warn_if_few_distinct
 from .running import AbstractRunningQuantizer
 from .seeds import generator_for_fit, seed_for_fit
 

@@ -6,8 +6,9 @@ from jaxtyping import ArrayLike
 
 from .. import graphs, hard
 from .._core.data import check_count
-from .annealing import anneal, count_epochs, ends
-from .base import AbstractHardQuantizer, Progress, all_or_nothing, warn_if_few_distinct
+from ..recipes import Progress
+from ..recipes.annealing import anneal, count_epochs, ends
+from .base import AbstractHardQuantizer, all_or_nothing, warn_if_few_distinct
 
 _BATCH_EPOCHS = 50
 _WIDEST = 1.0  # a wider start would undo the spread that k-means++ gives

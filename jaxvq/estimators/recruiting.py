@@ -10,8 +10,9 @@ from sklearn.utils.validation import check_array
 from .. import graphs, hard
 from .._core.data import Dataset, check_choice, check_count
 from ..hard.local_maps import RecruitingRule
-from .annealing import count_epochs
-from .base import AbstractEstimator, Progress, all_or_nothing, warn_if_few_distinct
+from ..recipes import Progress
+from ..recipes.annealing import count_epochs
+from .base import AbstractEstimator, all_or_nothing, warn_if_few_distinct
 
 _RATES = 0.5, 0.005
 _MAP_RATES = 0.5, 0.01

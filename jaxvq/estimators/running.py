@@ -53,7 +53,7 @@ class AbstractRunningQuantizer(AbstractHardQuantizer):
         """
         if not hasattr(self, "codebook_"):
             return self.fit(X, sample_weight=sample_weight)
-        piece, order = self._dataset(X, sample_weight).widened(), self._order_of_counts()
+        piece, order = self._dataset(X, sample_weight).as_float64(), self._order_of_counts()
         now = absorb(self._last_rule(), self.codebook_, self.feature_counts_[order], piece)
         now, self.counts_ = self._revived(now, self.counts_[order] + now.cells.mass, piece)
         self.feature_counts_, self.code_checksums_ = now.counts, checksums(now.prototypes)

@@ -1,20 +1,24 @@
 """The quantiser for sequences as a scikit-learn estimator."""
 
 import functools
+import warnings
 from typing import Any, Self, final
 
 import numpy as np
 from jaxtyping import Float
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from .. import soft
 from .._core.data import check_choice, check_count, check_untraced
-from .._core.ops import on_host, to_host
+from .._core.ops import host_generator, on_host, to_host
+from ..recipes import Progress
+from ..recipes.sequence import fit_causal, fit_paths
 from ..soft.sequence_quantizer import check_sequence_events
 from ..soft.sequences import Sequences, is_list
-from .base import AbstractEstimator, Progress, all_or_nothing
+from .base import AbstractEstimator, all_or_nothing
 from .inputs import validated
-from .sequence_recipe import fit_causal, fit_paths
+from .kmeans import KMeans
 
 _ROUNDS, _STEPS = 100, 300
 
@@ -83,14 +87,21 @@ class SequenceVQ(AbstractEstimator):
         max_iter = check_count(default if self.max_iter is None else self.max_iter, "max_iter")
         n_init, sequences = check_count(self.n_init, "n_init"), self._sequences(X, reset=True)
         sequences.check_size(n_codes)
-        key = self._key()
+        seeds = host_generator(key := self._key())
+
+        def cluster(rows: np.ndarray, is_given: bool) -> tuple[np.ndarray, np.ndarray]:
+            with warnings.catch_warnings():
+                if not is_given:  # the averages may have fewer distinct rows than the user's
+                    warnings.simplefilter("ignore", ConvergenceWarning)
+                kmeans = KMeans(n_codes, random_state=seeds).fit(rows)
+            return kmeans.codebook_, kmeans.labels_
 
         def watch(done: int, latest: soft.Cost) -> None:
             if progress is not None:
                 progress(done, max_iter, float(latest.bits[-1]))
 
         with on_host(True, "cpu"):
-            paths = functools.partial(fit_paths, sequences, n_codes, self.sigma)
+            paths = functools.partial(fit_paths, cluster, sequences, n_codes, self.sigma)
             if is_exact:
                 model, n_iter = paths(max_iter, n_init, key, watch)
             else:

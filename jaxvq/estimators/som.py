@@ -13,8 +13,9 @@ from .._core.data import Dataset, check_choice, checksums, choose_rows
 from .._core.ops import Draws, to_host
 from ..hard.pieces import Absorbed
 from ..hard.tiny_maps import unmerged
-from .annealing import anneal, count_epochs, ends
-from .base import Progress, all_or_nothing, given_codes, warn_if_few_distinct
+from ..recipes import Progress
+from ..recipes.annealing import anneal, count_epochs, ends
+from .base import all_or_nothing, given_codes, warn_if_few_distinct
 from .running import AbstractRunningQuantizer
 
 _LATTICES = {"hex": graphs.hexagonal, "rect": graphs.rectangular}

@@ -17,12 +17,13 @@ from .. import graphs, soft
 from .._core.data import Dataset, blocks, check_choice, check_count, check_non_negative, map_blocks
 from .._core.fit import check_enough_rows, map_rows
 from .._core.ops import CHUNK_ELEMENTS, Chunk, Draws, to_host
+from ..recipes import Progress
+from ..recipes.stochastic import Recipe
+from ..recipes.stochastic_pieces import Learned, after_piece, brief
 from ..soft.exact import is_exact
 from ..soft.routes import map_stages
-from .base import AbstractCodebookEstimator, Progress, all_or_nothing, warn_if_few_distinct
+from .base import AbstractCodebookEstimator, all_or_nothing, warn_if_few_distinct
 from .seeds import key_of
-from .stochastic_pieces import Learned, after_piece, brief
-from .stochastic_recipe import Recipe
 
 _DEFAULT_CODES = 32
 

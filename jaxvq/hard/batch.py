@@ -66,7 +66,9 @@ def train_batch(
         raise ValueError(f"momentum must be below 1, got {momentum!r}.")
     steps = np.arange(max_iter if schedules else 0)
     settings = {name: sample(schedule, steps, name) for name, schedule in (schedules or {}).items()}
-    dataset = Dataset.of(x, sample_weight, metric, beside=(rule, prototypes, enough, settings))
+    dataset = Dataset.of(
+        x, sample_weight, metric, other_inputs=(rule, prototypes, enough, settings)
+    )
     dataset = dataset_for(rule, dataset)
     start = dataset.site.enter(dataset.checked_codes(prototypes, "prototypes"))
     check_rule(rule, start)
@@ -115,7 +117,7 @@ def train_batch(
         result = BatchResult(dataset.site.leave(codes), energies[:, 0] / len(dataset), converged)
     if not (dataset.is_traced or np.isfinite(result.prototypes).all()):
         raise FloatingPointError("The prototypes are no longer finite. Check that psi always is.")
-    return dataset.vouched(result, start)
+    return dataset.flag_bad_input(result, start)
 
 
 def _ahead(

@@ -20,9 +20,9 @@ from .._core.ops import (
     array_module,
     by_shard,
     control,
+    invalidated,
     map_shards,
     table_rows,
-    voided,
 )
 from .prices import Codes, PerCode, cell_means, learn_prices, with_prices
 from .size_bounds import Offers, SizeBounds
@@ -59,7 +59,7 @@ def fit_bounded(
     start, dtype = dataset.checked_codes(start, "start"), dataset.dtype
     if not dataset.is_traced:
         typical = np.median(nearest_codes(dataset, start)[1])
-        dataset = dataset.widened() if dataset.moments[1].max() > _FINEST * typical else dataset
+        dataset = dataset.as_float64() if dataset.moments[1].max() > _FINEST * typical else dataset
     rows, start, xp = (
         dataset.with_zero_column(),
         start.astype(dataset.dtype),
@@ -103,7 +103,7 @@ def fit_bounded(
         inertia = sum_labelled(dataset, last.labels, codes, 0 * codes).error.sum(dtype=float)
     energies = xp.concatenate([before, figures])[:, 0]
     found = Bounded(codes, last.labels, inertia * dataset.mean_weight, energies, converged)
-    return voided(found, unless=(last.labels >= 0).any()) if dataset.is_traced else found
+    return invalidated(found, unless=(last.labels >= 0).any()) if dataset.is_traced else found
 
 
 def _offers(now: _State, dataset: Dataset, rows: Dataset) -> Offers:

@@ -79,7 +79,7 @@ def kmeans(
             then padding, which counts for nothing and gets the label -1.
         progress: Called after each pass with the passes done and half the mean squared distance.
     """
-    dataset = Dataset.of(x, sample_weight, metric, beside=(key, start, tol))
+    dataset = Dataset.of(x, sample_weight, metric, other_inputs=(key, start, tol))
     n_codes, max_iter = check_count(n_codes, "n_codes"), check_count(max_iter, "max_iter")
     check_no_progress(progress, dataset)
     bounds, spent = (
@@ -121,7 +121,9 @@ def kmeans(
     if dataset.padding is not None:
         labels = jnp.where(dataset.padding, -1, labels)
     if dataset.is_traced:
-        return dataset.vouched(KMeansResult(codebook, labels, inertia, n_iter, converged), start)
+        return dataset.flag_bad_input(
+            KMeansResult(codebook, labels, inertia, n_iter, converged), start
+        )
     if dataset.in_jax:
         codebook = dataset.placement.replicate(to_jax(codebook))
         labels = to_jax(labels) if isinstance(labels, np.ndarray) else labels

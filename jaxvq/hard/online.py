@@ -63,7 +63,7 @@ def train_online(
     first = [
         sample(s, np.arange(1), name) for name, s in {"learning_rate": rate, **schedules}.items()
     ]
-    dataset = Dataset.of(x, sample_weight, metric, beside=(rule, prototypes, key, first))
+    dataset = Dataset.of(x, sample_weight, metric, other_inputs=(rule, prototypes, key, first))
     prototypes = dataset.checked_codes(prototypes, "prototypes")
     check_rule(rule, prototypes)
     check_rebuild(rebuild, dataset)
@@ -109,7 +109,7 @@ def train_online(
         raise FloatingPointError(
             "Training diverged. Keep psi finite, and the learning rate times psi below 2."
         )
-    return dataset.vouched(codes, prototypes)
+    return dataset.flag_bad_input(codes, prototypes)
 
 
 def _trajectory(

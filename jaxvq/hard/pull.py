@@ -58,7 +58,7 @@ def energy(
     Under `jit` it is traceable. Its `jax.grad` ignores the moving walls, and so is minus the mean
     update for every rule: `jaxvq.theory` has the true gradient.
     """
-    dataset = Dataset.of(x, sample_weight, beside=(rule, prototypes))
+    dataset = Dataset.of(x, sample_weight, other_inputs=(rule, prototypes))
     codes = dataset.checked_codes(prototypes, "prototypes")
     dataset = dataset_for(rule, dataset.wide_enough_for(codes))
     with dataset.computing():
@@ -70,7 +70,7 @@ def energy(
             sums, _ = sum_rule(rule, codes := dataset.site.enter(codes), dataset)
         total = _total_pull(rule, codes, sums).energy
     return (
-        dataset.vouched(total / len(dataset))
+        dataset.flag_bad_input(total / len(dataset))
         if dataset.is_traced
         else np.float64(total) / len(dataset)
     )

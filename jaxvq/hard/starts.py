@@ -21,8 +21,8 @@ def kmeans_plus_plus(
     sample_weight: Float[ArrayLike, " rows"] | None = None,
 ) -> Float[AnyArray, "codes d"]:
     """Rows spread over the data by greedy k-means++: distinct, as far as the data's rows are."""
-    dataset = Dataset.of(x, sample_weight, metric, beside=key)
-    return dataset.vouched(seeds(dataset, check_count(n_codes, "n_codes"), Draws.of(key)))
+    dataset = Dataset.of(x, sample_weight, metric, other_inputs=key)
+    return dataset.flag_bad_input(seeds(dataset, check_count(n_codes, "n_codes"), Draws.of(key)))
 
 
 def principal_plane(

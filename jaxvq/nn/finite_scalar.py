@@ -17,11 +17,11 @@ from .interface import (
     NO_CODE,
     AbstractQuantizer,
     Quantized,
+    at_least_float32,
     check_range,
     checked_codes,
     checked_input,
     straight_through,
-    widened,
 )
 
 _MOST_CODES = 2**24  # the perplexity counts each one
@@ -96,7 +96,7 @@ class FiniteScalar(AbstractQuantizer):
         return jnp.where(codes == NO_CODE, 0, jnp.where(is_known, values, jnp.nan))
 
     def _quantize(self, shards: Shards, z: Array, mask: Array) -> tuple[Quantized, None]:
-        wide = jnp.where(mask[..., None], widened(z), 0)
+        wide = jnp.where(mask[..., None], at_least_float32(z), 0)
         is_finite = jnp.isfinite(wide).all(axis=-1, keepdims=True)
         bounded = jnp.where(is_finite, jnp.tanh(wide), jnp.nan)  # tanh would hide an overflow
         batch = Batch.of(bounded, mask, wide.dtype, shards)

@@ -132,7 +132,7 @@ def check_range(codes: Int[Array, "..."], n_codes: int) -> None:
             raise ValueError(f"Codes must lie between -1 and {n_codes - 1}, got {low} to {high}.")
 
 
-def widened(z: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
+def at_least_float32(z: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
     """In float32 at least."""
     return z.astype(jnp.promote_types(z.dtype, jnp.float32))
 

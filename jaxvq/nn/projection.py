@@ -13,9 +13,9 @@ from .interface import (
     NO_CODE,
     AbstractQuantizer,
     Quantized,
+    at_least_float32,
     check_quantizer,
     checked_input,
-    widened,
 )
 
 
@@ -67,7 +67,7 @@ class Projected(AbstractQuantizer):
     ) -> tuple[Quantized, eqx.nn.State]:
         z, mask = checked_input(self, z, mask)
         # Masked before the product, or NaN in the padding would reach the weights' gradient.
-        few = matmul(jnp.where(mask[..., None], widened(z), 0), self.down) + self.down_bias
+        few = matmul(jnp.where(mask[..., None], at_least_float32(z), 0), self.down) + self.down_bias
         out, state = self.part(few, state, mask=mask, key=key)
         return out._replace(values=self._back(out.values, mask).astype(z.dtype)), state
 

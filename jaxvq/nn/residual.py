@@ -16,7 +16,7 @@ from .._core.ops import Shards
 from .batch import Batch
 from .composite import AbstractComposite, by_part, total
 from .correction import correction
-from .interface import AbstractQuantizer, Quantized, checked_input, widened
+from .interface import AbstractQuantizer, Quantized, at_least_float32, checked_input
 from .layer import VectorQuantizer
 from .memory import Memory
 
@@ -83,7 +83,7 @@ class Residual(AbstractComposite, AbstractStages):
         self, depth: Depth, z: Array, mask: Array, state: eqx.nn.State, key: PRNGKeyArray | None
     ) -> tuple[Quantized, eqx.nn.State]:
         # In bfloat16 the rounding of a first part's values would swamp what the last one adds.
-        missed, outs = (wide := widened(z)), []
+        missed, outs = (wide := at_least_float32(z)), []
         parts = _as_stages(self.parts) if self.is_straight_through else self.parts
         for i, (part, part_key) in enumerate(zip(parts, self._keys(key), strict=True)):
             out, state = part(missed, state, mask=mask & (i < depth), key=part_key)
@@ -167,7 +167,7 @@ def _together(
 
     With a call for each stage, the codes that only the others use would look dead.
     """
-    wide = widened(z)
+    wide = at_least_float32(z)
     batch = Batch.of(stop_gradient(wide), mask, memory.codebook.dtype, shards)
     memory = layer._ready(memory, batch)
     choose, codebook = eqx.nn.inference_mode(layer.events), stop_gradient(memory.codebook)

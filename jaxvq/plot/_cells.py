@@ -9,7 +9,7 @@ from matplotlib.collections import PolyCollection
 from scipy.sparse.csgraph import connected_components
 
 from .. import graphs
-from ..estimators.pipelines import estimator_of
+from ..tables.pipelines import estimator_of
 
 _SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
 _ANGLES = np.pi / 6 + np.pi / 3 * np.arange(6)

@@ -11,7 +11,7 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import AsinhNorm, Normalize
 
 from .. import metrics
-from ..estimators.pipelines import (
+from ..tables.pipelines import (
     column_names,
     estimator_of,
     is_standardised,

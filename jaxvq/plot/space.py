@@ -7,7 +7,7 @@ from jaxtyping import ArrayLike
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from ..estimators.pipelines import estimator_of, feature_names, prepared, user_codebook
+from ..tables.pipelines import estimator_of, feature_names, prepared, user_codebook
 from ._style import GREY, INK, axes, literal
 
 _MOST_POINTS = 5000

@@ -78,7 +78,7 @@ def alternate(
             may_converge=True,
             watch=progress and (lambda done, terms: progress(done, History.of(model, terms))),
         )
-    codes, figures = dataset.vouched((to_jax(state.codes), figures))
+    codes, figures = dataset.flag_bad_input((to_jax(state.codes), figures))
     return to_jax(model.with_codes(codes)), History.of(model, figures)
 
 

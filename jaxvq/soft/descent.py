@@ -16,16 +16,16 @@ from .._core.ops import (
     array_module,
     control,
     has_float64,
+    invalidated,
     is_traced,
     to_host,
     to_jax,
-    voided,
 )
 from .batches import AbstractBatches
 from .coordinates import moved_to, plain
 from .evaluation import History
 from .revival import is_dead, revive
-from .steps import Course, Model, TrainState, probe, run_steps, starting_loss
+from .steps import Model, StepInputs, TrainState, probe, run_steps, starting_loss
 
 Watcher = Callable[[int, Any], None]
 
@@ -67,9 +67,9 @@ def follow(
         (model, state), tables = carry, []
         for part in batches.run(draws.fork(done), done, count):
             n_events, rate = (_part(a, done, part.steps) for a in (plan.n_events, plan.rate))
-            course = Course(part.weight, n_events, rate, draws.fork(done).fork(2))
+            inputs = StepInputs(part.weight, n_events, rate, draws.fork(done).fork(2))
             model, state, table = run_steps(
-                model, state, plan.optimizer, part.rows, part.steps, part.n_rows, course
+                model, state, plan.optimizer, part.rows, part.steps, part.n_rows, inputs
             )
             done, tables = done + part.steps, [*tables, table]
         is_due = plan.reseed and is_free & (done <= _REVIVING * plan.steps)
@@ -106,7 +106,7 @@ def follow(
     usual = array_module(loss).where(is_free, starting_loss(model), 2)
     is_stable = _is_stable(loss, usual, batches)
     if dataset.is_traced:
-        weights, figures = dataset.vouched((voided(weights, unless=is_stable), figures))
+        weights, figures = dataset.flag_bad_input((invalidated(weights, unless=is_stable), figures))
     elif not is_stable:
         raise _divergence(History.of(model, figures), len(figures))
     return eqx.combine(weights, fixed), History.of(model, figures), state

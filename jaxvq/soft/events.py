@@ -10,11 +10,11 @@ from .._core.ops import (
     AnyArray,
     Firing,
     compiled,
+    invalidated,
     is_traced,
     locate,
     map_shards,
     running_total,
-    voided,
 )
 
 
@@ -46,7 +46,7 @@ def events_at(
     """The events that these uniform numbers draw."""
     running = jax.vmap(running_total)(p)
     is_sound = (p >= 0).all(axis=1) & (running[:, -1] > 0) & jnp.isfinite(running[:, -1])
-    return voided(jax.vmap(locate)(running, fractions), unless=is_sound)
+    return invalidated(jax.vmap(locate)(running, fractions), unless=is_sound)
 
 
 def mean_code(
@@ -78,6 +78,6 @@ def _mean_or_nan(events: Int[Array, "rows n"], codebook: Float[Array, "codes d"]
     def mean(events: Array, codebook: Array) -> Array:
         is_known = ((events >= 0) & (events < len(codebook))).all(axis=1)
         counts = Firing.counting(events, len(codebook), jnp.result_type(codebook, 1.0))
-        return voided(counts.times(codebook) / events.shape[1], unless=is_known)
+        return invalidated(counts.times(codebook) / events.shape[1], unless=is_known)
 
     return map_shards(mean, events, codebook)

@@ -14,7 +14,7 @@ from .._core.data import (
     check_events,
     check_features,
     check_non_negative,
-    widened,
+    runs_in_float64,
 )
 from .._core.ops import Firing, blur, map_shards, matmul, mix, squared_distances
 from .objectives import checked
@@ -63,7 +63,7 @@ def _table(x: Array, encoder: ExactEncoder, codebook: Array, leak: Array | None)
     return encoder.fire(x, codebook, leak).table()
 
 
-@widened
+@runs_in_float64
 def optimal_probabilities(
     x: Float[ArrayLike, "rows d"],
     codebook: Float[ArrayLike, "codes d"],
@@ -85,7 +85,7 @@ def optimal_probabilities(
     return map_shards(solve, x - origin, *through(leak, codebook - origin), n_events)
 
 
-@widened
+@runs_in_float64
 def duality_gap(
     x: Float[ArrayLike, "rows d"],
     p: Float[ArrayLike, "rows codes"],

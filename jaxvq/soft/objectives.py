@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._core.data import Scalar, as_matrix, check_events, check_features, widened
+from .._core.data import Scalar, as_matrix, check_events, check_features, runs_in_float64
 from .._core.ops import AnyFiring, DenseFiring, matmul, squared_distances, sum_shards
 
 
-@widened
+@runs_in_float64
 def distortion(
     x: Float[ArrayLike, "rows d"],
     p: Float[ArrayLike, "rows codes"],
@@ -34,7 +34,7 @@ def distortion(
     return weigh(spread.mean(), jnp.sum((x - mean) ** 2, axis=1).mean(), n_events)
 
 
-@widened
+@runs_in_float64
 def correlated_distortion(
     x: Float[ArrayLike, "rows d"],
     joint: Float[ArrayLike, "rows codes codes ..."],
@@ -66,7 +66,7 @@ def correlated_distortion(
     return weigh(spread, spread - apart / 2, n_events)
 
 
-@widened
+@runs_in_float64
 def optimal_codebook(
     x: Float[ArrayLike, "rows d"], p: Float[ArrayLike, "rows codes"], n_events: Scalar
 ) -> Float[Array, "codes d"]:

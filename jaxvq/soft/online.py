@@ -54,7 +54,10 @@ def alternate_online(
             "soft.alternate_online draws its own batches from an array or a memory map. For rows "
             'that arrive in pieces, use StochasticVQ(encoder="exact").partial_fit.'
         )
-    dataset, passes = model.source(x, sample_weight, beside=key), check_count(passes, "passes")
+    dataset, passes = (
+        model.source(x, sample_weight, other_inputs=key),
+        check_count(passes, "passes"),
+    )
     check_no_progress(progress, dataset)
     size = rounded_up(max(_LEAST_BATCH, _ROWS_A_CODE * model.outline.shape[0]))
     size = size if batch_size is None else check_count(batch_size, "batch_size")
@@ -84,7 +87,7 @@ def alternate_online(
             watch=watch,
         )
     figures = figures.reshape(passes, per_pass, -1).mean(axis=1)
-    codes, figures = dataset.vouched((to_jax(moments.codes), figures))
+    codes, figures = dataset.flag_bad_input((to_jax(moments.codes), figures))
     return to_jax(model.with_codes(codes)), History.of(model, figures)
 
 

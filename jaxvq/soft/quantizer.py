@@ -112,8 +112,8 @@ class Quantizer(AbstractModel):
         """
         n_codes, n_events = check_count(n_codes, "n_codes"), check_events(n_events)
         sharpness = None if sharpness is None else check_factor(sharpness, "sharpness")
-        beside = key, n_events, encoder, leak, codebook, sharpness
-        dataset = Dataset.of(x, sample_weight, metric, beside=beside)
+        other_inputs = key, n_events, encoder, leak, codebook, sharpness
+        dataset = Dataset.of(x, sample_weight, metric, other_inputs=other_inputs)
         units, groups = dataset.units(jnp.result_type(float)), check_count(n_groups, "n_groups")
         dataset = dataset.for_precision(units.dtype)
         with dataset.computing(has_float64()):
@@ -135,7 +135,7 @@ class Quantizer(AbstractModel):
             )
             weights, fixed = eqx.partition(model.constrained(), eqx.is_inexact_array)
             return to_jax(
-                eqx.combine(dataset.vouched(weights, 0.0 if codes is None else codes), fixed)
+                eqx.combine(dataset.flag_bad_input(weights, 0.0 if codes is None else codes), fixed)
             )
 
     @property

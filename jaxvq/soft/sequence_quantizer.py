@@ -15,10 +15,10 @@ from .._core.ops import (
     DenseFiring,
     array_module,
     compiled,
+    invalidated,
     is_traced,
     matmul,
     squared_distances,
-    voided,
 )
 from .encoders import AbstractLogitEncoder, Encoder
 from .exact import ExactEncoder
@@ -141,7 +141,7 @@ class SequenceQuantizer(eqx.Module):
         costs = squared_distances(rows, codes).reshape(shape) / (2 * self._variance)
         path = viterbi(*jax.lax.stop_gradient((self.prior, costs)), steps.is_first)
         p = jax.nn.one_hot(path, len(codes), dtype=rows.dtype)
-        return voided(p, unless=jnp.isfinite(costs).all(axis=(1, 2)))
+        return invalidated(p, unless=jnp.isfinite(costs).all(axis=(1, 2)))
 
     def cost_of(self, p: Float[Array, "lanes steps codes"], steps: Steps) -> Cost:
         """`cost`, for any probabilities."""

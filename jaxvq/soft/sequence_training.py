@@ -18,9 +18,9 @@ from .._core.ops import (
     cast_floats,
     compiled,
     has_float64,
+    invalidated,
     matmul,
     to_jax,
-    voided,
 )
 from .descent import DivergenceError, Watcher
 from .markov import Links, MarkovPrior
@@ -37,7 +37,7 @@ def alternate_on_sequences(
 ) -> tuple[SequenceQuantizer, Cost]:
     """See `soft.alternate`."""
     sequences = Sequences.of(given)
-    dataset = model.quantizer.source(sequences.rows, beside=model)
+    dataset = model.quantizer.source(sequences.rows, other_inputs=model)
     check_no_progress(progress, dataset)
     with dataset.computing(has_float64()):
         steps, start = to_jax((sequences.enter(model.quantizer), model))
@@ -51,7 +51,7 @@ def alternate_on_sequences(
             may_converge=True,
             watch=progress and (lambda done, figures: progress(done, _history(figures))),
         )
-        model, figures = dataset.vouched((to_jax(model), figures))
+        model, figures = dataset.flag_bad_input((to_jax(model), figures))
     return model, _history(figures)
 
 
@@ -96,7 +96,7 @@ def train_on_sequences(
 ) -> tuple[SequenceQuantizer, Cost]:
     """See `soft.train`."""
     sequences, draws, settings = Sequences.of(given), Draws.of(key), probe(optimizer, model)
-    dataset = model.quantizer.source(sequences.rows, beside=(model, key, settings))
+    dataset = model.quantizer.source(sequences.rows, other_inputs=(model, key, settings))
     check_no_progress(progress, dataset)
     batch_size = batch_size if batch_size and batch_size < len(dataset) else None
 
@@ -126,8 +126,8 @@ def train_on_sequences(
     # A bit for each feature is four times the distortion.
     is_stable = xp.median(bits[-_LONGEST_RUN:]) <= bits[0] + 2 * dataset.n_features + 8
     if dataset.is_traced:
-        model, figures = dataset.vouched(
-            voided((model, figures), is_stable & xp.isfinite(bits[-1]))
+        model, figures = dataset.flag_bad_input(
+            invalidated((model, figures), is_stable & xp.isfinite(bits[-1]))
         )
     elif not is_stable:
         raise _divergence(n_steps)
@@ -166,7 +166,7 @@ def _run(
         return _Objective(_windows(steps, batch_size, where) if batch_size else steps, key)
 
     model, state, costs, finite = descend(model, state, optimizer, objective_at, jnp.arange(count))
-    return (model, state), Report(voided(jnp.column_stack(costs), finite))
+    return (model, state), Report(invalidated(jnp.column_stack(costs), finite))
 
 
 def _windows(steps: Steps, batch_size: int, key: PRNGKeyArray) -> Steps:

@@ -21,7 +21,7 @@ from .._core.data import (
     metric_named,
     real_array,
 )
-from .._core.ops import AnyFiring, Chunk, array_module, compiled, is_traced, is_tracing, voided
+from .._core.ops import AnyFiring, Chunk, array_module, compiled, invalidated, is_traced, is_tracing
 from .terms import row_terms, summed_terms
 
 
@@ -103,7 +103,7 @@ class AbstractModel(eqx.Module):
             units.metric.check(lambda: ~x.any(axis=1), "x")
         entered = jnp.asarray(units.enter(units.metric.enter(x)))
         if is_traced(x):  # infinity becomes NaN, or an encoder that saturates would hide it
-            entered = voided(entered, unless=jnp.isfinite(entered).all(axis=1))
+            entered = invalidated(entered, unless=jnp.isfinite(entered).all(axis=1))
         return entered.reshape(given.shape)
 
     def enter_batch(
@@ -131,10 +131,13 @@ class AbstractModel(eqx.Module):
         return Chunk(rows, jnp.asarray(weight, rows.dtype))
 
     def source(
-        self, x: ArrayLike | Dataset, sample_weight: ArrayLike | None = None, beside: Any = None
+        self,
+        x: ArrayLike | Dataset,
+        sample_weight: ArrayLike | None = None,
+        other_inputs: Any = None,
     ) -> Dataset:
         """The user's rows, checked once for any number of calls that take them in place of x."""
-        dataset = Dataset.of(x, sample_weight, self.metric, beside=(self, beside))
+        dataset = Dataset.of(x, sample_weight, self.metric, other_inputs=(self, other_inputs))
         check_features(dataset.reader.rows, self.outline.shape[-1])
         return dataset.for_precision(self.outline.dtype)
 

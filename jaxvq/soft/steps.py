@@ -18,7 +18,7 @@ from .._core.ops import (
     compiled,
     control,
     full_precision,
-    voided,
+    invalidated,
 )
 from .chain import layers_of
 from .coordinates import LocalCodes
@@ -49,7 +49,7 @@ class TrainState(NamedTuple):
         return _first_state(cls, optimizer, model)
 
 
-class Course(NamedTuple):
+class StepInputs(NamedTuple):
     """What changes from step to step in one run, beside the rows.
 
     Attributes:
@@ -119,31 +119,31 @@ def run_steps(
     rows: Batches | Chunk,
     steps: int,
     n_rows: int,
-    course: Course,
+    inputs: StepInputs,
 ) -> tuple[Model, TrainState, Float[Array, "steps _"]]:
     """`steps` updates, each on one of some batches or all on one chunk, of `n_rows` either way.
 
     Also gives each step's `Terms` side by side.
     """
 
-    def objective_at(inputs: tuple) -> Objective:
-        (number, index, *given), key = inputs, course.draws
+    def objective_at(this_step: tuple) -> Objective:
+        (number, index, *given), key = this_step, inputs.draws
         pool = rows.pool if isinstance(rows, Batches) else rows
         weight, n_events, rate = cast_floats(given, model.units.dtype)
         key = key.fork(number).key() if isinstance(key, Draws) else key
         return Objective(pool, n_rows, index, weight, n_events, rate, key)
 
     order = rows.order if isinstance(rows, Batches) else None
-    each = jnp.arange(steps), order, course.row_weight, course.n_events, course.rate
+    each = jnp.arange(steps), order, inputs.row_weight, inputs.n_events, inputs.rate
     model, inner, terms, finite = descend(
         model, state.optimizer, optimizer, objective_at, each, loss_gain(model)
     )
-    if course.n_events is not None:
-        model = model.constrained(course.n_events[-1])
+    if inputs.n_events is not None:
+        model = model.constrained(inputs.n_events[-1])
     weight = None if isinstance(rows, Batches) else rows.weight
     n_real = n_rows if weight is None else jnp.sum(weight > 0)
     missed = missed_after(state.missed, model, terms.usage, n_real)
-    return model, TrainState(inner, missed), voided(jnp.column_stack(terms), finite)
+    return model, TrainState(inner, missed), invalidated(jnp.column_stack(terms), finite)
 
 
 def loss_gain(model: AbstractModel) -> Float[Array, ""]:

@@ -28,7 +28,7 @@ from .loss import checked_events, checked_rate
 from .sequence_quantizer import SequenceQuantizer
 from .sequence_training import train_on_sequences
 from .stage import AbstractModel, check_static
-from .steps import Course, TrainState, check_optimizer, probe, run_steps
+from .steps import StepInputs, TrainState, check_optimizer, probe, run_steps
 
 Schedule = Callable[[Any], Any]
 
@@ -72,9 +72,9 @@ def step(
         )
     batch, price = model.enter_batch(x, sample_weight), checked_rate(model, rate)
     events, rates = (a if a is None else a[None] for a in (checked_events(model, n_events), price))
-    course = Course(None, events, rates, key)
+    inputs = StepInputs(None, events, rates, key)
     try:
-        model, state, terms = run_steps(model, state, optimizer, batch, 1, len(batch.x), course)
+        model, state, terms = run_steps(model, state, optimizer, batch, 1, len(batch.x), inputs)
     except (TypeError, ValueError) as error:
         error.add_note("Is the state from soft.TrainState.init with this model and this optimiser?")
         raise
@@ -166,7 +166,9 @@ def train(
         batches = Given(iter(x), model, steps)
     else:
         settings = probe(optimizer, model) if is_transforming() else None
-        dataset = model.source(x, sample_weight, beside=(key, state, settings, events_at, rate_at))
+        dataset = model.source(
+            x, sample_weight, other_inputs=(key, state, settings, events_at, rate_at)
+        )
         check_no_progress(progress, dataset)
         batches = batches_of(dataset, model, batch_size, steps)
     plan = Plan(optimizer, steps, key, reseed, events_at, rate_at)

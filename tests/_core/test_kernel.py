@@ -18,7 +18,7 @@ from jaxvq._core.data import Dataset
 from jaxvq._core.fit import sweeps
 from jaxvq._core.ops import Chunk, cpu, devices, halves_of, programs, squared_distances, xla
 from jaxvq._core.ops.cpu import loading
-from jaxvq._core.ops.lists import Wanted, spread_out
+from jaxvq._core.ops.lists import Product, spread_out
 
 HERE = Path(__file__).parent
 needs_kernel = pytest.mark.skipif(
@@ -168,10 +168,10 @@ def test_every_builds_listed_products_agree_with_xla_and_numpy(build, rng, n_cod
     slots = code[..., None] == np.arange(n_codes)
     whole = np.einsum("rs,rsy->ry", share.astype(float), slots)
     cases = [
-        (Wanted.SHARE, x, table, np.einsum("ry,rsy->rs", x.astype(float) @ table.T, slots)),
-        (Wanted.ROWS, share, table, whole @ table),
-        (Wanted.TABLE, share, x, whole.T @ x),
-        (Wanted.PAIRS, share, share, whole.T @ whole),
+        (Product.SHARE, x, table, np.einsum("ry,rsy->rs", x.astype(float) @ table.T, slots)),
+        (Product.ROWS, share, table, whole @ table),
+        (Product.TABLE, share, x, whole.T @ x),
+        (Product.PAIRS, share, share, whole.T @ whole),
     ]
     for wanted, a, b, expected in cases:
         for backend in cpu, xla:

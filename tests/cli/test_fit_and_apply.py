@@ -105,7 +105,7 @@ def test_gaps_are_filled_in_the_users_units(command):
 
 
 def test_a_vector_file_is_never_copied_whole(command, rng, monkeypatch):
-    monkeypatch.setattr("jaxvq.estimators.pipelines._ELEMENTS_PER_BLOCK", 1000)
+    monkeypatch.setattr("jaxvq.tables.pipelines._ELEMENTS_PER_BLOCK", 1000)
     x = rng.integers(256, size=(1200, 4), dtype=np.uint8)
     np.column_stack([np.tile(np.uint8([4, 0, 0, 0]), (len(x), 1)), x]).tofile("x.bvecs")
     seen, validate = [], jaxvq.estimators.base.validated

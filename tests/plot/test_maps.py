@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxvq
 from jaxvq import plot
-from jaxvq.estimators.pipelines import behind_scaler
+from jaxvq.tables.pipelines import behind_scaler
 
 CODES = np.array([[0, 0], [1, 0], [3, 0], [0, 1], [1, 1], [3, 1.0]])
 

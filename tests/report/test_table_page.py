@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import jaxvq
-from jaxvq.estimators.pipelines import user_codebook
 from jaxvq.report.table import map_rows, units, write_report
+from jaxvq.tables.pipelines import user_codebook
 
 NAME = "</script><script>window.ran=1</script>"
 LABEL = "<img src=x onerror='window.ran=1'>"

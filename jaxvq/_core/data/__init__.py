@@ -18,11 +18,11 @@ from .settings import Scalar, Setting, check_events, check_factor, held, value_o
 from .units import (
     FINE_CELL,
     Units,
-    blurred_points,
     cells_are_fine,
-    check_not_blurred,
-    is_blurred,
+    check_no_underflow,
+    differences_underflow,
     is_tiny,
+    underflowing_points,
 )
 from .validation import (
     as_matrix,
@@ -36,7 +36,7 @@ from .validation import (
     check_weights,
     real_array,
 )
-from .widening import widened
+from .widening import runs_in_float64
 
 __all__ = [
     "AbstractMetric",
@@ -54,7 +54,7 @@ __all__ = [
     "as_matrix",
     "batcher",
     "blocks",
-    "blurred_points",
+    "underflowing_points",
     "cells_are_fine",
     "check_choice",
     "check_count",
@@ -64,7 +64,7 @@ __all__ = [
     "check_finite",
     "check_hosts_agree",
     "check_non_negative",
-    "check_not_blurred",
+    "check_no_underflow",
     "check_positive",
     "check_untraced",
     "check_weights",
@@ -76,7 +76,7 @@ __all__ = [
     "from_every_host",
     "from_first_host",
     "held",
-    "is_blurred",
+    "differences_underflow",
     "is_tiny",
     "map_blocks",
     "metric_named",
@@ -87,5 +87,5 @@ __all__ = [
     "small_blocks",
     "value_of",
     "weighted_sample",
-    "widened",
+    "runs_in_float64",
 ]

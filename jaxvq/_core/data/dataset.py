@@ -23,7 +23,7 @@ from .placement import AbstractPlacement
 from .reader import AbstractReader
 from .site import Site
 from .sparse_reader import SparseReader
-from .units import Units, check_survives_float32, dtype_that_parts, probe_step, squares_fit
+from .units import Units, check_survives_float32, dtype_to_tell_apart, probe_step, squares_fit
 from .validation import as_matrix, check_features, check_finite, check_weights
 
 _LARGEST_VALUE = 1e30  # a frame is stored in float32 terms
@@ -41,7 +41,7 @@ class Dataset:
         weight: The user's weight for each row, or None for equal weights.
         metric: How the rows have entered.
         gaps: Set if some values are missing.
-        is_traced: Whether the call is being traced. Values then cannot be refused: see `vouched`.
+        is_traced: Whether the call is being traced. `flag_bad_input` then replaces errors.
         devices, platform: Where rows from the host are meant to go: see `site`.
         needs_float64: Whether the learner does, whatever the rows' own precision.
         padding: Under a trace, which rows had a bad value and no weight. A real row stands in each.
@@ -71,10 +71,10 @@ class Dataset:
         metric: str = "euclidean",
         *,
         allow_nan: bool = False,
-        beside: Any = None,
+        other_inputs: Any = None,
     ) -> "Dataset":
-        """Check the user's rows. `beside` holds the call's other inputs, which may be traced."""
-        is_traced = ops.is_tracing(x, sample_weight, beside)
+        """Check the user's rows. The call is traced if they or its `other_inputs` are."""
+        is_traced = ops.is_tracing(x, sample_weight, other_inputs)
         if isinstance(x, Dataset):
             assert sample_weight is None, "a dataset carries its own weights"
             return x._under_trace() if is_traced and not x.is_traced else x
@@ -163,7 +163,7 @@ class Dataset:
             None if rows is None else dataclasses.replace(self, reader=JaxReader(rows, self.dtype))
         )
 
-    def vouched(self, results: Any, start: Any = 0.0) -> Any:
+    def flag_bad_input(self, results: Any, start: Any = 0.0) -> Any:
         """The results; but under a trace NaN and -1, if the host would have refused the input."""
         if not self.is_traced:
             return results
@@ -172,7 +172,7 @@ class Dataset:
         )
         if self.weight is not None:
             is_sound &= jnp.all((self.weight >= 0) & jnp.isfinite(self.relative_weight))
-        return ops.voided(results, unless=is_sound)
+        return ops.invalidated(results, unless=is_sound)
 
     def checked_codes(self, codes: Any, name: str) -> Float[AnyArray, "codes d"]:
         """The user's codes, checked against the rows, and put on the metric's surface."""
@@ -196,7 +196,7 @@ class Dataset:
         is_whole = codebook.dtype == self.dtype or np.array_equal(narrowed, codebook)
         fits = is_whole and squares_fit(size or max(narrowed.max(), -narrowed.min()))
         dtype = self.dtype if fits else np.dtype(np.float64)
-        needed = dtype_that_parts(np.asarray(codebook), dtype)
+        needed = dtype_to_tell_apart(np.asarray(codebook), dtype)
         if not ops.has_native_float64(self.site.platform):
             return self._narrowed_for(np.asarray(codebook), needed)
         if needed == self.dtype:
@@ -205,13 +205,13 @@ class Dataset:
             return dataclasses.replace(
                 self, reader=NumpyReader(ops.to_host(self.reader.rows), needed)
             )
-        return self.widened()
+        return self.as_float64()
 
-    def widened(self) -> "Dataset":
+    def as_float64(self) -> "Dataset":
         """The same rows, searched in float64."""
         if self.dtype == np.float64:
             return self
-        return dataclasses.replace(self, reader=self.reader.widened())
+        return dataclasses.replace(self, reader=self.reader.as_float64())
 
     # Weights
 
@@ -355,15 +355,16 @@ class Dataset:
 
     def _narrowed_for(self, codebook: np.ndarray, needed: np.dtype) -> "Dataset":
         """For a TPU, where the codes are rounded as the rows are, unless that would merge some."""
-        rows = self if self.in_jax or needed == self.dtype else self.widened()
+        rows = self if self.in_jax or needed == self.dtype else self.as_float64()
         with np.errstate(over="ignore"):
             codes = np.asarray(rows.site.enter(codebook))
         fits = (
-            squares_fit(np.abs(codes).max()) and dtype_that_parts(codes, codes.dtype) == codes.dtype
+            squares_fit(np.abs(codes).max())
+            and dtype_to_tell_apart(codes, codes.dtype) == codes.dtype
         )
         if fits and len(np.unique(codes, axis=0)) == len(np.unique(codebook, axis=0)):
             return rows
-        return self.widened().for_precision(np.float64)
+        return self.as_float64().for_precision(np.float64)
 
     def _under_trace(self) -> Self:
         reader = self.reader

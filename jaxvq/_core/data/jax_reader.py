@@ -29,7 +29,7 @@ from .numpy_reader import NumpyReader
 from .placement import Whole
 from .reader import AbstractReader
 from .site import Site
-from .units import is_all_tiny, is_blurred, probe_step, squares_fit
+from .units import differences_underflow, is_all_tiny, probe_step, squares_fit
 from .validation import check_size, largest
 
 _HEADROOM = 1e4  # for sums over rows and features
@@ -44,9 +44,9 @@ class JaxReader(AbstractReader):
     def checked(cls, x: Array, metric: AbstractMetric, allow_nan: bool) -> AbstractReader:
         has_float64 = has_native_float64(platform := platform_under(x))
         with on_host(has_float64 and (platform == "cpu" or float_dtype(x) == np.float64), platform):
-            size, has_twins = to_host(_inspect(x))
+            size, underflows = to_host(_inspect(x))
         # Only the host keeps track of gaps, names a bad value, and reads the smallest floats.
-        if np.isnan(size) or has_twins:
+        if np.isnan(size) or underflows:
             return NumpyReader.checked(to_host(x), metric, allow_nan)
         fits = squares_fit(check_size(float(size), "x"))
         dtype = float_dtype(x) if fits else np.dtype(np.float64)
@@ -98,9 +98,9 @@ class JaxReader(AbstractReader):
         return to_host(_checksum(self.rows))
 
     def place(self, weight: Any, site: Site) -> Whole:
-        return Whole(Chunk(self.rows, _beside(self.rows, weight)), len(self.rows))
+        return Whole(Chunk(self.rows, _weights_like(self.rows, weight)), len(self.rows))
 
-    def widened(self) -> AbstractReader:
+    def as_float64(self) -> AbstractReader:
         wide, platform = np.dtype(np.float64), platform_under(self.rows)
         if not has_native_float64(platform):
             return NumpyReader(to_host(self.rows), wide)
@@ -134,9 +134,9 @@ def is_searchable(x: Float[Array, "rows d"]) -> Bool[Array, ""]:
 
     Tiny differences between some rows change no fit, unless the rows differ in nothing else.
     """
-    size, has_twins = _inspect(x)
+    size, underflows = _inspect(x)
     is_lost = control.cond(
-        has_twins,
+        underflows,
         lambda: is_all_tiny(x - take_rows(x, jnp.zeros(1, int))),
         lambda: jnp.array(False),
     )
@@ -146,7 +146,9 @@ def is_searchable(x: Float[Array, "rows d"]) -> Bool[Array, ""]:
 @compiled
 def _inspect(x: Array) -> tuple[Array, Array]:
     probe = take_rows(x, jnp.arange(0, len(x), probe_step(x.shape)))
-    return largest(x), is_blurred(probe.astype(jax.dtypes.canonicalize_dtype(float_dtype(x))))
+    return largest(x), differences_underflow(
+        probe.astype(jax.dtypes.canonicalize_dtype(float_dtype(x)))
+    )
 
 
 @compiled
@@ -155,7 +157,7 @@ def _is_zero(x: Array) -> Bool[Array, " rows"]:
 
 
 @compiled
-def _beside(x: Array, weight: Any) -> Float[Array, " rows"]:
+def _weights_like(x: Array, weight: Any) -> Float[Array, " rows"]:
     """The weights, dealt out as the rows are."""
     weight = jnp.ones(len(x)) if weight is None else weight
     return map_shards(lambda rows: rows[1].astype(x.dtype), (x, weight))

@@ -14,7 +14,7 @@ from .metric import AbstractMetric, Euclidean
 from .placement import Chunked
 from .reader import AbstractReader
 from .site import Site
-from .units import check_not_blurred, dtype_that_parts, probe_step, squares_fit
+from .units import check_no_underflow, dtype_to_tell_apart, probe_step, squares_fit
 from .validation import check_finite
 
 
@@ -46,8 +46,8 @@ class NumpyReader(AbstractReader):
         metric.check(lambda: ~rows.any(axis=1), "x")
         dtype = float_dtype(rows) if squares_fit(size) else np.dtype(np.float64)
         probe = metric.enter(rows[:: probe_step(rows.shape)])
-        check_not_blurred(probe := np.asarray(probe), "x")
-        return cls(rows, dtype_that_parts(probe, dtype), metric)
+        check_no_underflow(probe := np.asarray(probe), "x")
+        return cls(rows, dtype_to_tell_apart(probe, dtype), metric)
 
     def read(self, index: Any) -> np.ndarray:
         """These rows, gaps and all."""

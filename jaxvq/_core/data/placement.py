@@ -234,12 +234,12 @@ def _is_away(array: Any, here: set) -> bool:
     return is_placed and {d.platform for d in array.devices()} != {d.platform for d in here}
 
 
-def _replicated(tree: Any, beside: Any) -> Any:
-    if isinstance(beside, NamedSharding):
-        beside = NamedSharding(beside.mesh, PartitionSpec())
+def _replicated(tree: Any, sharding: Any) -> Any:
+    if isinstance(sharding, NamedSharding):
+        sharding = NamedSharding(sharding.mesh, PartitionSpec())
     arrays, skeleton = ops.split(tree)
-    if beside is None:  # an array that is committed elsewhere would draw the work there
+    if sharding is None:  # an array that is committed elsewhere would draw the work there
         here = set(ops.local_devices()[:1])
         arrays = [jax.device_put(a, *here) if _is_away(a, here) else a for a in arrays]
     arrays = [a.view() if isinstance(a, np.ndarray) else a for a in arrays]  # see `compiled`
-    return skeleton.fill(jax.device_put(arrays, beside))
+    return skeleton.fill(jax.device_put(arrays, sharding))

@@ -54,6 +54,6 @@ class AbstractReader(abc.ABC):
     def with_zero_column(self) -> Self:
         """The same rows with one more feature, which is 0."""
 
-    def widened(self) -> "AbstractReader":
+    def as_float64(self) -> "AbstractReader":
         """The same rows, searched in float64."""
         return dataclasses.replace(self, dtype=np.dtype(np.float64))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..ops import is_traced, voided
+from ..ops import invalidated, is_traced
 from .frame import Constant
 from .validation import check_non_negative
 
@@ -19,7 +19,7 @@ Scalar: TypeAlias = float | Float[Array, ""]
 def check_events(value: Any) -> Scalar:
     """The n of the loss, which is any real number from 1 to infinity."""
     if _is_traced_scalar(value, "n_events"):
-        return voided(jnp.asarray(value, float), unless=value >= 1)
+        return invalidated(jnp.asarray(value, float), unless=value >= 1)
     n = _unwrapped(value)
     if isinstance(n, bool) or not isinstance(n, numbers.Real) or not float(n) >= 1:
         raise ValueError(f"n_events must be a number of at least 1, got {value!r}.")
@@ -29,7 +29,7 @@ def check_events(value: Any) -> Scalar:
 def check_factor(value: Any, name: str) -> Scalar:
     """The weight of a term in a loss. A negative one is an error, or under a trace NaN."""
     if _is_traced_scalar(value, name):
-        return voided(jnp.asarray(value, float), unless=value >= 0)
+        return invalidated(jnp.asarray(value, float), unless=value >= 0)
     return check_non_negative(_unwrapped(value), name)
 
 

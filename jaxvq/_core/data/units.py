@@ -53,11 +53,11 @@ def squares_fit(size: float) -> bool:
 
 
 def probe_step(shape: tuple[int, ...]) -> int:
-    """Every so many rows make a sample for `is_blurred`."""
+    """Every so many rows make a sample for `differences_underflow`."""
     return shape[0] // int(np.clip(_PROBE_ELEMENTS // shape[1], 8, 64)) + 1
 
 
-def is_blurred(points: Float[AnyArray, "rows d"]) -> Any:
+def differences_underflow(points: Float[AnyArray, "rows d"]) -> Any:
     """Whether two points differ only in values so tiny that no search could tell them apart."""
     if isinstance(points, np.ndarray):  # a few columns tell nearly all points from the rest
         few = points[:, :: -(-points.shape[1] // _TELLING_COLUMNS)]
@@ -66,10 +66,10 @@ def is_blurred(points: Float[AnyArray, "rows d"]) -> Any:
         if not (repeated := ordered[1:][ordered[1:] == ordered[:-1]]).size:
             return False
         points = points[np.isin(keys, repeated)]
-    return blurred_points(points).any()
+    return underflowing_points(points).any()
 
 
-def blurred_points(points: Float[AnyArray, "rows d"]) -> Bool[AnyArray, " rows"]:
+def underflowing_points(points: Float[AnyArray, "rows d"]) -> Bool[AnyArray, " rows"]:
     """Which of them differ from some other only in such values."""
     xp, tiny = np if isinstance(points, np.ndarray) else jnp, is_tiny(points)
 
@@ -86,14 +86,14 @@ def blurred_points(points: Float[AnyArray, "rows d"]) -> Bool[AnyArray, " rows"]
     return control.cond(tiny.any(), compare, lambda: xp.zeros(len(points), bool))
 
 
-def dtype_that_parts(points: Float[np.ndarray, "rows d"], dtype: np.dtype) -> np.dtype:
+def dtype_to_tell_apart(points: Float[np.ndarray, "rows d"], dtype: np.dtype) -> np.dtype:
     """`dtype`, or float64 if float32 could not tell these points apart."""
-    is_lost = dtype == np.float32 and is_blurred(np.ascontiguousarray(points, dtype))
+    is_lost = dtype == np.float32 and differences_underflow(np.ascontiguousarray(points, dtype))
     return np.dtype(np.float64) if is_lost else dtype
 
 
-def check_not_blurred(points: Float[np.ndarray, "rows d"], name: str) -> None:
-    if points.dtype == np.float64 and is_blurred(np.ascontiguousarray(points)):
+def check_no_underflow(points: Float[np.ndarray, "rows d"], name: str) -> None:
+    if points.dtype == np.float64 and differences_underflow(np.ascontiguousarray(points)):
         raise ValueError(
             f"Some rows of {name} differ only in values below {_TINY[8]:g}, the limit at which "
             "their squares are lost. Rescale the data."

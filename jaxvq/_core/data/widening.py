@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..ops import cast_floats, compiled, has_native_float64, in_float64, is_tracing, to_host
-from .units import check_not_blurred, probe_step
+from .units import check_no_underflow, probe_step
 from .validation import check_finite, real_array
 
 _Function = TypeVar("_Function", bound=Callable)
 
 
-def widened(function: _Function) -> _Function:
+def runs_in_float64(function: _Function) -> _Function:
     """Compile a function of arrays. Outside a trace, check their values and run it in float64.
 
     NumPy arguments give float64 NumPy results. JAX arguments give JAX results of the usual width.
@@ -39,7 +39,7 @@ def widened(function: _Function) -> _Function:
             if eqx.is_array(value) and value.ndim == 2 and value.size:
                 check_finite(value, name)
                 if name == "x" and isinstance(value, np.ndarray):
-                    check_not_blurred(value[:: probe_step(value.shape)], name)
+                    check_no_underflow(value[:: probe_step(value.shape)], name)
         first, usual = next(iter(arguments.values())), jnp.result_type(float)
         stays = has_native_float64()
         with in_float64():

@@ -84,7 +84,7 @@ def greedy_seeds(
     """The same inside a program, given numbers that are uniform between 0 and 1."""
     xp, (quickly, exactly) = (
         np if isinstance(x, np.ndarray) else jnp,
-        ops.measurers(shards, x, weight),
+        ops.distance_functions(shards, x, weight),
     )
 
     def draw(mass: Any, fractions: Any) -> Any:

@@ -42,9 +42,9 @@ from .precision import (
     cast_floats,
     float_dtype,
     has_float64,
+    invalidated,
     to_host,
     to_jax,
-    voided,
 )
 from .products import full_precision, quick_matmul
 from .programs import compiled, is_traced, is_tracing, is_transforming, split
@@ -52,7 +52,7 @@ from .search import (
     Found,
     all_distances,
     check_n_codes,
-    measurers,
+    distance_functions,
     products_with,
     search,
     search_chunk,
@@ -129,7 +129,7 @@ __all__ = [
     "map_shards",
     "map_tiles",
     "matmul",
-    "measurers",
+    "distance_functions",
     "mix",
     "on_host",
     "platform_of",
@@ -159,7 +159,7 @@ __all__ = [
     "tile_rows",
     "to_host",
     "to_jax",
-    "voided",
+    "invalidated",
     "wide_beams_are_cheap",
     "zeros_of",
 ]

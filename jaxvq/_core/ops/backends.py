@@ -13,7 +13,7 @@ from . import cpu, gpu, xla
 from .arithmetic import distances_to
 from .chunk import Cells, Chunk, Halves, cells_of, halves_of
 from .devices import known_platform, likely_platform
-from .lists import Wanted
+from .lists import Product
 from .precision import array_module
 from .programs import compiled
 from .sizes import chunk_rows
@@ -158,9 +158,9 @@ def leading_logits(
 
 
 def listed_product(
-    code: Int[Array, "rows width"], a: Array, b: Array, *, wanted: Wanted, n_codes: int
+    code: Int[Array, "rows width"], a: Array, b: Array, *, wanted: Product, n_codes: int
 ) -> Array:
-    """See `Wanted`."""
+    """See `Product`."""
     settings = {"wanted": wanted, "n_codes": n_codes}
     forms = (functools.partial(backend.listed_product, **settings) for backend in (cpu, xla))
     return _choose(a.dtype in (np.float32, np.float64), *forms, code, a, b)

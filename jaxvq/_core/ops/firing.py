@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from . import backends, control
 from .arithmetic import distances_to, squared_distances
 from .listed_product import listed_product
-from .lists import Wanted, spread_out
+from .lists import Product, spread_out
 from .products import quick_matmul
 from .simplex import along_simplex
 from .tiles import map_tiles, tile_rows
@@ -69,11 +69,11 @@ class Firing(eqx.Module):
 
     def times(self, table: Float[Array, "codes d"]) -> Float[Array, "rows d"]:
         """p @ table."""
-        return listed_product(Wanted.ROWS, self.code, self.p, table, self.n_codes)
+        return listed_product(Product.ROWS, self.code, self.p, table, self.n_codes)
 
     def sum_by_code(self, terms: Float[Array, "rows d"]) -> Float[Array, "codes d"]:
         """p.T @ terms."""
-        return listed_product(Wanted.TABLE, self.code, self.p, terms, self.n_codes)
+        return listed_product(Product.TABLE, self.code, self.p, terms, self.n_codes)
 
     def usage(self, weight: Float[Array, " rows"] | None) -> Float[Array, " codes"]:
         """weight @ p."""
@@ -84,13 +84,13 @@ class Firing(eqx.Module):
     def pairs(self, weight: Float[Array, " rows"]) -> Float[Array, "codes codes"]:
         """The weighted sum of p p^T. It has no reverse derivative."""
         weighted = self.p * weight[:, None]
-        return listed_product(Wanted.PAIRS, self.code, weighted, self.p, self.n_codes)
+        return listed_product(Product.PAIRS, self.code, weighted, self.p, self.n_codes)
 
     def products(
         self, x: Float[Array, "rows d"], table: Float[Array, "codes d"]
     ) -> Float[Array, "rows width"]:
         """x @ table.T, for the listed codes."""
-        return listed_product(Wanted.SHARE, self.code, x, table, self.n_codes)
+        return listed_product(Product.SHARE, self.code, x, table, self.n_codes)
 
     def entries(self, values: Float[Array, " codes"]) -> Float[Array, "rows width"]:
         """The listed codes' values."""

@@ -13,16 +13,16 @@ from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Int
 
 from . import backends, control
-from .lists import Wanted
+from .lists import Product
 from .programs import compiled
 
 _product = Primitive("listed_product")
 
 
 def listed_product(
-    wanted: Wanted, code: Int[Array, "rows width"], a: Array, b: Array, n_codes: int
+    wanted: Product, code: Int[Array, "rows width"], a: Array, b: Array, n_codes: int
 ) -> Array:
-    """See `Wanted`. The rows must be those of one device. `PAIRS` has no reverse derivative."""
+    """See `Product`. The rows must be those of one device. `PAIRS` has no reverse derivative."""
     if not wanted.takes(code.shape, a.shape, b.shape, n_codes):  # a kernel would read past the end
         raise ValueError(
             f"Lists of shape {code.shape} among {n_codes} codes do not suit arrays of shapes "
@@ -34,22 +34,22 @@ def listed_product(
 
 
 @compiled
-def _run(code: Array, a: Array, b: Array, wanted: Wanted, n_codes: int) -> Array:
+def _run(code: Array, a: Array, b: Array, wanted: Product, n_codes: int) -> Array:
     return backends.listed_product(code, a, b, wanted=wanted, n_codes=n_codes)
 
 
-def _result_type(code: Any, a: Any, b: Any, *, wanted: Wanted, n_codes: int) -> Any:
+def _result_type(code: Any, a: Any, b: Any, *, wanted: Product, n_codes: int) -> Any:
     return a.update(shape=wanted.shape(code.shape, b.shape, n_codes), weak_type=False)
 
 
-def _transpose(cotangent: Any, code: Array, *given: Any, wanted: Wanted, n_codes: int) -> list:
+def _transpose(cotangent: Any, code: Array, *given: Any, wanted: Product, n_codes: int) -> list:
     """The cotangent takes the result's place, and the linear operand is wanted instead."""
-    if wanted == Wanted.PAIRS:
+    if wanted == Product.PAIRS:
         raise NotImplementedError("Firing.pairs has no reverse derivative. Use its table().")
     operands = [*given[:wanted], ad.instantiate_zeros(cotangent), *given[wanted:]]
     linear = next(place for place, a in enumerate(operands) if ad.is_undefined_primal(a))
     del operands[linear]
-    pulled = listed_product(Wanted(linear), code, *operands, n_codes)  # pyright: ignore
+    pulled = listed_product(Product(linear), code, *operands, n_codes)  # pyright: ignore
     return [None, *(pulled if ad.is_undefined_primal(a) else None for a in given)]
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 
-class Wanted(enum.IntEnum):
+class Product(enum.IntEnum):
     """The products with such a table. Each takes its two other operands in this order.
 
     The first three are the derivatives of sum_rs share[r, s] (x[r] . table[code[r, s]]), so the

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from . import backends, control
 from .firing import Firing
-from .precision import voided
+from .precision import invalidated
 from .programs import is_traced
 from .search import is_sound
 
@@ -39,7 +39,7 @@ def mix(
     is_valid = is_sound(x, codebook) & (n >= 1)
     if surcharge is not None:
         is_valid &= jnp.isfinite(surcharge).all()
-    return Firing(code, voided(p, unless=is_valid), len(codebook), may_overflow=False)
+    return Firing(code, invalidated(p, unless=is_valid), len(codebook), may_overflow=False)
 
 
 @jax.custom_jvp

@@ -54,7 +54,7 @@ def to_jax(tree: Any) -> Any:
     return jax.tree.map(lambda a: put(a) if _is_numeric(a) else a, to_host(tree))
 
 
-def voided(tree: Any, unless: Bool[Array, "*batch"]) -> Any:
+def invalidated(tree: Any, unless: Bool[Array, "*batch"]) -> Any:
     """The tree with NaN, -1 or False wherever `unless` fails: a trace's way to refuse input."""
 
     def void(a: Any) -> Any:

@@ -16,7 +16,7 @@ from . import backends, sparse_search
 from .arithmetic import distances_to, matmul, squared_distances, with_penalty
 from .backends import Notes
 from .chunk import Cells, Chunk, Halves
-from .precision import array_module, voided
+from .precision import array_module, invalidated
 from .shards import Shards, map_shards
 from .sparse_rows import SparseRows
 from .tiles import map_tiles, tile_rows
@@ -43,7 +43,7 @@ def search(
         x, codebook = with_penalty(x, codebook, penalty)
         index = backends.rank(*jax.lax.stop_gradient((x, codebook)), None, k, False)
         distance = distances_to(x, codebook, index)
-        return voided((index, distance), unless=is_sound(x, codebook))
+        return invalidated((index, distance), unless=is_sound(x, codebook))
 
     return map_shards(find, x, codebook, penalty)
 
@@ -57,7 +57,7 @@ def search_products(
 
     def find(x: Array, codebook: Array) -> Found:
         index = backends.rank_products(*jax.lax.stop_gradient((x, codebook)), k)
-        return voided((index, products_with(x, codebook, index)), unless=is_sound(x, codebook))
+        return invalidated((index, products_with(x, codebook, index)), unless=is_sound(x, codebook))
 
     return map_shards(find, x, codebook)
 
@@ -112,7 +112,7 @@ def all_distances(chunk: Chunk, codebook: Float[Array, "codes d"]) -> Float[Arra
     return squared_distances(chunk.x, codebook, chunk.gaps)
 
 
-def measurers(
+def distance_functions(
     shards: Shards, x: Float[Any, "rows d"] | SparseRows, weight: Float[Array, " rows"]
 ) -> tuple[Callable[[Any], Any], Callable[[Array], Array] | None]:
     """Functions from a few points to their squared distances from the rows, (points, rows).

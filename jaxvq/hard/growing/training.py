@@ -52,8 +52,8 @@ def grow(
     """
     capacity, steps = check_capacity(growth, max_codes), int(count(steps, "steps"))
     pace = None if steps_per_code is None else count(steps_per_code, "steps_per_code")
-    beside = growth, key, start, sample(cooling, np.arange(1), "cooling")
-    dataset = where_quickest(Dataset.of(x, sample_weight, beside=beside), capacity)
+    other_inputs = growth, key, start, sample(cooling, np.arange(1), "cooling")
+    dataset = where_quickest(Dataset.of(x, sample_weight, other_inputs=other_inputs), capacity)
     start = growth.start(dataset, key) if start is None else start
     if np.shape(start) != (expected := (growth.first_size, dataset.n_features)):
         raise ValueError(f"Expected start of shape {expected}, got {np.shape(start)}.")
@@ -80,7 +80,7 @@ def grow(
     padded = growth.padded(growing.state)
     in_use = jnp.arange(capacity)[:, None] < padded.count
     prototypes = jnp.where(in_use, units.leave(padded.prototypes), 0)
-    return dataset.vouched(eqx.tree_at(lambda n: n.prototypes, padded, prototypes), start)
+    return dataset.flag_bad_input(eqx.tree_at(lambda n: n.prototypes, padded, prototypes), start)
 
 
 def check_capacity(growth: AbstractGrowth, max_codes: int) -> int:

@@ -9,10 +9,11 @@ from jaxtyping import Bool, Float
 from sklearn.metrics import adjusted_rand_score
 
 from ...estimators import SOM
-from ...estimators.base import Progress
-from ...estimators.cluster_count import Candidates, score_counts
-from ...estimators.clustering import WardTree
-from ...estimators.pipelines import (
+from ...io import Table
+from ...recipes import Progress
+from ...tables.cluster_count import Candidates, score_counts
+from ...tables.clustering import WardTree
+from ...tables.pipelines import (
     Assignment,
     assign_rows,
     behind_scaler,
@@ -22,9 +23,8 @@ from ...estimators.pipelines import (
     prepared,
     scaler_of,
 )
-from ...estimators.tails import survey
-from ...estimators.unusual import Unusual, find_unusual, note_reach
-from ...io import Table
+from ...tables.tails import survey
+from ...tables.unusual import Unusual, find_unusual, note_reach
 
 _MOST_NUMBERED_CLASSES = 30
 _SILHOUETTE_ROWS = 2000

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from ... import plot
-from ...estimators.pipelines import estimator_of, is_standardised, scaler_of
 from ...io import atomic_write, match_names
+from ...tables.pipelines import estimator_of, is_standardised, scaler_of
 from .mapping import MappedRows
 from .pictures import Pictures
 from .profiles import Feature, categories, describe_features, describe_label, medians, traits

@@ -17,7 +17,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from ... import plot
-from ...estimators.pipelines import estimator_of, user_codebook
+from ...tables.pipelines import estimator_of, user_codebook
 from .mapping import MappedRows
 from .profiles import Feature
 

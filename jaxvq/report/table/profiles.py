@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from ...estimators.pipelines import column_names, scaler_of
-from ...estimators.tails import Bend, Tails, survey
+from ...tables.pipelines import column_names, scaler_of
+from ...tables.tails import Bend, Tails, survey
 from .mapping import MappedRows
 
 _MOST_TRAITS = 4

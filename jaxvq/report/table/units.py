@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from ...estimators.pipelines import estimator_of, user_codebook
+from ...tables.pipelines import estimator_of, user_codebook
 from .mapping import MappedRows
 from .profiles import Feature, medians
 

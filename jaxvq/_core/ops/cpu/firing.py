@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ..arithmetic import squared_distances
-from ..lists import Wanted
+from ..lists import Product
 from .calls import add_shares, count_threads, kernel, result
 
 MOST_MIXED = 4096  # blend.h needs the table of distances between the codes
@@ -46,9 +46,9 @@ def mix(
 
 
 def listed_product(
-    code: Int[Array, "rows width"], a: Array, b: Array, *, wanted: Wanted, n_codes: int
+    code: Int[Array, "rows width"], a: Array, b: Array, *, wanted: Product, n_codes: int
 ) -> Array:
-    shape, is_sum = wanted.shape(code.shape, b.shape, n_codes), wanted >= Wanted.TABLE
+    shape, is_sum = wanted.shape(code.shape, b.shape, n_codes), wanted >= Product.TABLE
     if is_sum:  # each task has sums of its own, which pay only if it has many rows to add
         shape = (min(count_threads(), 1 + len(code) * b.shape[1] // (shape[0] * shape[1])), *shape)
     call = kernel("listed", result(shape, a.dtype, code, a, b))

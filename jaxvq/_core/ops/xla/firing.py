@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int
 from ..arithmetic import matmul
 from ..deferred import deferred
 from ..devices import is_accelerator
-from ..lists import Wanted, spread_out
+from ..lists import Product, spread_out
 from ..products import quick_matmul
 from ..sums import sum_in_order
 from ..tiles import map_tiles, sum_tiles, tile_rows
@@ -75,7 +75,7 @@ def _screened_logits(kernel: Kernel, x: Array, weight: Array, bias: Array, width
     """The kernel picks the codes, by rough logits. Theirs are then worked out in full."""
     operands = Arithmetic.SPLIT.operand(x, True), Arithmetic.SPLIT.operand(-weight, False)
     code, rough = leaders_by(kernel, *operands, -bias, width, 0)
-    logits = listed_product(code, x, weight, wanted=Wanted.SHARE, n_codes=len(bias)) + bias[code]
+    logits = listed_product(code, x, weight, wanted=Product.SHARE, n_codes=len(bias)) + bias[code]
     depth, code = sort_short(jnp.where(code >= 0, -logits, jnp.inf), code)
     lengths = jnp.linalg.norm(x, axis=1) * jnp.linalg.norm(weight, axis=1).max()
     return code, jnp.column_stack([depth, rough[:, -1] - split_error(x.shape[1]) * lengths])
@@ -88,11 +88,11 @@ def _level(top: Float[Array, "rows width"], reach: float) -> Float[Array, "rows 
 
 
 def listed_product(
-    code: Int[Array, "rows width"], a: Array, b: Array, *, wanted: Wanted, n_codes: int
+    code: Int[Array, "rows width"], a: Array, b: Array, *, wanted: Product, n_codes: int
 ) -> Array:
     """Short lists go by index, and long ones through a tile of the whole table."""
     is_short = code.shape[1] * _GATHER_COST <= n_codes
-    if is_accelerator() and wanted == Wanted.PAIRS:  # by index, its sums would have no fixed order
+    if is_accelerator() and wanted == Product.PAIRS:  # by index, its sums would have no fixed order
         is_short = False
     # An accelerator adds up what it gathers on the way, and so can take more at once.
     gathered = -(-code.shape[1] * b.shape[1] // (8 if is_accelerator() else 1))
@@ -130,8 +130,8 @@ def listed_product(
             left[:, :, None] * right[:, None], mode="drop", wrap_negative_indices=False
         )
 
-    if wanted <= Wanted.ROWS:
-        return map_tiles(products if wanted == Wanted.SHARE else mixture, rows, code, a)
+    if wanted <= Product.ROWS:
+        return map_tiles(products if wanted == Product.SHARE else mixture, rows, code, a)
     # Each tile adds a whole table of sums, which its rows must outweigh.
     rows = max(rows, n_codes // code.shape[1] if is_short else b.shape[1])
-    return sum_tiles(sums if wanted == Wanted.TABLE else pairs, rows, code, a, b)
+    return sum_tiles(sums if wanted == Product.TABLE else pairs, rows, code, a, b)

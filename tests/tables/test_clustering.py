@@ -3,8 +3,8 @@ import pytest
 from scipy.cluster.hierarchy import fcluster, ward
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
-from jaxvq.estimators.cluster_count import score_counts
-from jaxvq.estimators.clustering import WardTree, cluster_codes
+from jaxvq.tables.cluster_count import score_counts
+from jaxvq.tables.clustering import WardTree, cluster_codes
 
 
 @pytest.mark.parametrize("n_clusters", [2, 3, 6])

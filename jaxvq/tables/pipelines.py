@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 from .._core import data, nearest
+from ..estimators.inputs import feature_names
 from ..io import Table
 from .scaling import ColumnScaler
 
@@ -73,11 +74,6 @@ def scaler_of(model: Any) -> ColumnScaler | None:
 
 def estimator_of(model: Any) -> Any:
     return model[-1] if isinstance(model, Pipeline) else model
-
-
-def feature_names(model: Any) -> list[str] | None:
-    names = getattr(model, "feature_names_in_", None)
-    return None if names is None else list(map(str, names))
 
 
 def column_names(model: Any) -> list[str]:

@@ -6,7 +6,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxvq
-from jaxvq.estimators.exchange import export
+from jaxvq.tables.exchange import export
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 

@@ -8,7 +8,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from .. import hard
 from .._core.data import Dataset, check_choice, check_count
 from .._core.ops import AnyArray
-from .base import Progress
+from . import Progress
 
 _STEPS_PER_CODE = 500  # Kohonen's rule of thumb
 _FEWEST_STEPS = 8000

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import skew
 from sklearn.preprocessing import StandardScaler
 
-from jaxvq.estimators.scaling import ColumnScaler
+from jaxvq.tables.scaling import ColumnScaler
 
 
 @pytest.mark.parametrize("method", ["robust", "standard"])

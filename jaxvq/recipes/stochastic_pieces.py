@@ -11,7 +11,7 @@ from .._core.data import Dataset
 from .._core.ops import host_generator, rounded_up, to_host
 from ..soft.exact import is_exact
 from ..soft.online import absorb, first_moments
-from .stochastic_recipe import Recipe
+from .stochastic import Recipe
 
 _PASSES = 8  # of Adam over a piece
 _STEPS = 16, 1000

@@ -11,11 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from ..io import is_map_file, read_archive, write_archive
+from ..io import read_archive, write_archive
 from ..soft import Quantizer
-from .exchange import load_map
 from .migrations import migrate
-from .saved_classes import layer_classes, saved_classes
+from .saved_classes import LAYER_CLASSES, SAVED_CLASSES
 
 
 def save(model: Any, path: str | os.PathLike) -> None:
@@ -36,17 +35,7 @@ def save(model: Any, path: str | os.PathLike) -> None:
 
 
 def load(path: str | os.PathLike, like: Any = None) -> Any:
-    """Read what `save` wrote, or a SOM_PAK `.cod` or ESOM `.wts` map as a fitted `SOM`.
-
-    A map that was exported with its scaling comes back as a pipeline. Nothing in the file is run.
-
-    Args:
-        path: The file.
-        like: A model built the same way, needed if the saved one holds modules of your own. Its
-            structure, settings and shapes must match the file's; its values are not used.
-    """
-    if is_map_file(path):
-        return load_map(path)
+    """Read what `save` wrote. See `jaxvq.load`."""
     content, arrays = read_archive(path, migrate)
     template = _Description()
     if like is not None:
@@ -67,8 +56,8 @@ class _Description:
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
         self.foreign: dict[str, Any] = {}
-        self.names = {kind: name for name, kind in saved_classes().items()}
-        self.layer_names = {kind: name for name, kind in layer_classes().items()}
+        self.names = {kind: name for name, kind in SAVED_CLASSES.items()}
+        self.layer_names = {kind: name for name, kind in LAYER_CLASSES.items()}
 
     def of(self, value: Any, path: str = "model") -> Any:
         if isinstance(value, np.generic):
@@ -145,7 +134,7 @@ def _build(node: Any, arrays: dict[str, np.ndarray], template: _Description) -> 
         case {"foreign": name}:
             return template.foreign[name]
         case {"class": name, "fields": fields}:
-            kind = saved_classes().get(name) or template.foreign[name]
+            kind = SAVED_CLASSES.get(name) or template.foreign[name]
             return _instantiate(kind, {key: build(value) for key, value in fields.items()})
     return node
 

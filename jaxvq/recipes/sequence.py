@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import warnings
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -10,17 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Float, Int, PRNGKeyArray
-from sklearn.exceptions import ConvergenceWarning
 
 from .. import soft
-from .._core.ops import compiled, host_generator
+from .._core.ops import compiled
 from ..soft.descent import Watcher
 from ..soft.sequence_training import best_for
 from ..soft.sequences import Sequences, Steps
-from .kmeans import KMeans
 
 Fit = tuple[soft.SequenceQuantizer, int]
 """A model, and the rounds or steps that it took."""
+
+Cluster = Callable[[np.ndarray, bool], tuple[np.ndarray, np.ndarray]]
+"""From some rows, and whether they are the user's own, to k-means' codebook and labels."""
 
 _REACHES = 0, 2, 7  # the steps on either side over which each start averages
 _TRIAL_TOL, _TOL = 1e-2, 1e-4  # bits a step
@@ -30,6 +31,7 @@ _DOUBT = 0.3  # the share of a causal encoder's first chain that is uniform
 
 
 def fit_paths(
+    cluster: Cluster,
     sequences: Sequences,
     n_codes: int,
     sigma: float | None,
@@ -43,27 +45,19 @@ def fit_paths(
     Each start is k-means on a moving average. Noise hides lasting states from the plain rows, and
     an average hides brief ones, so the description length is left to choose.
     """
-    seeds = host_generator(key)
-
-    def clustered(reach: int) -> KMeans:
-        with warnings.catch_warnings():
-            if reach:  # the averages may have fewer distinct rows than the user's
-                warnings.simplefilter("ignore", ConvergenceWarning)
-            return KMeans(n_codes, random_state=seeds).fit(_averaged(sequences, reach))
-
-    starts = [clustered(reach) for reach in _REACHES * n_init]
-    settings = {"key": key, "sigma": sigma, "codebook": starts[0].codebook_}
+    starts = [cluster(_averaged(sequences, reach), not reach) for reach in _REACHES * n_init]
+    settings = {"key": key, "sigma": sigma, "codebook": starts[0][0]}
     blank = soft.SequenceQuantizer.init(sequences, n_codes, 1, "exact", **settings)
     steps = sequences.enter(blank.quantizer)
 
-    def tried(start: KMeans) -> tuple[soft.SequenceQuantizer, soft.Cost]:
-        labels = np.pad(start.labels_, (0, steps.weight.size - len(start.labels_)))
+    def tried(labels: np.ndarray) -> tuple[soft.SequenceQuantizer, soft.Cost]:
+        labels = np.pad(labels, (0, steps.weight.size - len(labels)))
         p = jax.nn.one_hot(labels.reshape(steps.weight.shape), n_codes)
         return soft.alternate(
             best_for(blank, p, steps), sequences, max_iter=max_iter, tol=_TRIAL_TOL
         )
 
-    model, trial = min(map(tried, starts), key=lambda fit: fit[1].bits[-1])
+    model, trial = min((tried(labels) for _, labels in starts), key=lambda fit: fit[1].bits[-1])
     watch(rounds := len(trial.bits), trial)
     if rounds == max_iter:
         return model, rounds
