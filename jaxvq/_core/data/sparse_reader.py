@@ -13,7 +13,7 @@ from .metric import AbstractMetric
 from .placement import Whole
 from .reader import AbstractReader
 from .site import Site
-from .units import check_not_blurred, dtype_that_parts, probe_step, squares_fit
+from .units import check_no_underflow, dtype_to_tell_apart, probe_step, squares_fit
 from .validation import MAX_ROWS, check_matrix, check_size, refuse_value
 
 
@@ -37,8 +37,8 @@ class SparseReader(AbstractReader):
         metric.check(lambda: abs(rows).sum(axis=1) == 0, "x")
         dtype = rows.dtype if squares_fit(size) else np.dtype(np.float64)
         rows = metric.enter_sparse(rows)
-        check_not_blurred(probe := rows[:: probe_step(rows.shape)].toarray(), "x")
-        return cls(rows, dtype_that_parts(probe, dtype))
+        check_no_underflow(probe := rows[:: probe_step(rows.shape)].toarray(), "x")
+        return cls(rows, dtype_to_tell_apart(probe, dtype))
 
     def take(self, index: Any) -> np.ndarray:
         return self.rows[np.ravel(index)].toarray().reshape(*np.shape(index), -1)
