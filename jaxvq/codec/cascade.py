@@ -11,10 +11,13 @@ from jaxtyping import Array, ArrayLike, Float, Int, UInt8
 
 from .. import soft
 from .._core.data import (
+    METRICS,
+    AbstractMetric,
     Dataset,
     Frame,
     as_matrix,
     blocks,
+    check_choice,
     check_count,
     check_features,
     check_untraced,
@@ -23,11 +26,11 @@ from .._core.data import (
 from .._core.ops import beam_search, compiled, to_host
 from .codes import Codes, check_codes
 from .decoder import Decoder
-from .measures import AbstractMeasure, check_near, measure_named
 from .multisets import Multisets
 from .trellis import Trellis
 
 MANY_FEATURES = 128
+_FARTHEST = 1e15  # in working units; squares must fit in float32
 _BLOCK_SYMBOLS = 2**17  # the host unpacks codes in blocks that stay in the cache
 
 
@@ -53,10 +56,6 @@ class Cascade(eqx.Module):
     trellis: Trellis | None = None
     metric: str = eqx.field(static=True, default="euclidean")
     beam: int | None = eqx.field(static=True, default=None)
-
-    @property
-    def measure(self) -> AbstractMeasure:
-        return measure_named(self.metric)
 
     @property
     def n_features(self) -> int:
@@ -111,19 +110,24 @@ class Cascade(eqx.Module):
 
     def on_surface(self, rows: np.ndarray) -> Float[np.ndarray, "rows d"]:
         """What is coded of the rows, in float64: for "cosine", their directions."""
-        return np.asarray(self.measure.space.enter(rows), np.float64)
+        return np.asarray(row_metric(self.metric).enter(rows), np.float64)
 
     def enter(self, rows: np.ndarray) -> Float[np.ndarray, "rows d"]:
         """To working units, in float64."""
-        return check_near(np.asarray(self.frame.enter(self.measure.space.enter(rows), np.float64)))
+        coded = row_metric(self.metric).enter(rows)
+        return check_near(np.asarray(self.frame.enter(coded, np.float64)))
 
     def decode(self, codes: ArrayLike) -> Float[np.ndarray, "rows d"]:
         """The vectors. They are added up on the host, so every device gives the same."""
-        packed, decoder = self.checked(codes), Decoder(self)
+        packed, decoder = self.checked(codes), self.decoder()
         vectors = np.empty((len(packed), self.n_features), self.dtype)
         for where in blocks(len(packed), max(_BLOCK_SYMBOLS // len(decoder.widths), 1024)):
             decoder.fill(self.symbols(packed[where]), vectors[where])
         return vectors
+
+    def decoder(self) -> Decoder:
+        origin, scale = np.asarray(self.frame.origin.value), float(self.frame.scale.value)
+        return Decoder(self.stages, self.terms(), self.first_terms(), self.trellis, origin, scale)
 
     def checked(self, codes: ArrayLike) -> np.ndarray:
         return check_codes(codes, self.n_bytes, self.fingerprint)
@@ -166,14 +170,33 @@ def quantise(
     return events, x - soft.mean_code(events, codebook)
 
 
+def row_metric(name: str) -> AbstractMetric:
+    """How rows are prepared for coding. For "dot" they are coded as they are."""
+    check_choice(name, "metric", ("euclidean", "cosine", "dot"))
+    return METRICS["euclidean" if name == "dot" else name]
+
+
 def host_rows(x: Float[ArrayLike, "rows d"] | Dataset, metric: str = "euclidean") -> np.ndarray:
     """Checked rows in NumPy, where the codec packs its bytes."""
     check_untraced("The codec", "soft.choose_events and soft.mean_code", x)
     rows = to_host(Dataset.of(x if isinstance(x, Dataset) else as_matrix(x)).reader.rows)
-    measure_named(metric).space.check(lambda: ~rows.any(axis=1), "x")
+    row_metric(metric).check(lambda: ~rows.any(axis=1), "x")
     return rows
 
 
+def check_near(entered: Float[np.ndarray, "rows d"]) -> Float[np.ndarray, "rows d"]:
+    """Rows in working units, unless they lie too far out."""
+    if (size := np.abs(entered).max()) > _FARTHEST:
+        raise ValueError(
+            f"A value lies {size:.3g} times the training rows' spread from their mean: "
+            "too far to code or search for. Check its units."
+        )
+    return entered
+
+
 def narrow_beam(n_features: int) -> int:
-    """For when each partial choice costs a search, which with many features gains less."""
+    """The beam without the kernel, where each choice kept costs a search of the codebook.
+
+    With many features a wider beam lowers the error less, so it is narrower still.
+    """
     return 3 if n_features <= MANY_FEATURES else 2

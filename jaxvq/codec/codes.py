@@ -1,11 +1,13 @@
 """Packed bytes that remember which codec wrote them."""
 
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, final
 
 import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
+# These functions only rearrange rows, so their results keep the fingerprint.
 _KEEP_ROWS = (
     np.concatenate,
     np.vstack,
@@ -33,7 +35,7 @@ class Codes(np.ndarray):
         codes.fingerprint = None if fingerprint is None else str(fingerprint)
         return codes
 
-    def __array_finalize__(self, parent: Any) -> None:
+    def __array_finalize__(self, parent: np.ndarray | None) -> None:
         self.fingerprint = getattr(parent, "fingerprint", None)
 
     def __reduce__(self) -> tuple:
@@ -44,10 +46,12 @@ class Codes(np.ndarray):
         super().__setitem__(index, value)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        """What is computed from codes is not codes."""
+        """Arithmetic on codes gives a plain array, without a fingerprint."""
         return np.asarray(array)[()] if return_scalar else np.asarray(array)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self, function: Callable, types: Iterable[type], args: Any, kwargs: Any
+    ) -> Any:
         result = super().__array_function__(function, types, args, kwargs)
         if function in _KEEP_ROWS and isinstance(result, np.ndarray):
             return Codes(result, _joint_fingerprint(jax.tree.leaves((args, kwargs))))
@@ -77,14 +81,14 @@ def check_codes(codes: ArrayLike, n_bytes: int, fingerprint: str) -> np.ndarray:
     return packed
 
 
-def _joint_fingerprint(arrays: Any) -> str | None:
+def _joint_fingerprint(arrays: Sequence[object]) -> str | None:
     """None if any of the rows are bare bytes, which could be another codec's."""
     rows = [a for a in arrays if isinstance(a, np.ndarray) and a.dtype == np.uint8 and a.size]
     found = _common_fingerprint(arrays)
     return found if all(getattr(a, "fingerprint", None) for a in rows) else None
 
 
-def _common_fingerprint(arrays: Any) -> str | None:
+def _common_fingerprint(arrays: Sequence[object]) -> str | None:
     found = {a.fingerprint for a in arrays if isinstance(a, Codes) and a.fingerprint}
     if len(found) > 1:
         raise ValueError(

@@ -1,20 +1,19 @@
 """What a cascade's symbols stand for: as vectors, and as products with queries."""
 
 import functools
-from typing import TYPE_CHECKING, final
+from typing import final
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from .._core.ops import add_terms
-
-if TYPE_CHECKING:
-    from .cascade import Cascade
+from .multisets import Multisets
+from .trellis import Trellis
 
 
 @final
 class Decoder:
-    """Tables that are made once. A row's symbols are those of `Cascade.symbols`.
+    """Look-up tables for the symbols that `Cascade.symbols` unpacks. `Cascade.decoder` makes one.
 
     Attributes:
         widths: The bits that hold each symbol.
@@ -22,19 +21,22 @@ class Decoder:
         n_axes: The symbols that are levels of the trellis. If there are any, its gain comes next.
     """
 
-    def __init__(self, cascade: "Cascade"):
-        stages, trellis = cascade.stages, cascade.trellis
-        self.origin, self.scale = (
-            np.asarray(cascade.frame.origin.value),
-            float(cascade.frame.scale.value),
-        )
+    def __init__(
+        self,
+        stages: tuple[Multisets, ...],
+        terms: Float[np.ndarray, "all_codes d"],
+        first_terms: Int[np.ndarray, " all_events"],
+        trellis: Trellis | None,
+        origin: Float[np.ndarray, " d"],
+        scale: float,
+    ):
+        self.origin, self.scale = origin, scale
         sizes, repeats = np.array([stage[:2] for stage in stages], int).reshape(-1, 2).T
-        self._terms = _aligned(cascade.terms())
-        self._first_terms = cascade.first_terms()
+        self._terms, self._first_terms = _aligned(terms), first_terms
         self.n_axes = 0 if trellis is None else len(trellis.rates)
         if trellis is not None:
-            # On these grids a float64 matrix product is exact, in whatever order it adds. So equal
-            # codes give equal vectors on every machine.
+            # With both factors rounded like this, a float64 matrix product is exact in whatever
+            # order it adds. So equal codes give equal vectors on every machine.
             longest = np.abs(values := trellis.values()).max() * np.sqrt(self.n_axes)
             self._axes = _rounded(trellis.axes, -23)
             self._values = _rounded(values, np.frexp(longest)[1] - 29)
@@ -44,9 +46,8 @@ class Decoder:
         self._first_event = self.n_axes + (trellis is not None)
         self.starts = np.repeat(np.cumsum(sizes) - sizes, repeats)
         self.widths = np.repeat([max(int(size - 1).bit_length(), 1) for size in sizes], repeats)
-        self._n_entries = (
-            self.starts + 2**self.widths
-        ).max()  # the scan reads all that bits can name
+        # The scan may read the entry of any value that a symbol's bits can hold, used or not.
+        self._n_entries = (self.starts + 2**self.widths).max()
 
     def fill(
         self, symbols: Int[np.ndarray, "symbols rows"], out: Float[np.ndarray, "rows d"]
@@ -67,7 +68,7 @@ class Decoder:
     def products(self, x: Float[np.ndarray, "rows d"]) -> Float[np.ndarray, "rows entries"]:
         """Each row's product with each level and each term, in working units; and the gains."""
         table = np.zeros((len(x), self._n_entries), np.float32)
-        x, (axes, terms), first = x.astype(np.float32), self._narrow, 0
+        x, (axes, terms), first = x.astype(np.float32), self._in_float32, 0
         if self.n_axes:
             along = np.repeat(x @ axes.T, self._counts, axis=1)
             np.multiply(along, self._values, out=table[:, : len(self._values)])
@@ -77,8 +78,8 @@ class Decoder:
         return table
 
     @functools.cached_property
-    def _narrow(self) -> tuple[Float[np.ndarray, "axes d"], Float[np.ndarray, "terms d"]]:
-        """In float32, since reading them is much of the time that one query takes."""
+    def _in_float32(self) -> tuple[Float[np.ndarray, "axes d"], Float[np.ndarray, "terms d"]]:
+        """The axes and terms, kept small because reading them takes much of a query's time."""
         axes = self._axes if self.n_axes else self._terms[:0]
         return np.asarray(axes, np.float32), self._terms.astype(np.float32)
 

@@ -87,7 +87,7 @@ def _write(
     figures: dict,
     names: list[str] | None,
 ) -> None:
-    """`figures` is read after the last of the parts."""
+    """`parts` may update `figures` as it goes, since they are written after the last part."""
     check_name(path)
     trellis = cascade.trellis
     layout = {
@@ -119,7 +119,7 @@ def read_compressed(path: str | os.PathLike) -> Compressed:
     """Check the whole file, and open it. The codes stay on disk."""
     content = io.read_sealed(path)
     end = len(content) - 4 - int.from_bytes(content[-4:].tobytes(), "little")
-    # Format 1 had none of these.
+    # A file of format 1 lacks these keys.
     about = {"trellis": None, "metric": "euclidean", "beam": None}
     about |= json.loads(content[end:-4].tobytes())
     d, stages = about["features"], tuple(Multisets(*stage) for stage in about["stages"])

@@ -1,7 +1,7 @@
 """Exhaustive search among coded vectors, from look-up tables."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Self, final
+from typing import Self, final
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int, UInt8
@@ -14,12 +14,12 @@ from .._core.data import (
     check_finite,
     check_untraced,
 )
-from .._core.ops import Lookups, scan_records
-from .cascade import Cascade
-from .decoder import Decoder
+from .._core.ops import AnyArray, Lookups, scan_records
+from .cascade import Cascade, row_metric
 from .fields import pack_fields, unpack_fields
+from .scores import SCORES
 
-_SPARE = 4  # found beyond the k wanted, so that float64 can settle the scan's close calls
+_SPARE = 4  # candidates beyond the k wanted, since the float32 scan may misorder near ties
 _QUERIES = 256  # bounds the tables' memory
 _BLOCK_ELEMENTS = 2**19  # of decoded vectors
 _SEGMENT_BYTES = 2**26  # of codes; it bounds what `add` copies, and what `search` holds
@@ -39,9 +39,9 @@ class Index:
         check: Applied to the queries first, for example to check their column names.
     """
 
-    def __init__(self, cascade: Cascade, check: Callable[[Any], Any] | None = None):
-        self._cascade, self._check, self._decoder = cascade, check, Decoder(cascade)
-        self._metric = cascade.measure
+    def __init__(self, cascade: Cascade, check: Callable[[ArrayLike], ArrayLike] | None = None):
+        self._cascade, self._check, self._decoder = cascade, check, cascade.decoder()
+        self._metric, self._score = row_metric(cascade.metric), SCORES[cascade.metric]
         self._segments: list[Records] = []
 
     def __len__(self) -> int:
@@ -92,35 +92,41 @@ class Index:
                 f"shape {shape}; got {originals.shape}."
             )
         count = max(k, 100) if candidates is None else check_count(candidates, "candidates", k)
-        found, _ = self._search(rows, self._segments, count, count, settle=False)
-        return _least(found, self._measure(rows, found, lambda i: self._read(originals, i)), k)
+        found, _ = self._search(rows, self._segments, count, count, exact=False)
+        return _least(found, self._distances(rows, found, lambda i: self._read(originals, i)), k)
 
-    def _checked(self, queries: Any) -> Float[np.ndarray, "queries d"]:
-        """A `Dataset` would take as long to make as one query does to answer."""
+    def _checked(self, queries: ArrayLike) -> Float[np.ndarray, "queries d"]:
+        """Checked without a `Dataset`, since making one takes as long as answering a query."""
         check_untraced("A search of codes", "jaxvq.nearest(x, decoded_vectors)", queries)
         rows = np.asarray(as_matrix(queries if self._check is None else self._check(queries)))
         check_features(rows, len(self._decoder.origin))
         check_finite(rows, "queries")
-        self._metric.space.check(lambda: ~rows.any(axis=1), "queries")
+        self._metric.check(lambda: ~rows.any(axis=1), "queries")
         return self._cascade.on_surface(rows)
 
     def _prepare(self, packed: UInt8[np.ndarray, "rows bytes"]) -> Iterable[Records]:
-        """Segments of records: each row's symbols as bit fields, then its own number."""
+        """Segments of records: each row's symbols as bit fields, then its score's correction."""
         cascade, decoder = self._cascade, self._decoder
         width = -(-decoder.widths.sum() // 8)
         for part in blocks(len(packed), _SEGMENT_BYTES // packed.shape[1]):
             records = np.empty((len(packed[part]), width + 4), np.uint8)
             for where in blocks(len(records), _BLOCK_ELEMENTS // cascade.n_features):
                 symbols = cascade.symbols(packed[part][where])
-                own = self._metric.own(decoder.vectors(symbols), decoder.origin, decoder.scale)
+                vectors = decoder.vectors(symbols)
+                corrections = self._score.corrections(vectors, decoder.origin, decoder.scale)
                 records[where, :width] = pack_fields(symbols, decoder.widths)
-                records[where, width:] = own.astype(np.float32)[:, None].view(np.uint8)
+                records[where, width:] = corrections.astype(np.float32)[:, None].view(np.uint8)
             yield records
 
     def _search(
-        self, queries: np.ndarray, segments: Iterable[Records], k: int, count: int, settle=True
+        self,
+        queries: np.ndarray,
+        segments: Iterable[Records],
+        k: int,
+        count: int,
+        exact: bool = True,
     ) -> Neighbours:
-        """The best `k` of each segment's best `count`, with true distances if `settle`."""
+        """The best `k` of each segment's best `count`, with true distances if `exact`."""
         best, first = (np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0))), 0
         for records in segments:
             scans = (
@@ -128,21 +134,21 @@ class Index:
                 for some in blocks(len(queries), _QUERIES)
             )
             found, score = map(np.vstack, zip(*scans, strict=True))
-            if settle:
-                score = self._measure(queries, found, lambda i, r=records: self._decode(r[i]))
+            if exact:
+                score = self._distances(queries, found, lambda i, r=records: self._decode(r[i]))
             best = _least(np.hstack([best[0], first + found]), np.hstack([best[1], score]), k)
             first += len(records)
         return best
 
     def _scan(self, queries: np.ndarray, records: Records, k: int) -> Neighbours:
-        decoder, measure = self._decoder, self._metric
-        probes, base = measure.probes(queries, decoder.origin, decoder.scale)
+        decoder = self._decoder
+        probes, base = self._score.probes(queries, decoder.origin, decoder.scale)
         layout = decoder.widths, decoder.starts, decoder.n_axes
-        lookups = Lookups(*layout, decoder.products(probes), base, measure.multiplies)
+        lookups = Lookups(*layout, decoder.products(probes), base, self._score.multiplies)
         found, score = scan_records(records, lookups, k)
         return _least(found, score, k)
 
-    def _measure(
+    def _distances(
         self, queries: np.ndarray, found: Int[np.ndarray, "queries k"], read: Callable
     ) -> Float[np.ndarray, "queries k"]:
         """The distances to the vectors that `read` gives for these rows."""
@@ -151,13 +157,15 @@ class Index:
             for ranks in blocks(found.shape[1], size):
                 rows = found[some, ranks]
                 vectors = read(rows.ravel()).reshape(*rows.shape, -1)
-                distances[some, ranks] = self._metric.distances(queries[some], vectors)
+                distances[some, ranks] = self._score.distances(queries[some], vectors)
         return distances
 
     def _decode(self, records: Records) -> Float[np.ndarray, "rows d"]:
         return self._decoder.vectors(unpack_fields(records, self._decoder.widths))
 
-    def _read(self, originals: Any, rows: Int[np.ndarray, " some"]) -> Float[np.ndarray, "some d"]:
+    def _read(
+        self, originals: AnyArray, rows: Int[np.ndarray, " some"]
+    ) -> Float[np.ndarray, "some d"]:
         vectors = np.array(originals[rows], np.float64)
         if not (is_finite := np.isfinite(vectors).all(axis=1)).all():
             raise ValueError(

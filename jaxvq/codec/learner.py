@@ -26,7 +26,7 @@ class StageState(NamedTuple):
     Attributes:
         usage: A moving average of each code's firings.
         error: The last batch's mean squared error.
-        power: A row weighs its error to minus this power.
+        power: A row's weight is its relative error, raised to minus this power.
     """
 
     codebook: Float[AnyArray, "codes d"]
@@ -47,7 +47,7 @@ class _Statistics(NamedTuple):
 class Round(eqx.Module):
     """A damped least-squares step on a batch of rows, which lie on their principal axes.
 
-    Rows that are coded badly weigh less. Otherwise their noise blurs the codes that they share
+    Rows that are coded badly weigh less. Otherwise they add noise to the codes that they share
     with well-coded rows, whose near neighbours can then no longer be told apart.
 
     Attributes:
@@ -98,10 +98,8 @@ class Round(eqx.Module):
         is_rare = (usage < _RARE * usage.mean()) & self.revives
         moves = Moves.that_pay(halves.error, jnp.zeros_like(usage), is_rare)
         cuts = Cuts(halves.mass, (halves.offset[1] - halves.offset[0]) / 2)
-        codebook, usage = (
-            cuts.split(codebook, moves, _INERTIA)[0],
-            usage[moves.source] / (1 + moves.is_new),
-        )
+        codebook = cuts.split(codebook, moves, _INERTIA)[0]
+        usage = usage[moves.source] / (1 + moves.is_new)
         power = jnp.minimum(_WEIGHT_SPREAD / spread, _STEEPEST)
         state = StageState(codebook, usage, noise.sum(), power)
         return state, Report(noise.sum()[None, None])
@@ -119,7 +117,7 @@ class Round(eqx.Module):
 
 
 @compiled
-def play(round_: Round, state: StageState, batch: Batches) -> tuple[StageState, Report]:
+def run_round(round_: Round, state: StageState, batch: Batches) -> tuple[StageState, Report]:
     """One round, on a batch that the devices share."""
     given = round_, state
     statistics = sum_batch(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int, UInt8, UInt64
 
-_KEY_SHIFT = 41  # leaves 11 bits of a float64's fraction, which part any two of the binomials
+_KEY_SHIFT = 41  # keeps 11 bits of a float64's fraction, enough to tell the binomials apart
 STAGE_BYTES = 8  # a rank must fit in 64 bits
 _MOST_CODES = 1024  # more would slow every search, and gain little
 _ROWS_PER_CODE = 2  # with shrinkage, even so few do better than a smaller codebook
@@ -74,10 +74,10 @@ def plan(n_bytes: int, n_rows: int) -> tuple[Multisets, ...]:
         options = [Multisets.filling(n_bytes, n_events) for n_events in counts]
         return next((option for option in options if option.n_codes <= most_codes), options[-1])
 
-    return tuple(map(stage, even_shares(n_bytes, -(-n_bytes // STAGE_BYTES))))
+    return tuple(map(stage, _even_shares(n_bytes, -(-n_bytes // STAGE_BYTES))))
 
 
-def even_shares(total: int, count: int) -> list[int]:
+def _even_shares(total: int, count: int) -> list[int]:
     """Whole numbers that add up to `total`, the larger first."""
     return [total // count + (place < total % count) for place in range(count)]
 
@@ -95,7 +95,7 @@ def _key(ranks: UInt64[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
 
 @functools.cache
 def _guesses(layout: Multisets) -> list[Int[np.ndarray, " keys"]]:
-    """For each place and key, the event or the one after it. Bisection is ten times slower."""
+    """Tables from a rank's key to its event, or one too high. Bisection is ten times slower."""
     size = _key(np.array([layout.size - 1], np.uint64))[0] + 1
     counts = (np.bincount(_key(terms), minlength=size) for terms in _binomials(layout))
     return [(np.cumsum(count) - 1).astype(np.int16) for count in counts]

@@ -6,15 +6,13 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-from .._core.data import Dataset, batcher, check_count, from_first_host, map_blocks
-from .._core.data.metric import AbstractMetric
+from .._core.data import AbstractMetric, Dataset, batcher, check_count, from_first_host, map_blocks
 from .._core.fit import Report, journal, kmeans_start, nearest_codes, repeat
 from .._core.ops import Draws, float_dtype, host_generator, wide_beams_are_cheap
-from .cascade import MANY_FEATURES, Cascade, host_rows, narrow_beam, quantise
-from .learner import Round, StageState, play
-from .measures import measure_named
+from .cascade import MANY_FEATURES, Cascade, host_rows, narrow_beam, quantise, row_metric
+from .learner import Round, StageState, run_round
 from .multisets import STAGE_BYTES, Multisets, plan
-from .trellis_training import fit_trellis
+from .trellis_training import Rows, fit_trellis
 
 _SAMPLE_ELEMENTS, _SAMPLE_ROWS = 2**26, (2**14, 2**17)
 _BATCH = 4096
@@ -27,8 +25,6 @@ _MOST_STAGES = 16
 _WORTH = 0.98  # a stage slows every search, so it must leave at most this share of the error
 _UNSEEN_SHARE, _MOST_UNSEEN = 16, 2048  # one row in so many is kept back, to judge the stages
 _WIDE_BEAM = 16  # twice that takes over twice the time, for at most 1% less error
-
-Rows = Float[np.ndarray, "rows d"]
 
 
 def train(
@@ -46,17 +42,18 @@ def train(
     `progress` is called with the rounds done, the most there may be, and the last batch's error.
     """
     dataset = x if isinstance(x, Dataset) else Dataset.trusted(host_rows(x))
-    journal.remembered("codec rows", (), lambda: dataset.signature)  # those not sampled too
+    # A checkpoint must belong to all of the rows, and not only to the sample.
+    journal.remembered("codec rows", (), lambda: dataset.signature)
     rows, rng = host_rows(dataset, metric), host_generator(key)
     n_bytes, rounds = check_count(n_bytes, "n_bytes"), check_count(rounds, "rounds")
-    sample = _sample(rows, measure_named(metric).space, rng)
+    sample = _sample(rows, row_metric(metric), rng)
     frame = Dataset.trusted(sample).frame
     rest = map_blocks(lambda block: frame.enter(block, np.float32), sample)
-    # A trellis takes at most four bits a feature.
+    # A trellis takes at most four bits a feature, so at least this many stages hold the rest.
     least = max(0, -(-(n_bytes - rows.shape[1] // 2) // STAGE_BYTES))
-    is_open = n_bytes > max(least, 1) * STAGE_BYTES
-    n_unseen = min(len(rest) // _UNSEEN_SHARE, _MOST_UNSEEN) if is_open else 0
-    if is_open:
+    may_use_trellis = n_bytes > max(least, 1) * STAGE_BYTES
+    n_unseen = min(len(rest) // _UNSEEN_SHARE, _MOST_UNSEEN) if may_use_trellis else 0
+    if may_use_trellis:
         rest, most = rng.permutation(rest), max(least, _MOST_STAGES)
         shares = np.diff(np.minimum(STAGE_BYTES * np.arange(most + 1), n_bytes))
         stages = [plan(int(share), len(rest) - n_unseen)[0] for share in shares if share]
@@ -64,7 +61,7 @@ def train(
         stages = plan(n_bytes, len(rest))
     codebooks, (beam, training_beam) = [], _beams(dataset)
 
-    last = fit_trellis(rest, n_unseen, n_bytes) if is_open and not least else None
+    last = fit_trellis(rest, n_unseen, n_bytes) if may_use_trellis and not least else None
 
     def report(done: int, error: float) -> None:
         if progress is not None:
@@ -73,11 +70,12 @@ def train(
 
     for stage in stages:
         # A checkpoint of format 1 holds only a first stage, and only for the axes of all the rows.
-        is_first = not (is_open or codebooks) and journal.awaits("first codec stage")
+        is_first = not (may_use_trellis or codebooks) and journal.awaits("first codec stage")
         name = "first codec stage" if is_first else "codec stage"
         codebook = _train_stage(name, rest[n_unseen:], stage, rounds, training_beam, rng, report)
-        left = _left_by(rest, codebook, stage, beam) if is_open or n_bytes > stage.n_bytes else rest
-        if is_open and len(codebooks) + 1 >= least:
+        more_may_follow = may_use_trellis or n_bytes > stage.n_bytes
+        left = _left_by(rest, codebook, stage, beam) if more_may_follow else rest
+        if may_use_trellis and len(codebooks) + 1 >= least:
             after = fit_trellis(left, n_unseen, n_bytes - stage.n_bytes)
             if last is not None and _WORTH * last.error <= after.error:
                 break
@@ -90,18 +88,18 @@ def train(
 
 
 def _beams(dataset: Dataset) -> tuple[int, int]:
-    """For encoding, and for training."""
+    """The beam to encode with, and the beam to train with."""
     beam = _WIDE_BEAM if wide_beams_are_cheap() else narrow_beam(dataset.n_features)
     # With many features, greedy events train at least as good a codebook.
     return beam, 1 if dataset.n_features > MANY_FEATURES else beam
 
 
-def _sample(rows: Rows, space: AbstractMetric, rng: np.random.Generator) -> Rows:
+def _sample(rows: Rows, metric: AbstractMetric, rng: np.random.Generator) -> Rows:
     most = int(np.clip(_SAMPLE_ELEMENTS // rows.shape[1], *_SAMPLE_ROWS))
     index = np.arange(len(rows))
     if len(rows) > most:
         index = np.sort(rng.choice(len(rows), most, replace=False))
-    rows = np.asarray(space.enter(rows[index]))
+    rows = np.asarray(metric.enter(rows[index]))
     centre = np.median(rows[:: len(rows) // 1000 + 1], axis=0).astype(np.float64)
     radii = map_blocks(lambda block: np.linalg.norm(block - centre, axis=1)[:, None], rows)[:, 0]
     usual = np.quantile(radii, 0.99, method="lower")
@@ -138,22 +136,19 @@ def _train_stage(
         power=np.zeros((), np.float32),
     )
     dataset, ages = Dataset.trusted(rows), np.linspace(0, 1, rounds)
-    batches, order, size = (
-        batcher(dataset, None),
-        rng.permutation(len(rows)),
-        min(len(rows), _BATCH),
-    )
+    batches = batcher(dataset, None)
+    order, size = rng.permutation(len(rows)), min(len(rows), _BATCH)
     seed = int(rng.integers(2**63))
 
     def one_round(state: StageState, done: int, _: int) -> tuple[StageState, Report]:
-        # Each row comes as long after its last turn as can be. One that has just pulled on its
-        # codes would choose them again, and so lock in its own noise.
+        # The rows come in a fixed cycle, so each returns as late as possible. A row that has just
+        # moved its codes towards itself would choose them again, and they would overfit it.
         index = order[
             (done * size + np.random.default_rng([seed, done]).permutation(size)) % len(rows)
         ]
         settings = _LAST_STEP ** ages[done] ** 2, size / len(rows), 0 < ages[done] < _REVIVING
         round_ = Round(*map(np.asarray, settings), n_events=stage.n_events, beam=beam)
-        return play(round_, state, batches(index.astype(np.int32)))
+        return run_round(round_, state, batches(index.astype(np.int32)))
 
     with dataset.computing():
         outcome = repeat(
@@ -177,10 +172,8 @@ def _residual_start(
     codebook = np.zeros((stage.n_codes, rows.shape[1]), np.float32)
     size = stage.n_codes // stage.n_events
     for level in np.split(codebook[: size * stage.n_events], stage.n_events):
-        dataset, draws = (
-            Dataset.trusted(rest),
-            Draws(*rng.integers(2**32, size=(2, 1), dtype=np.uint32)),
-        )
+        dataset = Dataset.trusted(rest)
+        draws = Draws(*rng.integers(2**32, size=(2, 1), dtype=np.uint32))
         with journal.unrecorded():
             codes = kmeans_start(dataset, min(size, len(rest)), draws, most_passes=_START_PASSES)[0]
         level[: len(codes)] = codes

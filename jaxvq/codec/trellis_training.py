@@ -50,7 +50,7 @@ def _spectrum(seen: Rows, unseen: Rows) -> tuple[Float[np.ndarray, "d d"], Float
     """Principal axes, and the variance that new rows will have along each, the largest first."""
     own, axes = np.linalg.eigh((seen.T @ seen).astype(np.float64))
     own = np.maximum(own, 0) + _FLOOR
-    # Earlier stages fit the seen rows too well, and so do the axes.
+    # The earlier stages and these axes overfit the seen rows, so measure on the unseen ones.
     new = np.mean(np.square(unseen @ axes), axis=0)
     trust = len(unseen) / (len(unseen) + _TRUST)
     variances = trust * new + (1 - trust) * own * new.sum() / own.sum() + _FLOOR
@@ -68,7 +68,7 @@ def _rates(variances: Float[np.ndarray, " d"], n_bits: int) -> Int[np.ndarray, "
 def _refine(trellis: Trellis, along: Float[np.ndarray, "axes rows"]) -> Trellis:
     """Lloyd's rounds on the levels, which axes of one rate share."""
     counts, gain = trellis.counts, trellis.search(along).gain
-    # The shared levels of a rate with n of them have the places from n to 2 n.
+    # A rate with n levels, a power of two, keeps them in shared[n : 2 n], so no rates overlap.
     places = np.concatenate([count + np.arange(count) for count in counts])
     shared = np.zeros(2 * counts.max())
     shared[places] = trellis.levels

@@ -11,7 +11,6 @@ from scipy.spatial.distance import cdist
 import jaxvq
 from jaxvq.codec import Multisets
 from jaxvq.codec import index as index_module
-from jaxvq.codec.decoder import Decoder
 
 METRICS = ["euclidean", "cosine", "dot"]
 
@@ -180,5 +179,5 @@ def test_the_table_holds_every_entry_that_a_fields_bits_can_name(rng):
     x = rng.normal(size=(300, 4))
     model = jaxvq.Codec(16, max_iter=1, random_state=0).fit(x).model_
     codebooks = tuple(np.float32(x[: stage[0]]) for stage in stages)
-    decoder = Decoder(dataclasses.replace(model, stages=stages, codebooks=codebooks))
+    decoder = dataclasses.replace(model, stages=stages, codebooks=codebooks).decoder()
     assert decoder.products(x).shape[1] == 256

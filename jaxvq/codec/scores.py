@@ -1,4 +1,4 @@
-"""The codec's metrics. Each orders coded vectors by a product with the query and one number."""
+"""How a search ranks coded vectors under each metric, without decoding them."""
 
 import abc
 from typing import ClassVar, final
@@ -6,21 +6,21 @@ from typing import ClassVar, final
 import numpy as np
 from jaxtyping import Float
 
-from .._core.data import check_choice
-from .._core.data.metric import AbstractMetric, Cosine, Euclidean
+from .cascade import check_near
 
 Rows = Float[np.ndarray, "rows d"]
 Origin = Float[np.ndarray, " d"]
 Numbers = Float[np.ndarray, " rows"]
 Candidates = Float[np.ndarray, "rows k d"]
 
-_FARTHEST = 1e15  # in working units; squares must fit in float32
 
+class AbstractScore(abc.ABC):
+    """The score of a coded vector x = origin + scale t, which is lowest for the nearest.
 
-class AbstractMeasure(abc.ABC):
-    """A vector x = origin + scale t scores probe . t + base, plus or times a number of its own."""
+    It is probe . t + base, where the query gives the probe and the base. A correction that is
+    stored with x is then added to it, or `multiplies` it.
+    """
 
-    space: ClassVar[AbstractMetric] = Euclidean()  # how rows and queries enter
     multiplies: ClassVar[bool] = False
 
     @abc.abstractmethod
@@ -28,8 +28,8 @@ class AbstractMeasure(abc.ABC):
         """Each query's probe and base."""
 
     @abc.abstractmethod
-    def own(self, vectors: Rows, origin: Origin, scale: float) -> Numbers:
-        """Each vector's own number."""
+    def corrections(self, vectors: Rows, origin: Origin, scale: float) -> Numbers:
+        """The number to store with each vector."""
 
     @abc.abstractmethod
     def distances(self, queries: Rows, vectors: Candidates) -> Float[np.ndarray, "rows k"]:
@@ -37,11 +37,11 @@ class AbstractMeasure(abc.ABC):
 
 
 @final
-class _Euclidean(AbstractMeasure):
+class _Euclidean(AbstractScore):
     def probes(self, queries: Rows, origin: Origin, scale: float) -> tuple[Rows, Numbers]:
         return -2 * check_near((queries - origin) / scale), np.zeros(len(queries))
 
-    def own(self, vectors: Rows, origin: Origin, scale: float) -> Numbers:
+    def corrections(self, vectors: Rows, origin: Origin, scale: float) -> Numbers:
         return _squares(vectors - origin) / scale**2
 
     def distances(self, queries: Rows, vectors: Candidates) -> Float[np.ndarray, "rows k"]:
@@ -49,14 +49,13 @@ class _Euclidean(AbstractMeasure):
 
 
 @final
-class _Cosine(AbstractMeasure):
-    space: ClassVar[AbstractMetric] = Cosine()
+class _Cosine(AbstractScore):
     multiplies: ClassVar[bool] = True
 
     def probes(self, queries: Rows, origin: Origin, scale: float) -> tuple[Rows, Numbers]:
         return -scale * queries, -queries @ origin
 
-    def own(self, vectors: Rows, origin: Origin, scale: float) -> Numbers:
+    def corrections(self, vectors: Rows, origin: Origin, scale: float) -> Numbers:
         return _inverse_lengths(vectors)
 
     def distances(self, queries: Rows, vectors: Candidates) -> Float[np.ndarray, "rows k"]:
@@ -65,34 +64,19 @@ class _Cosine(AbstractMeasure):
 
 
 @final
-class _Dot(AbstractMeasure):
+class _Dot(AbstractScore):
     def probes(self, queries: Rows, origin: Origin, scale: float) -> tuple[Rows, Numbers]:
-        sizes = np.abs(queries).max(axis=1, keepdims=True)  # which do not change the order
+        sizes = np.abs(queries).max(axis=1, keepdims=True)  # Scaling keeps the order.
         return -queries / np.where(sizes > 0, sizes, 1), np.zeros(len(queries))
 
-    def own(self, vectors: Rows, origin: Origin, scale: float) -> Numbers:
+    def corrections(self, vectors: Rows, origin: Origin, scale: float) -> Numbers:
         return np.zeros(len(vectors))
 
     def distances(self, queries: Rows, vectors: Candidates) -> Float[np.ndarray, "rows k"]:
         return -_products(queries, vectors)
 
 
-_MEASURES = {"euclidean": _Euclidean(), "cosine": _Cosine(), "dot": _Dot()}
-
-
-def measure_named(name: str) -> AbstractMeasure:
-    check_choice(name, "metric", _MEASURES)
-    return _MEASURES[name]
-
-
-def check_near(entered: Rows) -> Rows:
-    """Rows in working units, unless they lie too far out."""
-    if (size := np.abs(entered).max()) > _FARTHEST:
-        raise ValueError(
-            f"A value lies {size:.3g} times the training rows' spread from their mean: "
-            "too far to code or search for. Check its units."
-        )
-    return entered
+SCORES: dict[str, AbstractScore] = {"euclidean": _Euclidean(), "cosine": _Cosine(), "dot": _Dot()}
 
 
 def _squares(x: Float[np.ndarray, "*batch d"]) -> Float[np.ndarray, "*batch"]:
