@@ -63,10 +63,28 @@ class AbstractEstimator(BaseEstimator):
         dataset = X if isinstance(X, Dataset) else self._checked(X, sample_weight, reset=True)
         if dataset.gaps and (unknown := np.flatnonzero(np.isnan(dataset.gaps.means))).size:
             raise ValueError(f"Column {unknown[0]} of x has no value to learn from. Leave it out.")
+        self.metric_ = self.metric
         return dataset
 
-    def _dataset(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Dataset:
+    def _check_fitted(self) -> None:
         check_is_fitted(self, self._fitted_attribute)
+        if (fitted := getattr(self, "metric_", self.metric)) != self.metric:
+            raise ValueError(
+                f"This model was fitted with metric={fitted!r}, and its codes do not suit "
+                f"metric={self.metric!r}. Fit it again, or set the metric back."
+            )
+
+    def _check_unedited(self, name: str, actual: Any, unit: Any = 1.0) -> None:
+        """For an attribute that only reports what `model_` holds."""
+        shown = np.asarray(getattr(self, name))
+        if shown.shape != np.shape(actual) or not np.allclose(shown, actual, 1e-12, 1e-5 * unit):
+            raise ValueError(
+                f"{name} was edited after the fit, but it only reports what model_ holds. Undo the "
+                "edit, and change and use model_ instead."
+            )
+
+    def _dataset(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Dataset:
+        self._check_fitted()
         check_untraced(f"A method of {type(self).__name__}", self._traceable_use, X, sample_weight)
         return self._checked(X, sample_weight, reset=False)
 
@@ -113,7 +131,10 @@ class AbstractHardQuantizer(AbstractCodebookEstimator):
 
     def predict(self, X: ArrayLike) -> Int[np.ndarray, " rows"]:
         """The nearest code of each row; among equals, that of lowest index."""
-        is_simple = self.metric == "euclidean" and not self._allows_gaps
+        is_simple = (
+            self.metric == getattr(self, "metric_", self.metric) == "euclidean"
+            and not self._allows_gaps
+        )
         if is_simple and hasattr(self, "codebook_") and is_plain(self, X):
             check_untraced(f"{type(self).__name__}.predict", self._traceable_use, X)
             if (found := nearest_if_sound(X, self.codebook_, "codebook_")) is not None:

@@ -53,6 +53,11 @@ class AbstractRunningQuantizer(AbstractHardQuantizer):
         """
         if not hasattr(self, "codebook_"):
             return self.fit(X, sample_weight=sample_weight)
+        if not hasattr(self, "counts_"):
+            raise ValueError(
+                "These codes were assigned rather than fitted, so partial_fit cannot tell how many "
+                "rows stand behind each. Pass them as init instead."
+            )
         piece, order = self._dataset(X, sample_weight).as_float64(), self._order_of_counts()
         now = absorb(self._last_rule(), self.codebook_, self.feature_counts_[order], piece)
         now, self.counts_ = self._revived(now, self.counts_[order] + now.cells.mass, piece)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 from sklearn.utils.validation import check_random_state
 
-from .._core.data import from_first_host
+from .._core.data import check_hosts_agree, from_first_host
 from .._core.fit import journal
 from .._core.ops import host_generator
 
@@ -34,6 +34,7 @@ def seed_for_fit(estimator: Any) -> int:
     def settings() -> tuple[str, dict]:
         return type(estimator).__name__, estimator.get_params()
 
+    check_hosts_agree(lambda: type(estimator).__name__)
     seed = from_first_host(np.array(_seed_of(estimator.random_state)))
     return int(journal.remembered("seed", seed, settings))
 

@@ -7,7 +7,6 @@ from typing import Any, Self, final
 import numpy as np
 from jaxtyping import Float
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from .. import soft
 from .._core.data import check_choice, check_count, check_untraced
@@ -77,8 +76,7 @@ class SequenceVQ(AbstractEstimator):
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, *, progress: Progress | None = None) -> Self:
         """Learn the codes, their transitions and the noise. `progress` gets the bits a step."""
-        if y is not None and not is_list(X) and len(y) != len(X):
-            raise ValueError("SequenceVQ takes no lengths. Pass a list with each sequence in it.")
+        _check_no_lengths(X, y)
         n_codes, n_events = (check_count(getattr(self, n), n) for n in ("n_codes", "n_events"))
         encoder = self.encoder or ("exact" if n_events == 1 else "softmax")
         check_choice(encoder, "encoder", soft.ENCODERS)
@@ -131,13 +129,22 @@ class SequenceVQ(AbstractEstimator):
         """The distortions and the bits of a step, on average."""
         return self._cost(self._sequences(X))
 
-    def score(self, X: Any, y: None = None) -> float:
+    def score(self, X: Any, y: Any = None) -> float:
         """Minus the description length of a step, in bits."""
+        _check_no_lengths(X, y)
         return -self.cost(X).bits
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        model, scale = self.model_, self.model_.quantizer.frame.scale.value
+        self._check_unedited("codebook_", model.codebook, scale)
+        self._check_unedited("sigma_", model.sigma, scale)
+        self._check_unedited("transitions_", model.prior.transitions)
+        self._check_unedited("initial_", model.prior.initial)
 
     def _sequences(self, X: Any, reset: bool = False) -> Sequences:
         if not reset:
-            check_is_fitted(self, "model_")
+            self._check_fitted()
         check_untraced("SequenceVQ", self._traceable_fit, X)
         if is_list(X):
             return Sequences.of([self._columns(x, n, reset and n == 0) for n, x in enumerate(X)])
@@ -165,3 +172,9 @@ class SequenceVQ(AbstractEstimator):
     def _cost(self, sequences: Sequences) -> soft.Cost:
         with on_host(True, "cpu"):
             return soft.Cost(*map(float, self.model_.cost(sequences)))
+
+
+def _check_no_lengths(X: Any, y: Any) -> None:
+    """hmmlearn takes them where scikit-learn has y."""
+    if y is not None and not is_list(X) and len(y) != len(X):
+        raise ValueError("SequenceVQ takes no lengths. Pass a list with each sequence in it.")

@@ -100,6 +100,7 @@ class SOM(AbstractRunningQuantizer):
         """A fitted map with these codes, in row-major order. Each counts as having won one row."""
         som = cls(shape, lattice=lattice, toroidal=toroidal)
         dataset = som._dataset_to_fit(codebook, None)
+        del som.metric_  # the codes came with none, so any may be set
         som.shape_, som.graph_ = som._lay_out(dataset)
         som.codebook_ = given_codes(codebook, len(som.graph_), dataset).astype(dataset.dtype)
         som.labels_, som.inertia_, som.n_iter_ = np.empty(0, np.int32), 0.0, 0

@@ -11,7 +11,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float, Int
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import ClassifierTags
 
 from .. import graphs, soft
 from .._core.data import Dataset, blocks, check_choice, check_count, check_non_negative, map_blocks
@@ -22,6 +22,7 @@ from ..recipes.stochastic import Recipe
 from ..recipes.stochastic_pieces import Learned, after_piece, brief
 from ..soft.exact import is_exact
 from ..soft.routes import map_stages
+from ..soft.stage import dataset_for
 from .base import AbstractCodebookEstimator, all_or_nothing, warn_if_few_distinct
 from .seeds import key_of
 
@@ -140,7 +141,7 @@ class StochasticVQ(AbstractCodebookEstimator):
         key = Draws.of(self._key()).fork(self.n_iter_).key()
         learned, history = after_piece(recipe, learned, piece, key)
         _, self.counts_, self.total_loss_, self.moments_ = to_host(learned)
-        with (piece := learned.model.source(piece)).computing():
+        with (piece := dataset_for(learned.model, piece)).computing():
             return self._keep(learned.model, history, soft.evaluate(learned.model, piece), piece)
 
     def predict(self, X: ArrayLike) -> Int[np.ndarray, " rows"]:
@@ -185,7 +186,7 @@ class StochasticVQ(AbstractCodebookEstimator):
 
     def inverse_transform(self, X: ArrayLike) -> Float[np.ndarray, "rows d"]:
         """Reconstruct rows from integer events, or from probabilities (their expected value)."""
-        check_is_fitted(self, "codebook_")
+        self._check_fitted()
         X = np.asarray(X)
         if X.dtype.kind in "iu":
             return np.asarray(soft.mean_code(X, self.codebook_))
@@ -205,7 +206,14 @@ class StochasticVQ(AbstractCodebookEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.classifier_tags = (
+            ClassifierTags()
+        )  # which scikit-learn reads if there is `predict_proba`
         return tags
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        self._check_unedited("codebook_", self.model_.codebook, self.model_.frame.scale.value)
 
     def _fit(
         self, recipe: Recipe, X: ArrayLike, sample_weight: Any, progress: Progress | None
@@ -241,7 +249,7 @@ class StochasticVQ(AbstractCodebookEstimator):
         return self
 
     def _map(self, function: Callable[[soft.Quantizer, Chunk], Array], dataset: Dataset) -> Any:
-        dataset = self.model_.source(dataset)
+        dataset = dataset_for(self.model_, dataset)
         with dataset.computing():
             return map_rows(function, self.model_, dataset, len(self.codebook_), self.model_.units)
 

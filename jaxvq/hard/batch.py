@@ -1,18 +1,21 @@
 """The batch form of any rule: move each prototype to the psi-weighted mean of the rows."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, final
 
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import ArrayLike, Float
 
 from .._core.data import AbstractMetric, Dataset, check_count, check_non_negative
-from .._core.fit import Farthest, Report, check_no_progress, keep_notes, repeat
-from .._core.ops import AnyArray, Cells, array_module, compiled, control
+from .._core.fit import AbstractLearner, Farthest, Report, keep_notes, learn
+from .._core.ops import AnyArray, Cells, array_module, control
 from .pull import Pull, dataset_for, most_winners, rank_depth, sum_rule, total_pull
 from .rule import Rule, check_rule, setting
 from .schedules import Rebuild, Schedule, check_rebuild, sample, with_graph, with_settings
 from .winner_takes_all import AbstractNearestRule, KMeansRule
+
+Codebook = Float[AnyArray, "codes d"]
 
 _MOST_IN_NUMPY = 2**16
 
@@ -69,91 +72,109 @@ def train_batch(
     dataset = Dataset.of(
         x, sample_weight, metric, other_inputs=(rule, prototypes, enough, settings)
     )
-    dataset = dataset_for(rule, dataset)
-    start = dataset.site.enter(dataset.checked_codes(prototypes, "prototypes"))
+    start = dataset.checked_codes(prototypes, "prototypes")
     check_rule(rule, start)
     check_rebuild(rebuild, dataset)
-    check_no_progress(progress, dataset)
-    is_fixed, repairs = not (settings or rebuild), isinstance(rule, KMeansRule)
+    depth, winners = rank_depth(rule, len(start)), most_winners(len(dataset), len(start))
 
-    def coast(state: tuple, done: Any, _: int) -> tuple[tuple, Report]:
-        means, report = iterate(state[0], done, 1)
-        ahead = _ahead if in_numpy else compiled(_ahead)
-        return ahead(state, means, report.figures, momentum, dataset.metric), report
-
-    def iterate(codes: Array, done: Any, _: int) -> tuple[Array, Report]:
-        values = {name: array_module(done).asarray(a)[done] for name, a in settings.items()}
-        now = with_settings(placed, values)
+    def schedule(learner: _Means, state: _State, done: Any) -> _Means:
+        if not (settings or rebuild):
+            return learner
+        xp = array_module(done)
+        now = with_settings(
+            learner.rule, {name: xp.asarray(a)[done] for name, a in settings.items()}
+        )
         if rebuild is not None:
-            now = with_graph(now, rebuild(np.asarray(dataset.site.leave(codes))))
-        ranks = depth if is_fixed else rank_depth(now, len(codes))
-        sums, farthest = sum_rule(now, codes, dataset, ranks, repairs)
-        may_stop = array_module(done).asarray(done >= max_iter - 1) if settings else True
-        return update(now, codes, sums, farthest, dataset.metric, limit, may_stop, winners)
+            now = with_graph(now, rebuild(np.asarray(dataset.site.leave(state.trial))))
+        may_stop = xp.asarray(done >= max_iter - 1) if settings else True
+        return dataclasses.replace(
+            learner, rule=now, depth=rank_depth(now, len(start)), may_stop=may_stop
+        )
 
-    with dataset.computing():
-        is_direct = dataset.placement.is_direct and isinstance(rule, AbstractNearestRule)
-        # Moving a few means takes NumPy less time than a program takes to start.
-        in_numpy = is_direct and repairs and start.size <= _MOST_IN_NUMPY
-        update, placed, limit = _update, rule, enough
-        if not in_numpy:
-            update, (placed, limit) = compiled(_update), dataset.placement.replicate((rule, enough))
-        depth, winners = rank_depth(rule, len(start)), most_winners(len(dataset), len(start))
-        if isinstance(rule, AbstractNearestRule):
+    codebook, energies, converged = learn(
+        _Means(rule, dataset.metric, enough, momentum, depth, winners),
+        start,
+        dataset := dataset_for(rule, dataset),
+        max_iter,
+        progress=progress
+        and (lambda done, total: progress(done, float(total[0, 0]) / len(dataset))),
+        schedule=schedule,
+        identity=lambda: (rule, settings, rebuild, enough, *[momentum] * bool(momentum)),
+    )
+    return BatchResult(codebook, energies[:, 0] / len(dataset), converged)
+
+
+class _State(NamedTuple):
+    """Where the next pass starts. With momentum, also the last means and the energy before them."""
+
+    trial: Codebook
+    means: Codebook | None = None
+    energy: Float[AnyArray, "1 1"] | None = None
+
+
+@final
+class _Means(AbstractLearner):
+    """`depth` and `winners` are those of `rank_depth` and `most_winners`."""
+
+    name: ClassVar[str] = "hard.train_batch"
+    rule: Rule
+    metric: AbstractMetric
+    tol: AnyArray
+    momentum: float
+    depth: int | None
+    winners: int | None
+    may_stop: AnyArray | bool = True
+
+    def first_state(self, start: Codebook, dataset: Dataset) -> _State:
+        start = dataset.site.enter(start)
+        if isinstance(self.rule, AbstractNearestRule):
             keep_notes(start, dataset)
-        codes, energies, converged = repeat(
-            coast if momentum else iterate,
-            (start, start, np.full((1, 1), -np.inf, start.dtype)) if momentum else start,
-            dataset,
-            max_iter,
-            name="hard.train_batch",
-            identity=lambda: (rule, settings, rebuild, enough, *[momentum] * bool(momentum)),
-            may_converge=True,
-            is_direct=is_direct,
-            watch=progress
-            and (lambda done, total: progress(done, float(total[0, 0]) / len(dataset))),
+        lowest = np.full((1, 1), -np.inf, start.dtype)
+        return _State(start, start, lowest) if self.momentum else _State(start)
+
+    def sweep(self, state: _State, dataset: Dataset) -> tuple[Cells | Pull, Farthest | None]:
+        repairs = isinstance(self.rule, KMeansRule)
+        return sum_rule(self.rule, state.trial, dataset, self.depth, repairs)
+
+    def update(
+        self, state: _State, sums: tuple[Cells | Pull, Farthest | None]
+    ) -> tuple[_State, Report]:
+        means, report = self._means(state.trial, *sums)
+        if state.means is None or state.energy is None:
+            return _State(means), report
+        energy = report.figures.astype(means.dtype)
+        share = (self.momentum * (energy <= state.energy)).astype(means.dtype)
+        return _State(
+            self.metric.project(means + share * (means - state.means)), means, energy
+        ), report
+
+    def result(self, state: _State, dataset: Dataset) -> Codebook:
+        return dataset.site.leave(state.trial if state.means is None else state.means)
+
+    def suits_numpy(self, start: Codebook) -> bool:
+        return isinstance(self.rule, KMeansRule) and start.size <= _MOST_IN_NUMPY
+
+    def _means(
+        self, codes: Codebook, sums: Cells | Pull, farthest: Farthest | None
+    ) -> tuple[Codebook, Report]:
+        xp = array_module(codes, sums[0])
+        mass, drift, energy = total_pull(self.rule, codes, sums, self.winners)
+        dead, kept = ~mass.any(axis=1), (mass, drift)
+        if farthest is not None:  # a row that a dead code moves onto leaves its cell at once
+            kept = control.cond(
+                dead.any(),
+                lambda: farthest.withdrawn(codes, dead.sum(), mass, drift),
+                lambda: (mass + 0 * drift, drift),
+            )
+        new, repaired = codes + kept[1] / xp.where(kept[0] > 0, kept[0], 1), np.False_
+        if farthest is not None:
+            new, moved = farthest.repair(new, dead)
+            repaired = moved.any()
+        new = xp.asarray(self.metric.project(new), codes.dtype)
+        # Rounding moves a prototype by its own last digit, and by that of the sums.
+        rounding = xp.abs(codes) + 4 * xp.sqrt(xp.abs(energy) / mass.sum(axis=0).max())
+        move = xp.abs(new - codes)
+        settled = (move <= np.finfo(codes.dtype).eps * rounding).all() | (
+            (move * move).sum() <= self.tol
         )
-        codes = codes[1] if momentum else codes
-        result = BatchResult(dataset.site.leave(codes), energies[:, 0] / len(dataset), converged)
-    if not (dataset.is_traced or np.isfinite(result.prototypes).all()):
-        raise FloatingPointError("The prototypes are no longer finite. Check that psi always is.")
-    return dataset.flag_bad_input(result, start)
-
-
-def _ahead(
-    last: tuple, means: AnyArray, energy: AnyArray, momentum: float, metric: AbstractMetric
-) -> tuple:
-    """Where the next pass starts, the means, and the energy: the state of a fit with momentum."""
-    energy = energy.astype(means.dtype)
-    share = (momentum * (energy <= last[2])).astype(means.dtype)
-    return metric.project(means + share * (means - last[1])), means, energy
-
-
-def _update(
-    rule: Rule,
-    codes: Float[Array, "codes d"],
-    sums: Cells | Pull,
-    farthest: Farthest | None,
-    metric: AbstractMetric,
-    tol: AnyArray,
-    may_stop: Array | bool,
-    winners: int | None,
-) -> tuple[Array, Report]:
-    xp, (mass, drift, energy) = array_module(codes, sums[0]), total_pull(rule, codes, sums, winners)
-    dead, kept = ~mass.any(axis=1), (mass, drift)
-    if farthest is not None:  # a row that a dead code moves onto leaves its cell at once
-        kept = control.cond(
-            dead.any(),
-            lambda: farthest.withdrawn(codes, dead.sum(), mass, drift),
-            lambda: (mass + 0 * drift, drift),
-        )
-    new, repaired = codes + kept[1] / xp.where(kept[0] > 0, kept[0], 1), np.False_
-    if farthest is not None:
-        new, moved = farthest.repair(new, dead)
-        repaired = moved.any()
-    new = xp.asarray(metric.project(new), codes.dtype)
-    # Rounding makes a prototype tremble, by its own last digit and by that of the sums.
-    tremble = xp.abs(codes) + 4 * xp.sqrt(xp.abs(energy) / mass.sum(axis=0).max())
-    move = xp.abs(new - codes)
-    settled = (move <= np.finfo(codes.dtype).eps * tremble).all() | ((move * move).sum() <= tol)
-    return new, Report(energy[None, None], settled & ~repaired & may_stop)
+        return new, Report(energy[None, None], settled & ~repaired & self.may_stop)

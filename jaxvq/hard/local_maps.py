@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._core.data import Dataset, as_matrix, check_finite, check_untraced, small_blocks
+from .._core.data import Dataset, Frame, as_matrix, check_finite, check_untraced, small_blocks
 from .._core.fit import nearest_codes
 from .._core.ops import AnyArray, cast_floats, compiled, to_host
 from .kohonen import RecruitingKohonenRule
@@ -124,10 +124,10 @@ def train_local_maps(
     pairs = Dataset.trusted(
         np.hstack([inputs.enter(rows), outputs.enter(y, dtype)]), dataset.weight
     )
-    pairs = where_quickest(pairs, len(prototypes)).for_precision(dtype)
+    pairs = where_quickest(pairs, len(prototypes))
     schedules = {"learning_rate": learning_rate, "map_rate": map_rate, "width": width}
 
-    def advance(state: _State, run: Run) -> _State:
+    def advance(rule: RecruitingRule, state: _State, run: Run) -> _State:
         now = {name: sample(s, run.step, name) for name, s in schedules.items()}
         setting(now["learning_rate"], "learning_rate", most=1)
         now["learning_rate"] = now["learning_rate"] * run.live
@@ -135,14 +135,20 @@ def train_local_maps(
         now["error_rate"] = np.full(len(run.step), _ERROR_RATE * recruit)
         return _run(rule, state, run, cast_floats(now, dtype))
 
-    with pairs.computing(inputs.is_wide):
-        slopes = np.zeros((len(prototypes), y.shape[1], dataset.n_features), dtype)
-        maps = LocalMaps(inputs.enter(prototypes), slopes[..., 0], slopes)
-        state = jax.device_put((maps, np.ones(len(prototypes), dtype)))
-        rule = jax.device_put(cast_floats(to_host(rule), dtype))
-        state, *_ = follow(
-            advance, state, pairs, None, steps, key, (rule, schedules, recruit), progress
-        )
+    slopes = np.zeros((len(prototypes), y.shape[1], dataset.n_features), dtype)
+    first = LocalMaps(inputs.enter(prototypes), slopes[..., 0], slopes)
+    state, *_ = follow(
+        advance,
+        rule,
+        lambda _: (first, np.ones(len(prototypes), dtype)),
+        pairs,
+        pairs.units(dtype, Frame(0.0, 1.0)),
+        steps=steps,
+        key=key,
+        settings=(schedules, recruit),
+        schedules=list(schedules.values()),
+        progress=progress,
+    )
     maps, gain = state[0], outputs.scale.value / inputs.frame.scale.value
     slopes = np.asarray(maps.slopes, np.float64) * gain
     return LocalMaps(inputs.leave(maps.prototypes), outputs.leave(maps.offsets), slopes)

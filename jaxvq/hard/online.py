@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .._core.data import Dataset, Frame, Units, check_count
-from .._core.ops import AnyArray, array_module, cast_floats, compiled, control, to_host
+from .._core.ops import AnyArray, array_module, cast_floats, compiled, control
 from .rule import AbstractUnitFreeRule, Rule, check_rule
 from .schedules import Rebuild, Schedule, check_rebuild, sample, with_graph, with_settings
 from .stream import Run, follow, run_length, standard_units, where_quickest
@@ -75,35 +75,37 @@ def train_online(
     else:
         dtype = jnp.result_type(float) if dataset.is_traced else np.float64
         units = dataset.units(dtype, Frame(0.0, 1.0))
-    dataset = dataset.for_precision(units.dtype)
 
-    def advance(state: tuple, run: Run) -> tuple:
-        now = rule
+    def advance(rule: Rule, state: tuple, run: Run) -> tuple:
         if rebuild is not None:
-            now = cast_floats(
+            rule = cast_floats(
                 with_graph(rule, rebuild(np.asarray(units.leave(state[0])))), units.dtype
             )
         rates = sample(rate, run.step, "learning_rate") * run.live
         settings = {name: sample(s, run.step, name) for name, s in schedules.items()}
         slots = None if every is None else run.step // every - run.step[0] // every
         given = cast_floats((rates, settings), units.dtype)
-        return _run(now, state, run, *given, slots, units, bool(dataset.gaps))
+        return _run(rule, state, run, *given, slots, units, bool(dataset.gaps))
 
-    with dataset.computing(units.is_wide):
-        rule = dataset.placement.replicate(cast_floats(to_host(rule), units.dtype))
-        mass = np.zeros(len(prototypes), units.dtype) if learning_rate is None else None
-        records = (
-            None
-            if every is None
-            else np.zeros((length // every + 2, *prototypes.shape), units.dtype)
-        )
-        start = units.enter(prototypes), mass, records
-        about = steps, key, (rule, learning_rate, schedules, rebuild, every), progress, length
-        (codes, *_), kept, _ = follow(
-            advance, start, dataset, units, *about, lambda state: state[2]
-        )
+    start = units.enter(prototypes)
+    mass = np.zeros(len(start), units.dtype) if learning_rate is None else None
+    records = None if every is None else np.zeros((length // every + 2, *start.shape), units.dtype)
+    (codes, *_), kept, _ = follow(
+        advance,
+        rule,
+        lambda _: (start, mass, records),
+        dataset,
+        units,
+        steps=steps,
+        key=key,
+        settings=(learning_rate, schedules, rebuild, every),
+        schedules=[rate, *schedules.values()],
+        progress=progress,
+        length=length,
+        record=lambda state: state[2],
+    )
     if every is not None:
-        codes = _trajectory(start[0], kept, steps, length, every)
+        codes = _trajectory(start, kept, steps, length, every)
     codes = units.leave(codes)
     if not (dataset.is_traced or np.isfinite(codes).all()):
         raise FloatingPointError(

@@ -27,6 +27,7 @@ from .._core.ops import (
     sum_pairwise,
     sum_tiles,
     tile_rows,
+    to_host,
 )
 from .rule import AbstractRankRule, AbstractUnitFreeRule, AbstractWinnerRule, Rule
 from .winner_takes_all import AbstractNearestRule, KMeansRule
@@ -62,18 +63,11 @@ def energy(
     codes = dataset.checked_codes(prototypes, "prototypes")
     dataset = dataset_for(rule, dataset.wide_enough_for(codes))
     with dataset.computing():
-        if dataset.is_traced:  # `sum_cells` has no gradient
-            codes = jnp.asarray(codes, float)
-            sums = sum_tables(summarise, (rule, codes, None), dataset, 1)
-        else:
-            check_hosts_agree(lambda: (rule, codes))
-            sums, _ = sum_rule(rule, codes := dataset.site.enter(codes), dataset)
-        total = _total_pull(rule, codes, sums).energy
-    return (
-        dataset.flag_bad_input(total / len(dataset))
-        if dataset.is_traced
-        else np.float64(total) / len(dataset)
-    )
+        check_hosts_agree(lambda: (rule, codes))
+        codes = dataset.site.enter(codes)
+        sums, _ = sum_rule(rule, codes, dataset, needs_gradient=dataset.is_traced)
+        total = to_host(_total_pull(rule, codes, sums).energy)
+    return dataset.flag_bad_input(total.astype(float) / len(dataset))
 
 
 def dataset_for(rule: Rule, dataset: Dataset) -> Dataset:
@@ -89,9 +83,10 @@ def sum_rule(
     dataset: Dataset,
     depth: int | None = None,
     seeks_farthest: bool = False,
+    needs_gradient: bool = False,
 ) -> tuple[Cells | Pull, Farthest | None]:
     """The sums over all the rows, for `total_pull`; and for a nearest rule, the worst served."""
-    if isinstance(rule, AbstractNearestRule):
+    if isinstance(rule, AbstractNearestRule) and not needs_gradient:
         return sum_cells(prototypes, dataset, seeks_farthest)
     return sum_tables(summarise, (rule, prototypes, depth), dataset, 1), None
 

@@ -1,7 +1,6 @@
 """Rows one at a time, for the trainers that take a step per datum."""
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -9,10 +8,22 @@ import numpy as np
 from jaxtyping import Bool, Int, PRNGKeyArray
 
 from .._core import ops
-from .._core.data import Batches, Dataset, Units, batcher, cells_are_fine, check_count, choose_rows
+from .._core.data import (
+    Batches,
+    Dataset,
+    Units,
+    batcher,
+    blocks,
+    cells_are_fine,
+    check_count,
+    choose_rows,
+    fingerprint,
+)
 from .._core.fit import Outcome, Report, check_no_progress, nearest_codes, repeat
 from .._core.ops import AnyArray, Draws
+from .schedules import Schedule, sample
 
+Learner = TypeVar("Learner")
 State = TypeVar("State")
 
 RUN_LENGTH = 4000
@@ -38,43 +49,48 @@ def visits(dataset: Dataset, key: PRNGKeyArray, first: Any, length: int) -> Int[
 
 
 def follow(
-    advance: Callable[[State, Run], State],
-    state: State,
+    advance: Callable[[Learner, State, Run], State],
+    learner: Learner,
+    first_state: Callable[[Learner], State],
     dataset: Dataset,
-    units: Units | None,
+    units: Units,
+    *,
     steps: int,
     key: PRNGKeyArray,
-    settings: Any,
+    settings: tuple,
+    schedules: Sequence[Schedule | float],
     progress: Callable[[int], None] | None,
     length: int | None = None,
     record: Callable[[State], AnyArray | None] = lambda _: None,
 ) -> Outcome:
-    """The last state, and what `record` takes from that of each run.
+    """The last state, and what `record` takes from that of each run. Both are in these units.
 
-    `settings` tells this fit's checkpoint from another's.
+    `settings` and the values of the `schedules` tell this fit's checkpoint from another's.
     """
     check_no_progress(progress, dataset)
-    steps, batches = check_count(steps, "steps"), batcher(dataset, units)
-    length = length or run_length(dataset)
+    steps, length = check_count(steps, "steps"), length or run_length(dataset)
+    dataset = dataset.for_precision(units.dtype)
 
     def run(state: State, done: Any, _: int) -> tuple[State, Report]:
         step = done * length + np.arange(length)
         rows = batches(visits(dataset, key, done * length, length))
-        state = advance(state, Run(rows, step.clip(max=steps - 1), step < steps))
+        state = advance(placed, state, Run(rows, step.clip(max=steps - 1), step < steps))
         kept = record(state)
         return state, Report(np.empty((1, 0)) if kept is None else kept.reshape(1, -1))
 
-    def identity() -> Any:
-        course = np.linspace(0, steps - 1, 9).astype(int)
-        return (
-            jax.tree.map(lambda s: s(course) if inspect.isfunction(s) else s, settings),
-            steps,
-            key,
-        )
+    def identity() -> tuple:
+        stretches = (np.arange(where.start, where.stop) for where in blocks(steps, 2**20))
+        values = [fingerprint([sample(s, at, "A schedule") for s in schedules]) for at in stretches]
+        return (placed, *settings), steps, key, values
 
     watch = progress and (lambda done, _: progress(min(done * length, steps)))
-    runs = -(-steps // length)
-    return repeat(run, state, dataset, runs, name="online", identity=identity, watch=watch)
+    with dataset.computing(units.is_wide):
+        batches = batcher(dataset, units)
+        placed = dataset.placement.replicate(ops.cast_floats(ops.to_host(learner), units.dtype))
+        options = {"name": "online", "identity": identity, "watch": watch}
+        return ops.to_host(
+            repeat(run, first_state(placed), dataset, -(-steps // length), **options)
+        )
 
 
 def run_length(dataset: Dataset) -> int:
@@ -89,8 +105,7 @@ def where_quickest(dataset: Dataset, n_codes: int) -> Dataset:
 def standard_units(dataset: Dataset) -> Units:
     """The rows' own frame: in float32, unless their detail is too fine for its small steps.
 
-    A trace has the precision that JAX is set to. Work on `dataset.for_precision(units.dtype)`,
-    inside its `computing(units.is_wide)`.
+    A trace has the precision that JAX is set to.
     """
     if dataset.is_traced:
         return dataset.units(jax.numpy.result_type(float))

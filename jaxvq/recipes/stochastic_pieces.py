@@ -11,6 +11,7 @@ from .._core.data import Dataset
 from .._core.ops import host_generator, rounded_up, to_host
 from ..soft.exact import is_exact
 from ..soft.online import absorb, first_moments
+from ..soft.stage import dataset_for
 from .stochastic import Recipe
 
 _PASSES = 8  # of Adam over a piece
@@ -38,7 +39,7 @@ def after_piece(
     recipe: Recipe, learned: Learned, piece: Dataset, key: PRNGKeyArray
 ) -> tuple[Learned, soft.History]:
     """The counts and the loss that come back are those of the earlier pieces alone."""
-    model, piece = learned.model, learned.model.source(piece)
+    model, piece = learned.model, dataset_for(learned.model, piece)
     weight, earlier = len(piece) * float(piece.mean_weight), learned.counts.sum()
     share = min(1.0, _RECENCY * weight / (earlier + _RECENCY * weight))
     expected = learned.total_loss * (1 + weight / earlier)

@@ -1,6 +1,6 @@
 """Training without gradients: the exact encoder and the codebook solve, in turn."""
 
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast, final
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import Dataset, check_count, check_non_negative
-from .._core.fit import Farthest, Report, check_no_progress, repeat, sum_tables
-from .._core.ops import AnyArray, Chunk, DenseFiring, cast_floats, compiled, matmul, to_jax
+from .._core.fit import AbstractLearner, Farthest, Report, learn, sum_tables
+from .._core.ops import AnyArray, Chunk, DenseFiring, cast_floats, matmul, to_host, to_jax
 from .descent import Watcher, saved_start
 from .evaluation import History
 from .exact import ExactEncoder, is_exact, through
@@ -19,7 +19,7 @@ from .objectives import Moments, weigh
 from .quantizer import Quantizer
 from .sequence_quantizer import SequenceQuantizer
 from .sequence_training import alternate_on_sequences
-from .stage import Stage
+from .stage import Stage, dataset_for
 
 Model = TypeVar("Model", bound=Quantizer | SequenceQuantizer)
 
@@ -59,27 +59,16 @@ def alternate(
         if sample_weight is not None:
             raise ValueError("A SequenceQuantizer takes no sample_weight.")
         return cast(Any, alternate_on_sequences(model, x, max_iter, tol, progress))
-    dataset = model.source(x, sample_weight)
-    start = saved_start(model, dataset).codes
-    check_no_progress(progress, dataset)
-
-    def iterate(state: _State, *_: Any) -> tuple[_State, Report]:
-        return _update(placed, state, sum_moments(placed, state.trial, dataset), np.asarray(tol))
-
-    with dataset.computing():
-        placed = dataset.placement.replicate(model.plain())
-        state, figures, _ = repeat(
-            iterate,
-            _State(start, start, jnp.full(2 + len(start), jnp.inf, float), jnp.zeros((), float)),
-            dataset,
-            max_iter,
-            name="soft.alternate",
-            identity=lambda: (model, tol),
-            may_converge=True,
-            watch=progress and (lambda done, terms: progress(done, History.of(model, terms))),
-        )
-    codes, figures = dataset.flag_bad_input((to_jax(state.codes), figures))
-    return to_jax(model.with_codes(codes)), History.of(model, figures)
+    dataset = dataset_for(model, x, sample_weight)
+    codes, figures, _ = learn(
+        _Alternation(model.plain(), np.asarray(tol)),
+        saved_start(model, dataset).codes,
+        dataset,
+        max_iter,
+        progress=progress and (lambda done, terms: progress(done, History.of(model, terms))),
+        identity=lambda: (model, tol),
+    )
+    return to_jax(model.with_codes(to_jax(codes))), History.of(model, figures)
 
 
 class _State(NamedTuple):
@@ -99,6 +88,27 @@ class _State(NamedTuple):
 
 
 _Statistics = tuple[Terms, Moments, Farthest]
+
+
+@final
+class _Alternation(AbstractLearner):
+    """It works in the model's own units."""
+
+    name: ClassVar[str] = "soft.alternate"
+    model: Quantizer
+    tol: Float[AnyArray, ""]
+
+    def first_state(self, start: Float[Array, "codes d"], dataset: Dataset) -> _State:
+        return _State(start, start, jnp.full(2 + len(start), jnp.inf, float), jnp.zeros((), float))
+
+    def sweep(self, state: _State, dataset: Dataset) -> _Statistics:
+        return sum_moments(self.model, state.trial, dataset)
+
+    def update(self, state: _State, sums: _Statistics) -> tuple[_State, Report]:
+        return _update(self.model, state, sums, self.tol)
+
+    def result(self, state: _State, dataset: Dataset) -> Float[AnyArray, "codes d"]:
+        return to_host(state.codes)
 
 
 def sum_moments(
@@ -133,9 +143,8 @@ def _summarise(given: tuple[Quantizer, Array], chunk: Chunk) -> _Statistics:
     return terms, moments, Farthest.of(chunk, d1 + d2, moments.usage)
 
 
-@compiled
 def _update(
-    model: Quantizer, state: _State, statistics: _Statistics, tol: Array
+    model: Quantizer, state: _State, statistics: _Statistics, tol: AnyArray
 ) -> tuple[_State, Report]:
     sums, moments, farthest = statistics
     figures = jnp.hstack(sums) / sums.usage.sum()

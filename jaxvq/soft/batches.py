@@ -12,7 +12,7 @@ from jaxtyping import Float
 from .._core.data import Batches, Dataset, batcher, choose_many_rows, choose_rows, pooled
 from .._core.fit import Partition
 from .._core.ops import CHUNK_ELEMENTS, AnyArray, Chunk, Draws, rounded_up, take_rows, to_host
-from .stage import AbstractModel
+from .stage import AbstractModel, dataset_for
 
 REVIVAL_ROWS = 2048
 _LONGEST_RUN = 250
@@ -160,4 +160,4 @@ class Given(AbstractBatches):
 def _checked(batch: Any, model: AbstractModel) -> Dataset:
     is_pair = isinstance(batch, tuple | list) and len(batch) == 2 and np.ndim(batch[0]) == 2
     given: Any = batch if is_pair else [batch]
-    return model.source(*given)
+    return dataset_for(model, *given)

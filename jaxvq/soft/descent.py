@@ -85,7 +85,7 @@ def follow(
             progress(done, latest)
 
     def identity() -> Any:
-        settings = plan.n_events, plan.rate, plan.reseed, probe(plan.optimizer, model)
+        settings = plan.n_events, plan.rate, plan.reseed, probe(plan.optimizer, model, plan.steps)
         return model, plan.key, batches.n_rows, *settings
 
     with dataset.computing(has_float64()):

@@ -16,7 +16,7 @@ from .coordinates import plain
 from .information import residual_bits
 from .loss import Terms, combined
 from .routes import sum_stages
-from .stage import AbstractModel, Stage, check_static
+from .stage import AbstractModel, Stage, check_static, dataset_for
 
 FIRING = 0.05  # a code fires for a row when its probability is above this share of 1 / M
 
@@ -77,7 +77,7 @@ def evaluate(
     """Score the model on any number of rows, in bounded memory. A CPU sums in float64."""
     check_untraced("soft.evaluate", "soft.loss", model, x, sample_weight)
     check_static(model, "soft.evaluate")
-    dataset, model = model.source(x, sample_weight), plain(model)
+    dataset, model = dataset_for(model, x, sample_weight), plain(model)
     check_hosts_agree(lambda: model)
     with dataset.computing():
         placed, units = dataset.placement.replicate((model, model.units))

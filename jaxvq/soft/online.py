@@ -17,7 +17,7 @@ from .loss import Terms
 from .objectives import Moments
 from .quantizer import Quantizer
 from .revival import shares_of
-from .stage import check_static
+from .stage import check_static, dataset_for
 
 _LEAST_BATCH, _ROWS_A_CODE = 2048, 8
 
@@ -55,7 +55,7 @@ def alternate_online(
             'that arrive in pieces, use StochasticVQ(encoder="exact").partial_fit.'
         )
     dataset, passes = (
-        model.source(x, sample_weight, other_inputs=key),
+        dataset_for(model, x, sample_weight, other_inputs=key),
         check_count(passes, "passes"),
     )
     check_no_progress(progress, dataset)

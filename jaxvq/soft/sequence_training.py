@@ -19,6 +19,7 @@ from .._core.ops import (
     compiled,
     has_float64,
     invalidated,
+    is_transforming,
     matmul,
     to_jax,
 )
@@ -26,6 +27,7 @@ from .descent import DivergenceError, Watcher
 from .markov import Links, MarkovPrior
 from .sequence_quantizer import Cost, SequenceQuantizer
 from .sequences import Sequences, Steps
+from .stage import dataset_for
 from .steps import descend, initial_state, probe
 
 _WINDOW = 64  # steps; no gradient reaches further back
@@ -37,7 +39,7 @@ def alternate_on_sequences(
 ) -> tuple[SequenceQuantizer, Cost]:
     """See `soft.alternate`."""
     sequences = Sequences.of(given)
-    dataset = model.quantizer.source(sequences.rows, other_inputs=model)
+    dataset = dataset_for(model.quantizer, sequences.rows, other_inputs=model)
     check_no_progress(progress, dataset)
     with dataset.computing(has_float64()):
         steps, start = to_jax((sequences.enter(model.quantizer), model))
@@ -95,8 +97,9 @@ def train_on_sequences(
     progress: Watcher | None,
 ) -> tuple[SequenceQuantizer, Cost]:
     """See `soft.train`."""
-    sequences, draws, settings = Sequences.of(given), Draws.of(key), probe(optimizer, model)
-    dataset = model.quantizer.source(sequences.rows, other_inputs=(model, key, settings))
+    sequences, draws = Sequences.of(given), Draws.of(key)
+    settings = probe(optimizer, model, 1) if is_transforming() else None
+    dataset = dataset_for(model.quantizer, sequences.rows, other_inputs=(model, key, settings))
     check_no_progress(progress, dataset)
     batch_size = batch_size if batch_size and batch_size < len(dataset) else None
 
@@ -117,7 +120,7 @@ def train_on_sequences(
             dataset,
             n_steps,
             name="sequence descent",
-            identity=lambda: (sequences.lengths, key, batch_size, settings),
+            identity=lambda: (sequences.lengths, key, batch_size, probe(optimizer, start, n_steps)),
             run_length=min(n_steps, _LONGEST_RUN),
             watch=watch,
         )

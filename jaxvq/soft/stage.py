@@ -130,17 +130,6 @@ class AbstractModel(eqx.Module):
         weight = xp.where(weight >= 0, weight / xp.where(weight.any(), weight.mean(), 1), jnp.nan)
         return Chunk(rows, jnp.asarray(weight, rows.dtype))
 
-    def source(
-        self,
-        x: ArrayLike | Dataset,
-        sample_weight: ArrayLike | None = None,
-        other_inputs: Any = None,
-    ) -> Dataset:
-        """The user's rows, checked once for any number of calls that take them in place of x."""
-        dataset = Dataset.of(x, sample_weight, self.metric, other_inputs=(self, other_inputs))
-        check_features(dataset.reader.rows, self.outline.shape[-1])
-        return dataset.for_precision(self.outline.dtype)
-
     def probabilities(
         self, x: Float[ArrayLike, "*batch d"], *, key: PRNGKeyArray | None = None
     ) -> Float[Array, "*batch codes"]:
@@ -151,6 +140,18 @@ class AbstractModel(eqx.Module):
         rows = self.enter(x)
         p = run_stages(self, _as_rows(rows), key)[-1].p
         return p.reshape(*rows.shape[:-1], p.shape[1])
+
+
+def dataset_for(
+    model: AbstractModel,
+    x: ArrayLike | Dataset,
+    sample_weight: ArrayLike | None = None,
+    other_inputs: Any = None,
+) -> Dataset:
+    """The user's rows, checked for this model."""
+    dataset = Dataset.of(x, sample_weight, model.metric, other_inputs=(model, other_inputs))
+    check_features(dataset.reader.rows, model.outline.shape[-1])
+    return dataset.for_precision(model.outline.dtype)
 
 
 def check_static(model: Any, name: str) -> None:

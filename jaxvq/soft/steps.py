@@ -28,6 +28,7 @@ from .stage import AbstractModel
 
 Model = TypeVar("Model", bound=AbstractModel)
 
+_PROBED_STEPS = 256
 _LEAST_LOSS = 0.1  # that an optimiser sees at first; Adam's epsilon would swamp a far smaller one
 
 
@@ -81,8 +82,8 @@ def initial_state(optimizer: optax.GradientTransformation, model: eqx.Module) ->
 
 
 @compiled
-def probe(optimizer: optax.GradientTransformation, model: eqx.Module) -> Array:
-    """How far two steps go down a parabola.
+def probe(optimizer: optax.GradientTransformation, model: eqx.Module, steps: int) -> Array:
+    """How far two steps go down a parabola, when they are taken at each of many times in a run.
 
     An optimiser hides its settings. This tells a checkpoint of them, and is traced if `vmap`
     sweeps one.
@@ -107,8 +108,19 @@ def probe(optimizer: optax.GradientTransformation, model: eqx.Module) -> Array:
         )
         return optax.apply_updates(weights, change), state
 
-    start = eqx.filter(model, eqx.is_inexact_array), initial_state(optimizer, model)
-    return height(control.fori_loop(0, 2, descend, start)[0])
+    def starting_at(step: Array) -> Array:
+        def advanced(leaf: Any) -> Any:
+            is_count = (
+                eqx.is_array(leaf) and not leaf.ndim and jnp.issubdtype(leaf.dtype, jnp.integer)
+            )
+            return leaf + step.astype(leaf.dtype) if is_count else leaf
+
+        state = jax.tree.map(advanced, initial_state(optimizer, model))
+        return height(
+            control.fori_loop(0, 2, descend, (eqx.filter(model, eqx.is_inexact_array), state))[0]
+        )
+
+    return jax.lax.map(starting_at, jnp.arange(0, steps, -(-steps // _PROBED_STEPS)))
 
 
 @compiled

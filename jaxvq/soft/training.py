@@ -27,7 +27,7 @@ from .descent import Plan, Watcher, follow, revived
 from .loss import checked_events, checked_rate
 from .sequence_quantizer import SequenceQuantizer
 from .sequence_training import train_on_sequences
-from .stage import AbstractModel, check_static
+from .stage import AbstractModel, check_static, dataset_for
 from .steps import StepInputs, TrainState, check_optimizer, probe, run_steps
 
 Schedule = Callable[[Any], Any]
@@ -165,9 +165,9 @@ def train(
             )
         batches = Given(iter(x), model, steps)
     else:
-        settings = probe(optimizer, model) if is_transforming() else None
-        dataset = model.source(
-            x, sample_weight, other_inputs=(key, state, settings, events_at, rate_at)
+        settings = probe(optimizer, model, 1) if is_transforming() else None
+        dataset = dataset_for(
+            model, x, sample_weight, other_inputs=(key, state, settings, events_at, rate_at)
         )
         check_no_progress(progress, dataset)
         batches = batches_of(dataset, model, batch_size, steps)

@@ -70,7 +70,7 @@ def test_two_processes_give_the_result_of_one(on_one_device, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     script = f"""
-import sys, jax, pytest
+import os, sys, time, jax, pytest
 jax.config.update("jax_cpu_collectives_implementation", "gloo")
 jax.distributed.initialize(
     "{address}", 2, int(sys.argv[1]), coordinator_bind_address="{address}",
@@ -84,6 +84,15 @@ fits = [jaxvq.KMeans(7, init=start).fit(rows) for rows in (spanning, np.float32(
 assert (fits[0].labels_ == fits[1].labels_).all()
 with pytest.raises(ValueError, match="different rows"):
     jaxvq.KMeans(7, init=start).fit(x + jax.process_index())
+if jax.process_index() == 0:
+    os.environ["JAXVQ_HOST_TIMEOUT"] = "1"
+    with pytest.raises(TimeoutError, match="Every host must"):
+        jaxvq.KMeans(7).fit(x)
+    open("gave up", "w").close()
+else:
+    while not os.path.exists("gave up"):
+        time.sleep(0.1)
+os._exit(0)  # the first host's message is still on its way
 """
     environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
     hosts = [

@@ -1,3 +1,4 @@
+import ctypes
 import functools
 import os
 import shutil
@@ -17,7 +18,7 @@ from jaxvq import hard
 from jaxvq._core.data import Dataset
 from jaxvq._core.fit import sweeps
 from jaxvq._core.ops import Chunk, cpu, devices, halves_of, programs, squared_distances, xla
-from jaxvq._core.ops.cpu import loading
+from jaxvq._core.ops.cpu import direct, loading
 from jaxvq._core.ops.lists import Product, spread_out
 
 HERE = Path(__file__).parent
@@ -196,6 +197,26 @@ def test_awkward_shapes_under_the_sanitisers(tmp_path, target):
     command = ["c++", *flags.split(), target, f"-I{headers}", HERE / "awkward_shapes.cc"]
     subprocess.run([*command, "-o", tmp_path / "check"], check=True)
     subprocess.run(tmp_path / "check", check=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
+def test_the_structures_in_python_are_laid_out_as_the_kernels_are(tmp_path):
+    mirrors = {
+        "Problem": direct._Search,
+        "DistanceProblem": direct._Distances,
+        "HalfSums": direct._Halves,
+    }
+    lines = [f'#include "{header}.h"' for header in ("distances", "halves", "search")]
+    for name, mirror in mirrors.items():
+        lines.append(f"static_assert(sizeof({name}<float>) == {ctypes.sizeof(mirror)});")
+        for field, _ in mirror._fields_:
+            offset = getattr(mirror, field).offset
+            lines.append(f"static_assert(offsetof({name}<float>, {field}) == {offset});")
+    (source := tmp_path / "layout.cc").write_text("\n".join(lines))
+    headers = HERE.parents[1] / "jaxvq" / "_core" / "ops" / "cpu"
+    subprocess.run(
+        ["c++", "-std=c++17", "-Wno-psabi", "-fsyntax-only", f"-I{headers}", source], check=True
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -40,12 +40,12 @@ def exported(monkeypatch):
     """The text of each program that is run for an accelerator, as it exports for that one."""
     texts, make = {}, programs._program
 
-    def watched(function, skeleton, shapes, platform):
-        program = make(function, skeleton, shapes, platform)
+    def watched(function, skeleton, shapes, platform, is_outermost):
+        program = make(function, skeleton, shapes, platform, is_outermost)
 
         def run(*arrays):
             name = function, skeleton, shapes, platform, jax.config.jax_enable_x64
-            if platform in ("gpu", "tpu") and name not in texts and not programs.is_transforming():
+            if platform in ("gpu", "tpu") and name not in texts and is_outermost:
                 where = "cuda" if platform == "gpu" else platform
                 texts[name] = jax.export.export(program, platforms=[where])(*arrays).mlir_module()
             return program(*arrays)

@@ -1,5 +1,8 @@
+import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn import clone
 from sklearn.metrics.pairwise import nan_euclidean_distances
 
 from jaxvq import SOM, KMeans
@@ -58,3 +61,19 @@ def test_a_masked_value_is_a_gap():
     assert KMeans(1, allow_missing=True).fit(x).cluster_centers_.tolist() == [[2, 2]]
     with pytest.raises(ValueError, match="row 1, column 1"):
         KMeans(1).fit(x)
+
+
+def test_none_and_na_are_gaps():
+    rows = [[0, 1], [1, None], [10, 9], [None, 11]]
+    model = KMeans(2, allow_missing=True, random_state=0)
+    expected = clone(model).fit(np.array(rows, float)).codebook_
+    with_na = [[pd.NA if value is None else value for value in row] for row in rows]
+    for x in (
+        rows,
+        pd.DataFrame(with_na),
+        pd.DataFrame(rows, dtype="Int64"),
+        jnp.array(np.array(rows, float)),
+    ):
+        np.testing.assert_array_equal(clone(model).fit(x).codebook_, expected)
+    with pytest.raises(ValueError, match="NaN at row 1, column 1"):
+        KMeans(2).fit(rows)

@@ -5,6 +5,7 @@ import scipy.sparse
 from scipy.spatial.distance import cdist
 from sklearn import cluster
 
+import jaxvq
 from jaxvq import SOM, KMeans, hard
 
 
@@ -148,3 +149,53 @@ def test_progress_counts_every_iteration_once(digits, max_iter):
         digits, progress=lambda done, *_: seen.append(done)
     )
     assert seen == list(range(1, model.n_iter_ + 1)) and 5 <= model.n_iter_ <= max_iter
+
+
+def test_integers_fed_as_one_piece():
+    model = KMeans(2, random_state=0).partial_fit(np.uint8([[0], [1], [254], [255]]))
+    assert sorted(model.cluster_centers_[:, 0]) == [0.5, 254.5] and model.inertia_ == 1
+
+
+def test_an_empty_cluster_is_put_to_use():
+    x = np.c_[[0, 1, 10, 11]]
+    model = KMeans(3, init=np.c_[[0, 1, 100]]).fit(x)
+    assert model.inertia_ == 0.5 and set(model.labels_) == {0, 1, 2}
+    np.testing.assert_array_equal(model.labels_, model.predict(x))
+
+
+@pytest.mark.parametrize("first", ["with a wild row", "of one group"])
+@pytest.mark.parametrize("seed", range(4))
+def test_an_untypical_first_piece_strands_no_centre(first, seed):
+    rng, centres = np.random.default_rng(seed), 10.0 * np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+
+    def piece(groups=4):
+        return centres[rng.integers(groups, size=100)] + rng.normal(size=(100, 2))
+
+    model = KMeans(4, random_state=seed)
+    model.partial_fit(piece(1) if first == "of one group" else np.vstack([piece(), [999, 999]]))
+    for _ in range(30):
+        model.partial_fit(piece())
+    assert jaxvq.nearest(centres, model.codebook_)[1].max() < 1
+    assert model.counts_.sum() == pytest.approx(3100 + (first != "of one group"))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_reordered_centres_keep_their_counts_and_edited_ones_are_refused(seed):
+    model = KMeans(2, random_state=seed).fit([[10.0]] * 99 + [[0.0]])
+    model.cluster_centers_.sort(axis=0)
+    np.testing.assert_allclose(model.partial_fit([[1], [11]]).cluster_centers_, [[0.5], [10.01]])
+    model.cluster_centers_ = [[3.0], [7.0]]
+    with pytest.raises(ValueError, match="edited after the fit"):
+        model.partial_fit([[1], [11]])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_group_keeps_its_centre_through_pieces_that_miss_it(seed):
+    rng, centres = np.random.default_rng(seed), np.array([[0, 0], [10, 0], [0, 10], [60, 60]])
+
+    def piece(size):
+        return centres[rng.choice(4, size, p=[0.4, 0.3, 0.298, 0.002])] + rng.normal(size=(size, 2))
+
+    model = KMeans(4, random_state=seed).fit(piece(5000))
+    for _ in range(40):
+        assert jaxvq.nearest(centres, model.partial_fit(piece(256)).codebook_)[1].max() < 4

@@ -16,7 +16,7 @@ ESTIMATORS = [
     jaxvq.KMeans(3),
     jaxvq.SOM((2, 2)),
     jaxvq.NeuralGas(3),
-    jaxvq.StochasticVQ(3, max_iter=40),
+    jaxvq.StochasticVQ(4, max_iter=40),  # the sparse checks expect four columns of probabilities
     jaxvq.GrowingNeuralGas(3),
     jaxvq.GrowingCellStructures(3),
     jaxvq.GrowingGrid(4),
@@ -28,15 +28,12 @@ EXCUSED = {
     f"check_sample_weight_equivalence_on_{kind}_data": "random starts"
     for kind in ("dense", "sparse")
 }
-# These take whatever has predict_proba for a classifier. test_sparse.py covers that method.
-NO_CLASSIFIER = {f"check_estimator_sparse_{kind}": "no classifier" for kind in ("array", "matrix")}
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda estimator: type(estimator).__name__)
 def test_check_estimator(estimator):
-    excused = EXCUSED | (NO_CLASSIFIER if hasattr(estimator, "predict_proba") else {})
-    results = check_estimator(estimator, expected_failed_checks=excused, on_fail=None)
+    results = check_estimator(estimator, expected_failed_checks=EXCUSED, on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
 
 

@@ -1,5 +1,10 @@
+import subprocess
+import sys
+import warnings
+
 import numpy as np
 import pytest
+from sklearn.metrics import adjusted_rand_score
 
 from jaxvq import SOM, KMeans, NeuralGas
 
@@ -44,3 +49,39 @@ def test_the_default_gas_quantises_as_well_as_kmeans(digits, method):
     assert gas.inertia_ < 1.03 * KMeans(32, random_state=0).fit(digits).inertia_
     pairs = np.unique(np.sort(np.argsort(gas.transform(digits), axis=1)[:, :2], axis=1), axis=0)
     np.testing.assert_array_equal(gas.edges_, pairs)
+
+
+def test_a_million_rows_on_a_large_map_need_little_memory():
+    script = """
+import re, jaxvq, numpy as np
+x = np.random.default_rng(0).random((1_000_000, 2))
+som = jaxvq.SOM((100, 100), n_epochs=3).fit(x[:20_000])
+assert len(som.predict(x)) == len(x)
+assert som.quantization_error(x) < 0.05 and som.topographic_error(x) < 0.2
+assert int(re.search(r"VmHWM:\\s*(\\d+) kB", open("/proc/self/status").read())[1]) < 2e6
+"""
+    if sys.platform != "linux":
+        pytest.skip("the peak is read from /proc")
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_map_may_have_more_units_than_rows(rng):
+    with warnings.catch_warnings(action="error"):
+        som = SOM((6, 6)).fit(x := rng.normal(size=(5, 2)))
+    assert np.isfinite(som.codebook_).all() and som.quantization_error(x) < 0.1
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (1, 3), (2, 2), (2, 3)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tiny_map_gives_each_group_a_unit(shape, seed):
+    rng, n = np.random.default_rng(seed), np.prod(shape)
+    group = rng.integers(n, size=500)
+    labels = SOM(shape).fit(20 * np.eye(n)[group] + rng.normal(size=(500, n))).labels_
+    assert adjusted_rand_score(group, labels) == 1
+
+
+@pytest.mark.parametrize("n", [7, 12])
+def test_a_map_of_one_row_gives_each_far_group_a_unit(rng, n):
+    group = rng.integers(n, size=700)
+    labels = SOM((1, n)).fit(20 * np.eye(n)[group] + rng.normal(size=(700, n))).labels_
+    assert adjusted_rand_score(group, labels) == 1

@@ -1,7 +1,9 @@
+import functools
 import signal
 import subprocess
 import sys
 
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -125,6 +127,42 @@ def test_another_schedule_rule_or_optimiser_is_refused(blobs, key, tmp_path):
             fit(**change)
 
 
+@pytest.mark.parametrize("trainer", ["soft", "online"])
+def test_a_schedule_that_only_starts_alike_is_refused(blobs, key, tmp_path, trainer):
+    def schedule(later, step):
+        return 0.01 + later * ((step > 10) & (step < 20))
+
+    def fit(later, progress=None):
+        rate = functools.partial(schedule, later)
+        if trainer == "online":
+            rule, settings = hard.KMeansRule(), {"steps": 9000, "key": key, "progress": progress}
+            return hard.train_online(rule, blobs[:4], blobs, rate, **settings)
+        model = soft.Quantizer.init(blobs, 6, 4, key=key)
+        return soft.train(model, blobs, optax.adam(rate), steps=40, key=key, progress=progress)[
+            0
+        ].codebook
+
+    with pytest.raises(KeyboardInterrupt), jaxvq.checkpoint(path := tmp_path / "fit.npz"):
+        fit(0.01, Counter(1))
+    with pytest.raises(ValueError, match="other rows, settings"), jaxvq.checkpoint(path):
+        fit(0.02)
+    with jaxvq.checkpoint(path):
+        resumed = fit(0.01)
+    np.testing.assert_array_equal(resumed, fit(0.01))
+
+
+def test_a_fit_that_rebuilds_its_graph_resumes(blobs, key, tmp_path):
+    rule, rebuild = hard.KohonenRule(jaxvq.graphs.chain(5), 1.0), jaxvq.graphs.minimum_spanning_tree
+    fit = functools.partial(
+        hard.train_online, rule, blobs[:5], blobs, 0.1, steps=1500, key=key, rebuild=rebuild
+    )
+    with pytest.raises(KeyboardInterrupt), jaxvq.checkpoint(tmp_path / "fit.npz"):
+        fit(progress=Counter(1))
+    with jaxvq.checkpoint(tmp_path / "fit.npz"):
+        resumed = fit()
+    np.testing.assert_array_equal(resumed, fit())
+
+
 def test_a_model_file_is_not_overwritten(tmp_path):
     jaxvq.save(KMeans(), path := tmp_path / "model.npz")
     with pytest.raises(ValueError, match="holds a model"), jaxvq.checkpoint(path):
@@ -142,3 +180,16 @@ def test_a_fit_may_gain_or_reorder_loops_without_losing_saved_work(blobs, key, t
         hard.train_online(hard.KMeansRule(), blobs[:6], blobs, 0.1, steps=10, key=key)
         hard.kmeans(blobs, 6, key=key, progress=(passes := Counter()))
     assert (rest.calls, passes.calls) == (2, 0) and not (tmp_path / "fit.npz").exists()
+
+
+@pytest.mark.parametrize("place", [np.asarray, jnp.asarray])
+def test_a_checkpoint_knows_every_row(rng, tmp_path, place):
+    x, path = np.float32(rng.normal(size=(100_000, 2))), tmp_path / "fit.npz"
+    model = KMeans(3, init=x[:3])
+    with pytest.raises(ZeroDivisionError), jaxvq.checkpoint(path):
+        model.fit(place(x), progress=lambda *_: 1 / 0)
+    for row in rng.integers(len(x), size=3):
+        edited = x.copy()
+        edited[row, 1] = np.nextafter(x[row, 1], np.float32(9))
+        with pytest.raises(ValueError, match="other rows"), jaxvq.checkpoint(path):
+            model.fit(place(edited))

@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import chex
 import equinox as eqx
@@ -7,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxvq
-from jaxvq import graphs, soft
+from jaxvq import SOM, KMeans, NeuralGas, graphs, soft
 from jaxvq.io import _archive
 
 
@@ -71,3 +73,36 @@ def test_a_later_format_is_refused(tmp_path, monkeypatch):
         jaxvq.save(jaxvq.StochasticVQ(), tmp_path / "model.npz")
     with pytest.raises(ValueError, match="format 99"):
         jaxvq.load(tmp_path / "model.npz")
+
+
+def test_another_process_fits_and_loads_the_same(blobs, tmp_path):
+    models = [KMeans(5, random_state=7), SOM((2, 3)), NeuralGas(5, method="online", random_state=7)]
+    np.save(tmp_path / "x.npy", blobs)
+    for number, model in enumerate(models):
+        first = model.fit(blobs).codebook_
+        np.testing.assert_array_equal(model.fit(blobs).codebook_, first)
+        jaxvq.save(model, tmp_path / f"{number}.npz")
+        (tmp_path / f"{number}.pickle").write_bytes(pickle.dumps(model))
+    script = """
+import pickle, jaxvq, numpy as np, sklearn
+x = np.load("x.npy")
+for number in range(3):
+    saved, pickled = jaxvq.load(f"{number}.npz"), pickle.load(open(f"{number}.pickle", "rb"))
+    again = sklearn.clone(saved).fit(x)
+    for model in saved, pickled:
+        assert model.get_params() == again.get_params() and vars(model).keys() == vars(again).keys()
+        assert (model.codebook_ == again.codebook_).all()
+        assert (model.predict(x) == again.labels_).all()
+        if number == 1:
+            np.testing.assert_equal(model.positions_, again.positions_)
+            np.testing.assert_equal(model.umatrix(), again.umatrix())
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("seed", [np.random.default_rng, jax.random.key, jax.random.PRNGKey])
+def test_generators_and_keys_are_seeds(seed, blobs, tmp_path):
+    first, again, other = (KMeans(9, n_init=1, random_state=seed(s)).fit(blobs) for s in (1, 1, 2))
+    assert (first.codebook_ == again.codebook_).all() and first.inertia_ != other.inertia_
+    jaxvq.save(first, tmp_path / "model.npz")
+    assert jaxvq.load(tmp_path / "model.npz").fit(blobs).inertia_ == first.fit(blobs).inertia_

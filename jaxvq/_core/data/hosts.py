@@ -1,15 +1,20 @@
 """What the processes of `jax.distributed` tell each other. With one host, none of it costs."""
 
+import os
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from ..ops import AnyArray, on_host, to_host
+from ..ops import AnyArray, is_traced, on_host, to_host
 from .dataset import Dataset
 from .fingerprint import fingerprint
+
+_PATIENCE = 300  # seconds, as for `jax.distributed.initialize`
 
 
 def from_every_host(tree: Any) -> Any:
@@ -38,11 +43,34 @@ def agreed_start(
 
 
 def check_hosts_agree(identity: Callable[[], Any]) -> None:
-    if jax.process_count() > 1 and np.ptp(from_every_host(fingerprint(identity())), axis=0).any():
+    """Traced values are not known yet, and so go unchecked."""
+    if jax.process_count() == 1 or is_traced(mine := identity()):
+        return
+    if np.ptp(_meet(fingerprint(mine)), axis=0).any():
         raise ValueError(
             "The hosts were given different rows, settings or seeds. Every host must make the same "
             "call on the same rows, with any checkpoint where all can read it."
         )
+
+
+def _meet(digest: np.ndarray) -> np.ndarray:
+    """Every host's digest. A collective cannot time out, so a thread of its own waits for it."""
+    seconds, answer = float(os.environ.get("JAXVQ_HOST_TIMEOUT", _PATIENCE)), Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(from_every_host(digest))
+        except Exception as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=ask, daemon=True).start()
+    if not wait([answer], seconds).done:
+        raise TimeoutError(
+            f"Host {jax.process_index()} has waited {seconds:g} s for the others to make the same "
+            "call, and cannot go on. Every host must make it. If they are only slow, set "
+            "JAXVQ_HOST_TIMEOUT to more seconds."
+        )
+    return answer.result()
 
 
 def _sent(send: Callable[[Any], Any], tree: Any) -> Any:

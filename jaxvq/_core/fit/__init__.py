@@ -3,6 +3,7 @@
 from . import journal
 from .halves import sum_labelled
 from .kmeans_start import ROWS_A_CODE, kmeans_start
+from .learner import AbstractLearner, learn
 from .moments import Pace, RunningMoments, over_batches
 from .partition import Partition, sample_for
 from .repeat import Outcome, Report, check_no_progress, repeat
@@ -14,6 +15,7 @@ from .sweeps import keep_notes, share_of_batch, sum_batch, sum_cells, sum_tables
 
 __all__ = [
     "ROWS_A_CODE",
+    "AbstractLearner",
     "Cuts",
     "Farthest",
     "Moves",
@@ -30,6 +32,7 @@ __all__ = [
     "journal",
     "keep_notes",
     "kmeans_start",
+    "learn",
     "little_missed",
     "map_rows",
     "nearest_codes",

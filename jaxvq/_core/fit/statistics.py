@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..ops import Chunk, Shards, array_module, control, largest_places
+from ..ops import AnyArray, Chunk, Shards, array_module, control, largest_places
 
 _FARTHEST_ROWS = 32
 
@@ -36,7 +36,7 @@ class Farthest(eqx.Module):
         ).worst()
 
     def repair(
-        self, codebook: Float[Array, "codes d"], dead: Bool[Array, " codes"]
+        self, codebook: Float[AnyArray, "codes d"], dead: Bool[Array, " codes"]
     ) -> tuple[Float[Array, "codes d"], Bool[Array, " codes"]]:
         """Move dead codes onto these rows, as far as they go. Also says which codes moved."""
         xp = array_module(self, codebook, dead)
@@ -45,7 +45,9 @@ class Farthest(eqx.Module):
         moved, rows = dead & (turn == place) & (self.error[place] > 0), self.rows[place]
         return xp.where(moved[:, None] & ~xp.isnan(rows), rows, codebook), moved
 
-    def withdrawn(self, codebook: Array, count: Any, mass: Array, offset: Array) -> tuple[Any, Any]:
+    def withdrawn(
+        self, codebook: AnyArray, count: Any, mass: Array, offset: Array
+    ) -> tuple[Any, Any]:
         """Each code's mass and summed offsets, without the first `count` of these rows."""
         xp, given = array_module(self, codebook), (self.rows, self.weight, self.error)
         scan = control.scan_in_numpy if xp is np else control.scan

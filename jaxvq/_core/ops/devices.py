@@ -3,11 +3,11 @@
 import contextlib
 import contextvars
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import jax
-from jax._src import xla_bridge  # nothing public tells whether JAX has started
 
 _CPU_MEMORY = 2**31  # the part of the host's memory that stands in for a device's
 _ABSENT_MEMORY = 2**34  # of an accelerator that is compiled for, but is not here
@@ -155,7 +155,9 @@ def _default_devices() -> tuple[Any, ...]:
 
 def _note_fork() -> None:
     global _is_forked
-    _is_forked = bool(xla_bridge._backends)  # read without its lock, which a dead thread may hold
+    # Nothing public tells whether JAX has started. Its own getter takes a lock, which a thread that
+    # did not survive the fork may hold.
+    _is_forked = bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
 
 
 if hasattr(os, "register_at_fork"):

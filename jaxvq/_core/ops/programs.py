@@ -15,8 +15,6 @@ _Result = TypeVar("_Result")
 
 # Each holds a few megabytes and up to a hundred memory mappings, of which Linux allows 65,530.
 _MOST_PROGRAMS = 384
-_JAX_FREES_DROPPED_PROGRAMS = jax.__version_info__ < (0, 11)
-_made_since_clearing = 0
 
 
 def compiled(function: Callable[..., _Result], donate_last: bool = False) -> Callable[..., _Result]:
@@ -35,7 +33,7 @@ def compiled(function: Callable[..., _Result], donate_last: bool = False) -> Cal
         given = len(arrays) - (len(jax.tree.leaves(args[-1])) if donate_last else 0)
         # JAX remembers each NumPy object that it once narrowed to float32, and would do so again.
         arrays = [a.view() if isinstance(a, np.ndarray) else a for a in arrays]
-        program = _program(function, skeleton, shapes, known_platform())
+        program = _program(function, skeleton, shapes, known_platform(), not is_transforming())
         results, outline = program(arrays[:given], arrays[given:])
         return outline.fill(results)
 
@@ -86,23 +84,18 @@ def is_transforming() -> bool:
 
 
 @functools.lru_cache(_MOST_PROGRAMS)
-def _program(function: Callable, skeleton: Skeleton, *_: Any) -> Callable:
+def _program(
+    function: Callable, skeleton: Skeleton, shapes: tuple, platform: str | None, is_outermost: bool
+) -> Callable:
     """JAX frees a program only with its function, so each gets a function of its own."""
-    if not _JAX_FREES_DROPPED_PROGRAMS:
-        _clear_now_and_then()
 
     def run(kept: list, donated: list) -> tuple[list, Skeleton]:
-        return split(function(*skeleton.fill(kept + donated)))
+        results, outline = split(function(*skeleton.fill(kept + donated)))
+        # An argument that is read only for its shape must still say which devices the program is
+        # for. With `keep_unused` instead, JAX 0.11 would never free the program.
+        return jax.lax.optimization_barrier((results, kept))[
+            0
+        ] if is_outermost else results, outline
 
     run.__name__ = function.__name__
-    # An argument that is read only for its shape must still say which devices the program is for.
-    return jax.jit(run, donate_argnums=1, keep_unused=True)
-
-
-def _clear_now_and_then() -> None:
-    """Later versions of JAX hold on to a program until all of their caches are cleared."""
-    global _made_since_clearing
-    _made_since_clearing += 1
-    if _made_since_clearing > _MOST_PROGRAMS and not is_transforming():
-        _made_since_clearing = 0
-        jax.clear_caches()
+    return jax.jit(run, donate_argnums=1)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from ..._core.data import Dataset, check_count
-from ..._core.ops import CHUNK_ELEMENTS, AnyArray, cast_floats, compiled, control, to_host
+from ..._core.ops import CHUNK_ELEMENTS, AnyArray, compiled, control
 from ..rule import setting
 from ..schedules import Schedule, sample
 from ..stream import Run, follow, standard_units, where_quickest
@@ -58,25 +58,30 @@ def grow(
     if np.shape(start) != (expected := (growth.first_size, dataset.n_features)):
         raise ValueError(f"Expected start of shape {expected}, got {np.shape(start)}.")
     start, units = dataset.checked_codes(start, "start"), standard_units(dataset)
-    dataset = dataset.for_precision(units.dtype)
 
     # An insertion builds several tables from the rows of a run.
     length = min(RUN_LENGTH, max(256, CHUNK_ELEMENTS // dataset.n_features))
 
-    def advance(growing: _Growing, run: Run) -> _Growing:
+    def advance(growth: AbstractGrowth, growing: _Growing, run: Run) -> _Growing:
         factors = setting(sample(cooling, run.step, "cooling"), "cooling", most=1)
         return _run(growth, growing, run, factors.astype(units.dtype), pace)
 
-    with dataset.computing(units.is_wide):
-        state = growth.init(units.enter(start), capacity)
-        growth = dataset.placement.replicate(cast_floats(to_host(growth), units.dtype))
-        growing, settings = _begin(growth, state, pace), (growth, cooling, pace)
-        growing, *_ = follow(
-            advance, growing, dataset, units, steps, key, settings, progress, length
-        )
-        if not dataset.is_traced:
-            network = growth.network(growing.state)
-            return network._replace(prototypes=np.asarray(units.leave(network.prototypes)))
+    growing, *_ = follow(
+        advance,
+        growth,
+        lambda placed: _begin(placed, growth.init(units.enter(start), capacity), pace),
+        dataset,
+        units,
+        steps=steps,
+        key=key,
+        settings=(cooling, pace),
+        schedules=[cooling],
+        progress=progress,
+        length=length,
+    )
+    if not dataset.is_traced:
+        network = growth.network(growing.state)
+        return network._replace(prototypes=np.asarray(units.leave(network.prototypes)))
     padded = growth.padded(growing.state)
     in_use = jnp.arange(capacity)[:, None] < padded.count
     prototypes = jnp.where(in_use, units.leave(padded.prototypes), 0)

@@ -15,6 +15,7 @@ from . import loading
 from .calls import count_threads
 
 _WORK_PER_THREAD = 2**22  # products that take longer than starting a thread does
+_WORK_PER_CALL, _LEAST_ROWS = 2**34, 256  # for each thread; Ctrl-C is heard only between calls
 
 
 def structure(integers: str, flags: str, pointers: str) -> Any:
@@ -31,6 +32,7 @@ _Search = structure(
     "gaps",
     "x codebook excluded order weight previous index distance bounds mass offset error present",
 )
+_BY_ROW = True, False, True, False, True, False, True, True, True  # its arrays up to `bounds`
 _Distances = structure("rows d n_points tasks", "by_point rooted", "x points table")
 _Halves = structure("rows d n_codes tasks", "", "x weight code codebook axes mass offset error")
 
@@ -47,9 +49,21 @@ def search(
     (x, codebook), index = given[:2], results[0]
     assert x is not None and codebook is not None and index is not None
     _check(x, codebook)
-    sizes = len(x), len(x), x.shape[1], len(codebook), index.shape[1], 0, tasks
-    problem = _Search(*sizes, gaps, *map(address, given + results))
-    call("search", ctypes.byref(problem), x.itemsize, threads_for(len(x), *codebook.shape))
+    threads = threads_for(len(x), *codebook.shape)
+    size = max(_LEAST_ROWS, threads * _WORK_PER_CALL // (len(codebook) * (x.shape[1] + 8)))
+    for first in range(0, len(x), size):
+        rows, n_rows = slice(first, first + size), min(size, len(x) - first)
+        sums = [np.empty_like(a) if first and a is not None else a for a in results[3:]]
+        arrays = [
+            a[rows] if is_by_row and a is not None else a
+            for a, is_by_row in zip(given + results[:3], _BY_ROW, strict=True)
+        ]
+        sizes = n_rows, n_rows, x.shape[1], len(codebook), index.shape[1], 0, tasks
+        problem = _Search(*sizes, gaps, *map(address, arrays + sums))
+        call("search", ctypes.byref(problem), x.itemsize, threads)
+        for total, part in zip(results[3:], sums, strict=True):
+            if part is not total:
+                np.add(total, part, out=total)
 
 
 def group(codebook: Float[np.ndarray, "codes d"]) -> Int[np.ndarray, " codes"]:
