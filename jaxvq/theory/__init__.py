@@ -5,13 +5,21 @@ Everything here runs on the host in float64, returns NumPy values, and changes n
 
 from .derivatives import energy_gradient, update_jacobian
 from .diagnosis import Answer, Diagnosis, diagnose
-from .distributions import Box, PiecewiseConstant, Sample
+from .distributions import Box, Estimate, PiecewiseConstant, Sample
 from .energies import cellular_energy, energy, mean_update, tube_energy
-from .estimate import Estimate
 from .flow import Flow, OnlineRuns, mean_flow, online_runs
-from .manifolds import circle, line, torus
-from .solved_line import line_distortion, line_overlap, line_probability
-from .solved_torus import arc_radius, plane_mixing, torus_code, torus_distortion
+from .solved_cases import (
+    arc_radius,
+    circle,
+    line,
+    line_distortion,
+    line_overlap,
+    line_probability,
+    plane_mixing,
+    torus,
+    torus_code,
+    torus_distortion,
+)
 from .stability import FixedPoint, fixed_points
 from .tabulation import psi_table
 from .tube import in_tube, tube_measure

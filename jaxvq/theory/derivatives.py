@@ -12,9 +12,14 @@ from jaxtyping import ArrayLike, Float
 
 from .._core.data import check_positive
 from ..hard import Rule
-from .distributions import AbstractDistribution, Distribution, PiecewiseConstant, prepared
+from .distributions import (
+    AbstractDistribution,
+    Distribution,
+    Estimate,
+    PiecewiseConstant,
+    checked_inputs,
+)
 from .energies import integrate
-from .estimate import Estimate
 from .tabulation import Cost
 
 
@@ -54,7 +59,7 @@ def differentiate(
     step: float | None,
     own_energy: Cost | None = None,
 ) -> Differences:
-    w, distribution = prepared(prototypes, distribution)
+    w, distribution = checked_inputs(prototypes, distribution)
     step = _default_step(w, distribution) if step is None else check_positive(step, "step")
 
     def at(moved: np.ndarray) -> Float[np.ndarray, "replicates 1+size"]:
@@ -93,6 +98,7 @@ def rounding(prototypes: Float[np.ndarray, "codes d"]) -> float:
 
 
 def _default_step(prototypes: np.ndarray, distribution: AbstractDistribution) -> float:
-    """Against rounding if the integral is exact; otherwise wide, for walls to cross many points."""
+    """An exact integral allows a step as small as rounding permits. A sampled one needs a step
+    large enough to carry the walls across many points."""
     exact = isinstance(distribution, PiecewiseConstant)
     return spacing(prototypes) * (4 * rounding(prototypes) ** (1 / 3) if exact else 0.05)

@@ -10,14 +10,13 @@ from jaxtyping import ArrayLike, Float
 
 from ..hard import Rule
 from .derivatives import differentiate, extrapolated, rounding, spacing
-from .distributions import Distribution, PiecewiseConstant, prepared
+from .distributions import Distribution, Estimate, PiecewiseConstant, checked_inputs
 from .energies import Integrals, integrate
-from .estimate import Estimate
 from .tabulation import Cost
 from .tube import tube_measure
 
-_SIGNIFICANT = 3.0  # errors, for a no
-_DECISIVE = 0.1  # of the scale, for a yes
+_SIGNIFICANT = 3.0  # A discrepancy of more than this many errors means no.
+_DECISIVE = 0.1  # A yes needs those errors to be under this share of the scale.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,7 +108,7 @@ def diagnose(
         step: Of the finite differences; by default a share of the least distance between
             prototypes.
     """
-    w, distribution = prepared(
+    w, distribution = checked_inputs(
         prototypes, PiecewiseConstant() if distribution is None else distribution
     )
     if len(w) < 3:
@@ -123,7 +122,7 @@ def diagnose(
             "No data lies near a wall between these prototypes, so every rule would pass. Put the "
             "prototypes among the data, or give the distribution that they belong to."
         )
-    floor = np.sqrt(rounding(w))  # far above what rounding does to a difference, relatively
+    floor = np.sqrt(rounding(w))  # a relative tolerance, far above the effect of rounding
     integrals = functools.partial(integrate, rule, distribution=distribution, own_energy=energy)
     here = integrate(rule, w, distribution)
     gradients, jacobians = differentiate(rule, w, distribution, step, energy)

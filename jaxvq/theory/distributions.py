@@ -1,8 +1,8 @@
-"""Distributions of data, each with its own way to take an average."""
+"""Distributions of data, each with its own way to take an average, and the error of an average."""
 
 import abc
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, final
+from typing import Any, NamedTuple, Self, final
 
 import numpy as np
 import scipy
@@ -16,6 +16,25 @@ Numbers = Float[ArrayLike, " _"] | Sequence[float]
 
 _REPLICATES = 16
 _QUANTILES = 2**14
+
+
+class Estimate(NamedTuple):
+    """A float64 number or array, with the standard error of each entry.
+
+    An exact integral has an error of 0: it is good to rounding.
+    """
+
+    value: Any
+    error: Any
+
+    @classmethod
+    def of(cls, replicates: Float[np.ndarray, "replicates ..."]) -> Self:
+        """The mean of independent replicates. A lone one is taken to be exact."""
+        count = len(replicates)
+        return cls(replicates.mean(axis=0), replicates.std(axis=0) / np.sqrt(max(count - 1, 1)))
+
+    def __float__(self) -> float:
+        return float(self.value)
 
 
 class Nodes(NamedTuple):
@@ -123,7 +142,8 @@ class Sample(AbstractDistribution):
 
     def replicates(self, psi: Table, cuts: Float[np.ndarray, " cuts"]) -> Iterator[Nodes]:
         count = min(_REPLICATES, len(self._rows))
-        # Rows that do not divide evenly are shared by all the groups, so that each weighs 1.
+        # Rows that do not divide evenly are shared by all the groups, so that every group's
+        # weights sum to 1.
         shared, rest = np.split(self._rows, [len(self._rows) % count])
         for group in np.split(rest, count):
             v = np.vstack([shared, group])
@@ -131,10 +151,10 @@ class Sample(AbstractDistribution):
             yield Nodes(v, weight, psi(v))
 
 
-def prepared(
+def checked_inputs(
     prototypes: Float[ArrayLike, "codes d"], distribution: Distribution
 ) -> tuple[Float[np.ndarray, "codes d"], AbstractDistribution]:
-    """Both, checked against each other. An array of rows becomes a `Sample`."""
+    """The prototypes and the distribution, checked. An array of rows becomes a `Sample`."""
     prototypes = as_points(prototypes, "prototypes")
     if not isinstance(distribution, AbstractDistribution):
         distribution = Sample(distribution)

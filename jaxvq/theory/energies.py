@@ -7,8 +7,7 @@ import scipy
 from jaxtyping import ArrayLike, Float
 
 from ..hard import Rule
-from .distributions import Distribution, Nodes, prepared
-from .estimate import Estimate
+from .distributions import Distribution, Estimate, Nodes, checked_inputs
 from .tabulation import Cost, cost_table, psi_table
 from .tube import in_tube, tube_edges
 
@@ -77,10 +76,10 @@ def integrate(
     walls: str = "voronoi",
     own_energy: Cost | None = None,
 ) -> Integrals:
-    w, distribution = prepared(prototypes, distribution)
+    w, distribution = checked_inputs(prototypes, distribution)
 
     def table(v: np.ndarray) -> np.ndarray:
-        """With any energy as one more column, so that its jumps are found as those of psi are."""
+        """Psi, and a user's energy as one more column, so that the jumps of both are found."""
         psi = psi_table(rule, w, v)
         return psi if own_energy is None else np.column_stack([psi, cost_table(own_energy, w, v)])
 

@@ -12,7 +12,7 @@ from .. import hard
 from .._core.data import check_count, check_positive
 from .._core.ops import AnyArray, cast_floats, compiled, control, matmul, on_host, to_host
 from ..hard import Rule
-from .distributions import Distribution, prepared
+from .distributions import Distribution, checked_inputs
 from .tabulation import psi_table
 
 _RECORDS = 200
@@ -93,7 +93,7 @@ def mean_flow(
         duration: How long to follow it. N prototypes of k-means on a line need about N^3.
         step: The longest step in time. By default it is 1 over the mean sum of psi at the start.
     """
-    w, distribution = prepared(prototypes, distribution)
+    w, distribution = checked_inputs(prototypes, distribution)
     v, weight = distribution.points()
     total_psi = weight @ np.abs(psi_table(rule, w, v)).sum(axis=1)
     step = check_positive(1 / (total_psi or 1) if step is None else step, "step")
@@ -102,7 +102,7 @@ def mean_flow(
         raise ValueError(
             f"A duration of {duration:g} in steps of {step:.3g} takes over {_MOST_STEPS:,} of them."
         )
-    with on_host(True, "cpu"):  # each step is small, and waits for the last
+    with on_host(True, "cpu"):  # The steps are small and sequential, which suits a CPU.
         given: Any = w, v, weight, np.array(duration / _RECORDS / between), np.array(between)
         path = np.asarray(_follow(cast_floats(to_host(rule), np.float64), *given))
     if not np.isfinite(path).all():
@@ -125,7 +125,7 @@ def online_runs(
     Step k has a size in proportion to 1 / (1 + 9 k / steps), so the last is a tenth of the first.
     While the flow is stable, four times the steps halve the runs' `gap` from it.
     """
-    w, distribution = prepared(prototypes, distribution)
+    w, distribution = checked_inputs(prototypes, distribution)
     steps, runs = check_count(steps, "steps"), check_count(runs, "runs")
     flow, every = mean_flow(rule, w, distribution, duration), -(-steps // _RECORDS)
     elapsed = np.cumsum(_falling(np.arange(steps), steps))
@@ -141,9 +141,8 @@ def online_runs(
             np.array(first),
         )
         paths = np.array(_run_online(*given, keys, steps, every))
-    times = first * np.append(
-        0, elapsed[np.arange(every, steps + every, every).clip(max=steps) - 1]
-    )
+    recorded = np.arange(every, steps + every, every).clip(max=steps)
+    times = first * np.append(0, elapsed[recorded - 1])
     return OnlineRuns(times, paths, scipy.interpolate.PchipInterpolator(*flow)(times))
 
 
@@ -151,7 +150,7 @@ def online_runs(
 def _follow(
     rule: Rule, start: Array, v: Array, weight: Array, step: Array, between: Array
 ) -> Float[Array, "records codes d"]:
-    origin = v[0]  # sums about a point of the data do not cancel
+    origin = v[0]  # Summing offsets from a data point avoids cancellation far from zero.
 
     def update(w: Array) -> Array:
         pull = weight[:, None] * jax.vmap(rule.psi, (None, 0))(w, v)
@@ -183,6 +182,6 @@ def _run_online(
     return jax.vmap(lambda key: hard.train_online(rule, w, v, rate, key=key, **options))(keys)
 
 
-def _falling(step: Any, steps: int) -> Any:
-    """The size of a step beside the first."""
+def _falling(step: AnyArray, steps: int) -> AnyArray:
+    """The size of a step, as a share of the first."""
     return 1 / (1 + 9 * step / steps)

@@ -31,7 +31,7 @@ def resolve(
     settled, height = [], 0.0
     while len(left):
         nodes = left + width * (_NODES + 1) / 2
-        inset = np.minimum(rounding, width / 100)  # a jump on a cut then needs no search
+        inset = np.minimum(rounding, width / 100)  # Probing inside ignores a jump on a cut.
         probes = np.hstack([nodes, left + inset, left + width - inset])
         values = function(probes.reshape(-1, 1)).reshape(*probes.shape, -1)
         values, ends = values[:, :-2], values[:, -2:]

@@ -9,9 +9,8 @@ from jaxtyping import ArrayLike, Complex, Float
 from .._core.data import real_array
 from ..hard import Rule
 from .derivatives import rounding, spacing, update_jacobian
-from .distributions import AbstractDistribution, Distribution, prepared
+from .distributions import AbstractDistribution, Distribution, Estimate, checked_inputs
 from .energies import integrate, mean_update
-from .estimate import Estimate
 
 _MOST_ROUNDS = 30
 _SHARES = 1, 1 / 2, 1 / 4, 1 / 16  # of Newton's step
@@ -47,7 +46,7 @@ def fixed_points(
     """
     given, found = real_array(starts, "starts"), []
     for start in given if given.ndim == 3 else [given]:
-        w, distribution = prepared(start, distribution)
+        w, distribution = checked_inputs(start, distribution)
         if (w := _newton(rule, w, distribution)) is None:
             continue
         if all(np.abs(w - known.prototypes).max() > spacing(w) / 20 for known in found):

@@ -1,7 +1,6 @@
 """The one place where the laboratory calls a rule."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -34,7 +33,7 @@ def psi_table(
 def cost_table(
     cost: Cost, prototypes: Float[ArrayLike, "codes d"], x: Float[ArrayLike, "rows d"]
 ) -> Float[np.ndarray, " rows"]:
-    """The same for a user's energy."""
+    """A user's energy at every row, in float64 whatever JAX's setting."""
     if not callable(cost):
         raise ValueError(f"Expected energy to be a function of (prototypes, v); got {cost!r}.")
     table = _tabulate(_cost, cost, as_points(prototypes, "prototypes"), x)
@@ -49,17 +48,17 @@ def as_points(values: ArrayLike, name: str) -> Float[np.ndarray, "rows d"]:
     return points
 
 
-def _tabulate(program: Callable, given: Any, w: np.ndarray, x: ArrayLike) -> np.ndarray:
+def _tabulate(program: Callable, function: Rule | Cost, w: np.ndarray, x: ArrayLike) -> np.ndarray:
     x = as_points(x, "x")
     check_features(x, w.shape[1])
     # Blocks of one size compile once, and bound the memory of rules that compare all pairs.
     size = int(np.clip(2**22 // (len(w) * w.size), 16, 4096))
-    given = to_host(given)
+    function = to_host(function)
     with in_float64():
-        return np.asarray(map_blocks(lambda block: program(given, w, block), x, size), float)
+        return np.asarray(map_blocks(lambda block: program(function, w, block), x, size), float)
 
 
-def _finite(table: np.ndarray, x: Any, name: str) -> np.ndarray:
+def _finite(table: np.ndarray, x: ArrayLike, name: str) -> np.ndarray:
     if not (is_finite := np.isfinite(table).reshape(len(table), -1).all(axis=1)).all():
         raise ValueError(f"{name} is not finite at v = {np.asarray(x)[is_finite.argmin()]}.")
     return table

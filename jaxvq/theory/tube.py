@@ -5,8 +5,7 @@ import scipy
 from jaxtyping import ArrayLike, Bool, Float
 
 from .._core.data import check_choice, check_features, check_non_negative
-from .distributions import Distribution, prepared
-from .estimate import Estimate
+from .distributions import Distribution, Estimate, checked_inputs
 from .tabulation import as_points
 
 
@@ -44,7 +43,7 @@ def tube_measure(
     walls: str = "voronoi",
 ) -> Estimate:
     """The probability of the tube. For a uniform density, that is its share of the volume."""
-    prototypes, distribution = prepared(prototypes, distribution)
+    prototypes, distribution = checked_inputs(prototypes, distribution)
     replicates = distribution.replicates(np.ones_like, tube_edges(prototypes, eta))
     return Estimate.of(
         np.array([weight @ in_tube(prototypes, v, eta, walls=walls) for v, weight, _ in replicates])
@@ -54,6 +53,5 @@ def tube_measure(
 def tube_edges(prototypes: Float[np.ndarray, "codes d"], eta: float) -> Float[np.ndarray, " cuts"]:
     """On a line, every midpoint between prototypes, and the points `eta` / 2 either side of it."""
     midpoints = (prototypes[:, 0] + prototypes[:, :1])[np.triu_indices(len(prototypes), 1)] / 2
-    return np.add.outer(
-        midpoints, check_non_negative(eta, "eta") * np.array([-0.5, 0, 0.5])
-    ).ravel()
+    offsets = check_non_negative(eta, "eta") * np.array([-0.5, 0, 0.5])
+    return np.add.outer(midpoints, offsets).ravel()
