@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -32,7 +31,7 @@ class Graph:
         return self.n_nodes
 
     @functools.cached_property
-    def adjacency(self) -> Any:
+    def adjacency(self) -> scipy.sparse.csr_array:
         """A symmetric SciPy sparse array, with 1 for each edge."""
         ends = np.concatenate([self.edges, self.edges[:, ::-1]])
         return scipy.sparse.csr_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(self),) * 2)

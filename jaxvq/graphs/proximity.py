@@ -15,7 +15,7 @@ _FIRST_WITNESSES = 16
 def minimum_spanning_tree(prototypes: Float[ArrayLike, "codes d"]) -> Graph:
     """The Euclidean minimum spanning tree."""
     squared = _squared_distances(prototypes)
-    # SciPy reads 0 as no edge, and would part coincident prototypes.
+    # SciPy reads 0 as no edge, and would leave coincident prototypes unjoined.
     lengths = scipy.sparse.csr_array(np.maximum(squared, np.finfo(float).tiny))
     tree = scipy.sparse.csgraph.minimum_spanning_tree(lengths)
     return from_edges(np.column_stack(tree.nonzero()), len(squared))

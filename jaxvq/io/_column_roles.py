@@ -33,17 +33,17 @@ _MANY_ROWS = 20
 def reasons_to_leave_out(
     columns: dict[str, Column], settled: dict[str, str], source: DelimitedText
 ) -> dict[str, str]:
-    """Why each column that is no feature is none. The user or the file has `settled` some."""
+    """The reason for each column that is left out. The user or the file has `settled` some."""
     names, results = list(columns), earlier_results(columns)
     reasons = {
-        name: settled.get(name) or ("result" if name in results else _flaw(column))
+        name: settled.get(name) or ("result" if name in results else _reason_from_cells(column))
         for name, column in columns.items()
     }
     numeric = {name: columns[name] for name, reason in reasons.items() if not reason}
     whole = {name for name, column in numeric.items() if _is_whole(column)}
     padded = source.zero_padded([names.index(name) for name in whole])
     others = {
-        name: _stands_for(_words(name), column, name in whole, names.index(name) in padded)
+        name: _reason_from_meaning(_words(name), column, name in whole, names.index(name) in padded)
         for name, column in numeric.items()
     }
     # With no name to go by, only a long, exact count in front of other features is convincing.
@@ -52,7 +52,8 @@ def reasons_to_leave_out(
     if not all(others.values()):
         reasons |= others
 
-    # A gap between two values outweighs any between amounts, and would decide the clusters.
+    # Once scaled, a two-valued column splits the rows more sharply than any measurement does,
+    # so it alone would decide the clusters.
     features = [name for name, reason in reasons.items() if not reason]
     two_valued = [name for name in features if _is_two_valued(columns[name])]
     if 2 * len(two_valued) <= len(features):
@@ -75,7 +76,7 @@ def earlier_results(columns: dict[str, Column]) -> set[str]:
     return found
 
 
-def _flaw(column: Column) -> str | None:
+def _reason_from_cells(column: Column) -> str | None:
     present = column.values[~column.missing]
     if len(present) == 0:
         return "empty"
@@ -93,7 +94,7 @@ def _words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+|#", spaced.lower()))
 
 
-def _stands_for(name: str, column: Column, is_whole: bool, is_padded: bool) -> str | None:
+def _reason_from_meaning(name: str, column: Column, is_whole: bool, is_padded: bool) -> str | None:
     """What the numbers stand for, if they are not amounts."""
     values = column.values[~np.isnan(column.values)]
     if _DATE_NAME.fullmatch(name) and not column.units.any():

@@ -23,7 +23,7 @@ def named_separator(name: str) -> str:
 
 
 def find_separator(text: bytes, decimal: str | None) -> str:
-    """Choose the separator that lays bare the most numbers."""
+    """Choose the separator that gives the most cells that are numbers."""
     splits = {mark: sample(text, mark) for mark in ("\t", ";", "|", WHITESPACE, ",")}
     by_comma, by_space = splits[","], splits[WHITESPACE]
     numbers = {

@@ -11,7 +11,7 @@ import numpy as np
 from ._delimited import DelimitedText
 from ._esom import open_esom, split_esom
 from ._names import default_names
-from ._reading import naming, take_features
+from ._reading import errors_about, take_features
 from ._som_pak import find_header, open_som_pak
 from ._text import read_text
 from .atomic import atomic_write
@@ -46,7 +46,7 @@ def is_map_file(path: str | os.PathLike[str]) -> bool:
 
 def read_map(path: str | os.PathLike[str]) -> MapFile:
     """Read an ESOM `.wts` map, rectangular unless jaxvq noted otherwise, or any as SOM_PAK's."""
-    with naming(path):
+    with errors_about(path):
         text = read_text(path)
         found = _read_wts(text) if Path(path).suffix.lower() == ".wts" else _read_cod(text)
         rows, columns = found.shape

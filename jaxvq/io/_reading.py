@@ -12,11 +12,10 @@ import pandas as pd
 from ._column_roles import earlier_results, reasons_to_leave_out
 from ._delimited import DelimitedText, open_delimited
 from ._esom import ESOM_SUFFIXES, open_esom
-from ._excel import EXCEL_SUFFIXES, open_excel
 from ._learning_formats import is_arff, is_svmlight, open_arff, open_svmlight
 from ._names import default_names, distinct_names, match_names
 from ._numbers import UNITS, Column, Kind, parse_numbers
-from ._parquet import is_parquet, open_parquet
+from ._optional_formats import EXCEL_SUFFIXES, is_parquet, open_excel, open_parquet
 from ._row_roles import rows_to_leave_out
 from ._som_pak import find_header, open_som_pak
 from ._table import Table
@@ -60,14 +59,14 @@ def read_table(
         ValueError: If the file is ambiguous or malformed, or a feature holds something that is
             neither a finite number nor a gap.
     """
-    with naming(path):
+    with errors_about(path):
         source = _open(Path(path), encoding, separator, decimal, header, sheet)
         return take_features(source, label, ignore, columns, skip_rows, keep_rows)
 
 
 @contextlib.contextmanager
-def naming(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Put the file's name in front of any complaint."""
+def errors_about(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Put the file's name in front of the message of any ValueError."""
     try:
         yield
     except ValueError as error:
@@ -111,7 +110,8 @@ def take_features(
     judge_rows: bool = True,
 ) -> Table:
     names = distinct_names(source.header or default_names(source.width))
-    match_names([*filter(None, [label]), *ignore, *(wanted or ())], names)  # before the long part
+    # A wrong name is refused before the slow parsing.
+    match_names([*filter(None, [label]), *ignore, *(wanted or ())], names)
     columns = _parse_columns(source, names)
     n_rows, results = len(columns[names[0]].values), earlier_results(columns)
 
@@ -137,7 +137,7 @@ def take_features(
 
     last = max(features, key=names.index)
     if columns[last].missing.sum() > len(skipped):
-        _check_rows_reach(last, names.index(last), source, skipped)
+        _check_no_short_rows(last, names.index(last), source, skipped)
     numbers = np.empty((n_rows, len(features)))
     for values, name in zip(numbers.T, features, strict=True):
         _check_numbers(columns[name], name, names.index(name), source, can_ignore=wanted is None)
@@ -171,7 +171,7 @@ def _choose(
     chosen: list[str] | None,
     source: DelimitedText,
 ) -> tuple[list[str], dict[str, str]]:
-    """The features, and why each other column is none."""
+    """The features, and the reason why each other column is left out."""
     left_out = reasons_to_leave_out(columns, settled, source)
     features = [name for name in columns if name not in left_out] if chosen is None else chosen
     if not features:
@@ -215,7 +215,7 @@ def _labels(
     return cells.mask(gaps | ((cells == "NA") & has_na_gaps & (not are_initials)))
 
 
-def _check_rows_reach(
+def _check_no_short_rows(
     name: str, position: int, source: DelimitedText, skipped: dict[int, str]
 ) -> None:
     if (row := next((r for r in source.short_rows(position + 1) if r not in skipped), -1)) >= 0:

@@ -33,13 +33,13 @@ def rows_to_leave_out(
     keep: Collection[int],
     source: DelimitedText,
 ) -> dict[int, str]:
-    """Why each row (from 0) that is not data is none. The user has settled `skip` and `keep`."""
+    """The reason for each row (from 0) that is left out. The user has named `skip` and `keep`."""
     x = np.empty((len(columns[features[0]].kinds), len(features)), order="F")
     has_words = np.zeros(len(x), bool)
     for values, column in zip(x.T, map(columns.__getitem__, features), strict=True):
         values[:] = np.where(column.kinds == Kind.NUMBER, column.values, np.nan)
         has_words |= column.words
-    # In a lone column a word may as well be a slip, unless it stands where units do.
+    # With one feature a word may be a typing error, so only the first row may be one of units.
     has_words[1:] &= len(features) > 1
     found = dict.fromkeys(np.flatnonzero(has_words & np.isnan(x).all(axis=1)).tolist(), "words")
     found |= dict.fromkeys(skip, "asked")
@@ -91,7 +91,7 @@ def _sums(x: Rows, is_named: Marks) -> Int[np.ndarray, " found"]:
             n_larger[rows] += times_largest > 1.001
             n_double[rows] += times_largest > 2
         n_values += ~np.isnan(column)
-    # Small whole numbers often add up by chance, but then make no outlier.
+    # Small whole numbers often add up by chance, so a total must also be unusually large.
     is_plain = (2 * n_double >= n_values) | ((n_larger == n_values) & (n_values > 3))
     is_plain &= n_equal >= np.minimum(n_values, 2)
     is_plain[:3] = False

@@ -58,7 +58,7 @@ def write_rows(
             )
 
     with atomic_write(path) as file:
-        header = [_make_way(name, names, extra) for name in names] + list(extra)
+        header = [_renamed_if_taken(name, names, extra) for name in names] + list(extra)
         file.write((separator.join(guard.protect(header, separator)) + "\n").encode())
         start = 0
         for lines in filter(None, chunks):
@@ -128,7 +128,7 @@ def _spell(values: np.ndarray, decimal: str) -> list[str]:
     return cells.tolist()
 
 
-def _make_way(name: str, names: Sequence[str], extra: dict[str, np.ndarray]) -> str:
+def _renamed_if_taken(name: str, names: Sequence[str], extra: dict[str, np.ndarray]) -> str:
     renamed = name
     while renamed in extra or (renamed != name and renamed in names):
         renamed += "_input"

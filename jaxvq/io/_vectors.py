@@ -1,10 +1,14 @@
-"""Vector files as memory maps."""
+"""Vector files, read as memory maps and written a block at a time."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+from .atomic import atomic_write
 
 _RECORD_VALUES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 VECTOR_SUFFIXES = (".npy", *_RECORD_VALUES)
@@ -63,3 +67,24 @@ def _map_npy(path: str | os.PathLike[str]) -> np.ndarray:
             f"{path}: the array is empty (shape {vectors.shape}). Save at least one vector."
         )
     return vectors.reshape(len(vectors), -1)
+
+
+def write_vectors(
+    path: str | os.PathLike[str],
+    blocks: Iterable[np.ndarray],
+    shape: tuple[int, int],
+    dtype: DTypeLike,
+) -> None:
+    """Write blocks of rows, of this `shape` in all, as `.npy` of `dtype` or `.fvecs` of float32."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".npy", ".fvecs"):
+        raise ValueError(f"Cannot write vectors to {path}: give a name ending in .npy or .fvecs.")
+    with atomic_write(path) as file:
+        if suffix == ".npy":
+            header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, header)
+        for block in blocks:
+            if suffix == ".npy":
+                file.write(np.asarray(block, dtype).tobytes())
+            else:  # each record starts with its length
+                file.write(np.insert(block.astype("<f4").view("<i4"), 0, shape[1], 1).tobytes())

@@ -27,7 +27,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Generator[BinaryIO, None, None
     # Not `tempfile`, whose new files only their owner may read.
     temporary = target.with_name(f".jaxvq-{secrets.token_hex(8)}.tmp")
     mode = 0o600 if target.exists() else 0o666
-    with _speaking_of(path, temporary):
+    with _reported_as(path, temporary):
         file = open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode))
         try:
             with file:
@@ -50,7 +50,7 @@ def atomic_folder(path: str | os.PathLike[str]) -> Generator[Path, None, None]:
     if not existing.is_dir():
         raise NotADirectoryError(f"{existing} is a file. Give the name of a folder to write.")
     staging = existing / f".jaxvq-{secrets.token_hex(8)}"
-    with _speaking_of(path, staging):
+    with _reported_as(path, staging):
         staging.mkdir(0o700)
         try:
             yield staging
@@ -65,7 +65,7 @@ def atomic_folder(path: str | os.PathLike[str]) -> Generator[Path, None, None]:
 
 
 def _replace(new: Path, target: Path) -> None:
-    """Put `new` in the place of `target`, open to nobody who could not read that."""
+    """Put `new` in the place of `target`, with permissions that are no wider than it had."""
     if target.exists():
         old = target.stat()
         mode = stat.S_IMODE(old.st_mode)
@@ -79,8 +79,8 @@ def _replace(new: Path, target: Path) -> None:
 
 
 @contextmanager
-def _speaking_of(path: str | os.PathLike[str], temporary: Path) -> Generator[None, None, None]:
-    """A full disk names no file, and other errors name one that the user never chose."""
+def _reported_as(path: str | os.PathLike[str], temporary: Path) -> Generator[None, None, None]:
+    """Name the user's path in an OSError, in place of the temporary file or of none."""
     try:
         yield
     except OSError as error:
