@@ -80,11 +80,7 @@ def map_table(
     table: Data,
     output: Annotated[Path, Option("--output", "-o", help="The folder to write.")],
     label: Annotated[
-        str | None,
-        Option(
-            metavar="COLUMN",
-            help="Compare the map with this column.",
-        ),
+        str | None, Option(metavar="COLUMN", help="Compare the map with this column.")
     ] = None,
     show: Annotated[
         list[str] | None,
@@ -226,13 +222,8 @@ def apply(
 
     files.check_output(output, data, model)
     files.check_suffix(output, "CSV", ".csv")
-    applying.run(
-        model,
-        data,
-        output,
-        fill,
-        _layout(encoding, separator, decimal, header, sheet, skip_row, keep_row),
-    )
+    layout = _layout(encoding, separator, decimal, header, sheet, skip_row, keep_row)
+    applying.run(model, data, output, fill, layout)
 
 
 @app.command(epilog=_examples("export out/model.npz -o map.cod", "export map.wts -o codes.csv"))

@@ -6,42 +6,44 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_regressor
 
-from ..io import write_rows
+from .. import io
 from ..tables import load, pipelines
+from ..tables.pipelines import Model
 from ..tables.unusual import Unusual, find_unusual
-from .files import Data, admit_gaps, blaming, is_table, read
+from .files import Data, admit_gaps, is_table, read
 from .notes import describe, describe_escapes, describe_marks, describe_novelty
 from .terminal import note, working
 
 
 def run(path: Path, name: str, output: Path, fill: bool, layout: dict[str, Any]) -> None:
     model = load_fitted(path)
+    n_features = pipelines.n_features(model)
     columns = pipelines.feature_names(model) if is_table(name) else None
     data = read(name, columns=columns, **layout)
     if columns is None and data.table is not None:
-        data = _by_position(data, model.n_features_in_, layout)
-    if (found := data.x.shape[1]) != model.n_features_in_:
+        data = _by_position(data, n_features, layout)
+    if (found := data.x.shape[1]) != n_features:
         raise ValueError(
-            f"{name} has {found} features, but {path} takes {model.n_features_in_}. "
+            f"{name} has {found} features, but {path} takes {n_features}. "
             "Give data with the columns that the model was fitted to."
         )
     describe(data)
     admit_gaps(pipelines.estimator_of(model), data)
-    with blaming(data), working("Applying"):
+    with io.errors_about(data.name), working("Applying"):
         if data.table is not None:
             pipelines.check_units(model, data.table)
         assignment = pipelines.assign_rows(model, data.x)
         unusual = find_unusual(model, data.x, assignment)
         results = result_columns(model, data, assignment, unusual, fill)
     with working("Writing"):
-        n_escaped = write_rows(output, data.table or data.x, results)
+        n_escaped = io.write_rows(output, data.table or data.x, results)
     describe_novelty(model, data, unusual)
     describe_marks(unusual)
     describe_escapes(n_escaped, output)
     note(f"Wrote {output}")
 
 
-def load_fitted(path: Path) -> Any:
+def load_fitted(path: Path) -> Model:
     if path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".npy"):
         raise ValueError(
             f"{path} is not a jaxvq model. Name the model first, such as out/model.npz."
@@ -56,7 +58,7 @@ def load_fitted(path: Path) -> Any:
 
 
 def result_columns(
-    model: Any, data: Data, assignment: pipelines.Assignment, unusual: Unusual, fill: bool
+    model: Model, data: Data, assignment: pipelines.Assignment, unusual: Unusual, fill: bool
 ) -> dict[str, np.ndarray]:
     """The columns that go beside the input's. A row without a code leaves them empty."""
     estimator, (code, distance) = pipelines.estimator_of(model), assignment

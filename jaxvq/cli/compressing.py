@@ -5,7 +5,7 @@ from pathlib import Path
 from .. import codec, io
 from ..codec.files import check_name
 from ..estimators import Codec
-from .files import blaming, is_table, read
+from .files import is_table, read
 from .notes import describe
 from .terminal import note, show, working
 
@@ -16,7 +16,7 @@ def compress(name: str, output: Path, bits: int, metric: str, seed: int, as_json
     check_name(output)
     data, estimator = read(name), Codec(bits, metric=metric, random_state=seed)
     describe(data)
-    with blaming(data):
+    with io.errors_about(data.name):
         with working("Fitting") as progress:
             estimator.fit(data.x, progress=progress)
         with working("Encoding") as progress:
@@ -53,5 +53,5 @@ def _report(stored: codec.Compressed, path: Path, plain_bytes: int, as_json: boo
             ("error", "Mean squared distance", error),
             ("relative_error", "  share of variance", error / variance if variance else 0.0),
         ]
-    features = [f"x{i}" for i in range(cascade.n_features)]
+    features = io.default_names(cascade.n_features)
     show(figures, {"rows": rows, "features": features, "bits": 8 * cascade.n_bytes}, as_json)

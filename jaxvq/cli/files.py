@@ -1,14 +1,13 @@
 """What the commands read, and where they may write."""
 
-import contextlib
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import io
+from ..estimators.base import AbstractEstimator
 from .terminal import working
 
 _FORMATS = {
@@ -34,7 +33,7 @@ class Data(NamedTuple):
     @property
     def features(self) -> list[str]:
         if self.table is None:
-            return [f"x{i}" for i in range(self.x.shape[1])]
+            return io.default_names(self.x.shape[1])
         return list(self.table.numbers)
 
     @property
@@ -71,7 +70,7 @@ def read(name: str, **options: Any) -> Data:
     return Data(name, np.asarray(load_digits(return_X_y=True)[0]))
 
 
-def admit_gaps(estimator: Any, data: Data) -> None:
+def admit_gaps(estimator: AbstractEstimator, data: Data) -> None:
     """Let the estimator work round a table's gaps, or say where the first is if it cannot."""
     if data.table is None:
         return
@@ -107,12 +106,3 @@ def check_output(output: Path | None, *inputs: str | Path) -> None:
     for path in map(Path, inputs):
         if output.exists() and path.exists() and output.samefile(path):
             raise ValueError(f"The output {output} would overwrite an input. Choose another name.")
-
-
-@contextlib.contextmanager
-def blaming(data: Data) -> Iterator[None]:
-    """Put the file's name in front of an estimator's complaint."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{data.name}: {error}") from error

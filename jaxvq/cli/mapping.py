@@ -9,7 +9,7 @@ from ..estimators import SOM
 from ..report.table import map_rows, write_report
 from ..storage import save
 from .applying import result_columns
-from .files import Data, blaming, check_output
+from .files import Data, check_output
 from .methods import Figure
 from .notes import describe, describe_escapes, describe_marks, describe_scaling
 from .terminal import note, show, working
@@ -37,12 +37,12 @@ def run(
 ) -> None:
     if shown and data.table is None:
         raise ValueError(f"{data.name} has no column names, so --show can name none.")
-    with blaming(data):
+    with io.errors_about(data.name):
         io.match_names(shown, data.table.names if data.table else [])
     describe(data)
     rows = data.table or data.x
     with io.atomic_folder(folder) as staging:
-        with blaming(data), working("Fitting") as progress:
+        with io.errors_about(data.name), working("Fitting") as progress:
             mapped = map_rows(
                 rows, som, n_clusters=n_clusters, scale=scale, sample=sample, progress=progress
             )

@@ -31,7 +31,7 @@ _METHODS: dict[str, tuple[type, dict[str, str]]] = {
 class Figure(NamedTuple):
     key: str  # in --json
     label: str
-    value: Any
+    value: float | list[int]
 
 
 def make_estimator(method: str, options: dict[str, Any], seed: int) -> Any:
@@ -75,7 +75,9 @@ def _stochastic_figures(estimator: estimators.StochasticVQ) -> list[Figure]:
     ]
 
 
-def _regression_figures(estimator: Any, x: np.ndarray, y: np.ndarray) -> list[Figure]:
+def _regression_figures(
+    estimator: estimators.RecruitingRegressor, x: np.ndarray, y: np.ndarray
+) -> list[Figure]:
     predicted = estimator.predict(x)
     return [
         Figure("error", "mean squared error", float(mean_squared_error(y, predicted))),

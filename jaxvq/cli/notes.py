@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ..tables.pipelines import scaler_of
+from ..tables.pipelines import Model, scaler_of
 from ..tables.unusual import Unusual, shifted_columns
 from .files import Data
 from .terminal import note
@@ -34,7 +33,7 @@ def describe(data: Data) -> None:
             note(f"Rows without any value, which get no code: {n_empty:,}")
 
 
-def describe_scaling(model: Any, data: Data) -> None:
+def describe_scaling(model: Model, data: Data) -> None:
     """Say what was done to each column, and name the rows with wild values."""
     if (scaler := scaler_of(model)) is None:
         return
@@ -49,7 +48,7 @@ def describe_scaling(model: Any, data: Data) -> None:
         note(f"Wild values, {fate}: {_listed(found, '; ')}")
 
 
-def describe_novelty(model: Any, data: Data, unusual: Unusual) -> None:
+def describe_novelty(model: Model, data: Data, unusual: Unusual) -> None:
     """Say how new rows differ from those that the model was trained on."""
     scaler = scaler_of(model)
     if not hasattr(model, "reach_") and (scaler is None or np.isinf(scaler.range_).all()):

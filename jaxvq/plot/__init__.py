@@ -4,12 +4,10 @@ A model may be a pipeline that `jaxvq map` or `jaxvq fit` saved; pictures are in
 """
 
 from ._style import Classes, classes_of, cluster_colours
-from .codebook import codebook_images
+from .codebook import codebook_images, prototypes
 from .curves import training_curves
-from .firing import firing_probabilities
+from .encoding import codes_over_time, firing_probabilities
 from .maps import cluster_borders, clusters, component_planes, hits, labels, umatrix, unit_values
-from .space import prototypes
-from .timeline import codes_over_time
 
 __all__ = [
     "Classes",

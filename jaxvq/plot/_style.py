@@ -45,11 +45,9 @@ def classes_of(labels: Sequence | np.ndarray | pd.Series) -> Classes:
     rests = [("(other)", "#7d838c", (index < 0) & ~is_missing), ("(missing)", GREY, is_missing)]
     for name, colour, rows in rests:
         if rows.any():
-            index, names, colours = (
-                np.where(rows, len(names), index),
-                [*names, name],
-                [*colours, colour],
-            )
+            index = np.where(rows, len(names), index)
+            names.append(name)
+            colours.append(colour)
     return Classes(index, names, colours)
 
 

@@ -12,6 +12,7 @@ from matplotlib.colors import AsinhNorm, Normalize
 
 from .. import metrics
 from ..tables.pipelines import (
+    Model,
     column_names,
     estimator_of,
     is_standardised,
@@ -26,7 +27,7 @@ _EMPTY = {"facecolors": "#f3f4f6", "edgecolors": "white", "linewidths": 0.6}
 
 
 def unit_values(
-    model: Any,
+    model: Model,
     values: ArrayLike,
     *,
     label: str | None = "value",
@@ -42,9 +43,9 @@ def unit_values(
     return ax
 
 
-def umatrix(model: Any, *, ax: Axes | None = None) -> Axes:
+def umatrix(model: Model, *, ax: Axes | None = None) -> Axes:
     """Colour each unit by its mean distance to its neighbours. Dark ridges part the clusters."""
-    positions(model)
+    positions(model)  # This refuses a model that is not a map.
     som = estimator_of(model)
     label = "distance to neighbours" + "\n(standardised)" * is_standardised(model)
     heights = metrics.umatrix(som.codebook_, som.graph_)
@@ -52,7 +53,7 @@ def umatrix(model: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def component_planes(
-    model: Any,
+    model: Model,
     features: Sequence[str | int] | str | int | None = None,
     *,
     columns: int | None = None,
@@ -90,7 +91,7 @@ def component_planes(
     return ax
 
 
-def hits(model: Any, X: Any = None, *, legend: bool = True, ax: Axes | None = None) -> Axes:
+def hits(model: Model, X: Any = None, *, legend: bool = True, ax: Axes | None = None) -> Axes:
     """Fill each unit in proportion to the rows that it wins.
 
     `X` holds rows, or their codes; by default the training rows.
@@ -107,7 +108,7 @@ def hits(model: Any, X: Any = None, *, legend: bool = True, ax: Axes | None = No
 
 
 def labels(
-    model: Any, y: Any, X: Any = None, *, legend: bool = True, ax: Axes | None = None
+    model: Model, y: Any, X: Any = None, *, legend: bool = True, ax: Axes | None = None
 ) -> Axes:
     """Draw a pie in each unit of its rows' labels `y`, larger for more rows.
 
@@ -133,7 +134,7 @@ def labels(
     return ax
 
 
-def clusters(model: Any, of_code: ArrayLike | None = None, *, ax: Axes | None = None) -> Axes:
+def clusters(model: Model, of_code: ArrayLike | None = None, *, ax: Axes | None = None) -> Axes:
     """Colour, outline and number each unit's cluster: by default those that `jaxvq map` stored."""
     ax, groups, centres = axes(ax), _clusters(model, of_code), positions(model)
     colours = np.array(cluster_colours(groups.max() + 1))[groups]
@@ -146,7 +147,7 @@ def clusters(model: Any, of_code: ArrayLike | None = None, *, ax: Axes | None = 
 
 
 def cluster_borders(
-    model: Any, of_code: ArrayLike | None = None, *, colour: str = INK, ax: Axes | None = None
+    model: Model, of_code: ArrayLike | None = None, *, colour: str = INK, ax: Axes | None = None
 ) -> Axes:
     """Draw the lines between clusters over another picture of the map."""
     ax, sides = axes(ax), borders(model, _clusters(model, of_code))
@@ -156,27 +157,27 @@ def cluster_borders(
     return ax
 
 
-def _norm(model: Any, column: int) -> Normalize | None:
+def _norm(model: Model, column: int) -> Normalize | None:
     """A log scale of colours for a column that the model sees on one."""
     scaler = scaler_of(model)
     origin, width = (0, 0) if scaler is None else scaler.tails(column).bend
     return AsinhNorm(width) if width and not origin else None
 
 
-def _per_unit(model: Any, values: ArrayLike) -> np.ndarray:
+def _per_unit(model: Model, values: ArrayLike) -> np.ndarray:
     flat, n_units = np.ravel(values), len(positions(model))
     if len(flat) != n_units:
         raise ValueError(f"Expected one value for each of {n_units} units, got {len(flat)}.")
     return flat
 
 
-def _codes(model: Any, X: Any) -> np.ndarray:
+def _codes(model: Model, X: Any) -> np.ndarray:
     if X is None:
         return estimator_of(model).labels_
     return np.asarray(X) if np.ndim(X) == 1 else estimator_of(model).predict(prepared(model, X))
 
 
-def _clusters(model: Any, of_code: ArrayLike | None) -> np.ndarray:
+def _clusters(model: Model, of_code: ArrayLike | None) -> np.ndarray:
     of_code = getattr(estimator_of(model), "clusters_", None) if of_code is None else of_code
     if of_code is None:
         raise ValueError("This map has no clusters. Pass each unit's, such as from cluster_codes.")

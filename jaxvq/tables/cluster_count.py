@@ -39,7 +39,7 @@ def score_counts(
     code: Int[np.ndarray, " rows"],
     count: int | None = None,
 ) -> Candidates:
-    """Score the tree's cuts on a sample of rows: units look well parted even if rows are noise."""
+    """Score the tree's cuts on rows, since the units look well separated even for noise."""
     distances, ones = euclidean_distances(rows - rows.mean(axis=0)), np.ones(len(rows))
 
     def score(count: int) -> float:
@@ -68,7 +68,7 @@ def score_counts(
 
 
 def _parted_columns(rows: Float[np.ndarray, "rows d"]) -> tuple[int, ...]:
-    """Groups that lie apart in one column are drowned by several that have none."""
+    """The columns with a wide gap, which the noise of other columns may hide from the map."""
     trim = len(rows) // 20
     steps = np.diff(np.sort(rows, axis=0)[trim : len(rows) - trim], axis=0)
     is_continuous = np.count_nonzero(steps, axis=0) >= 50

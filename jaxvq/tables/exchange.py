@@ -9,13 +9,13 @@ from sklearn.pipeline import Pipeline
 
 from .. import io, storage
 from ..estimators import SOM
-from .pipelines import estimator_of, feature_names, in_front, scaler_of, user_codebook
+from .pipelines import Model, estimator_of, feature_names, in_front, scaler_of, user_codebook
 from .scaling import ColumnScaler
 
 _MEASURES = ("mean_", "scale_", "origin_", "width_", "range_", "limits_")
 
 
-def export(model: Any, path: str | os.PathLike) -> int:
+def export(model: Model, path: str | os.PathLike) -> int:
     """Write a fitted model's codes in the units of its input, in the format that the suffix names.
 
     `.csv` and `.npy` hold any codebook, one code per row. SOM_PAK's `.cod` and ESOM's `.wts` hold
@@ -77,7 +77,7 @@ def _load_map(path: str | os.PathLike) -> SOM | Pipeline:
     return model
 
 
-def _notes(model: Any) -> dict[str, Any]:
+def _notes(model: Model) -> dict[str, Any]:
     notes, estimator, scaler = {}, estimator_of(model), scaler_of(model)
     if scaler is not None and scaler.method != "none":
         measures = {name: getattr(scaler, name).tolist() for name in _MEASURES}
@@ -86,8 +86,8 @@ def _notes(model: Any) -> dict[str, Any]:
         notes["clusters"] = estimator.clusters_.tolist()
     if estimator.metric != "euclidean":
         notes["metric"] = estimator.metric
-    if hasattr(model, "reach_"):
-        notes["reach"] = model.reach_
+    if "reach_" in vars(model):
+        notes["reach"] = vars(model)["reach_"]
     return notes
 
 
@@ -111,7 +111,7 @@ def _about_codes(estimator: Any) -> dict[str, np.ndarray]:
     return columns
 
 
-def _as_map(model: Any, path: str | os.PathLike) -> io.MapFile:
+def _as_map(model: Model, path: str | os.PathLike) -> io.MapFile:
     estimator = estimator_of(model)
     if (shape := _plane(estimator)) is None:
         raise ValueError(

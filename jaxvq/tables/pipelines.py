@@ -11,11 +11,15 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 from .._core import data, nearest
+from ..estimators.base import AbstractEstimator
 from ..estimators.inputs import feature_names
-from ..io import Table
+from ..io import Table, default_names
 from .scaling import ColumnScaler
 
 _ELEMENTS_PER_BLOCK = 2**22
+
+Model = AbstractEstimator | Pipeline
+"""An estimator, or a pipeline that ends in one."""
 
 
 class Assignment(NamedTuple):
@@ -30,9 +34,12 @@ class Assignment(NamedTuple):
 
 
 def behind_scaler(
-    estimator: Any, columns: pd.DataFrame, scale: bool | str, units: dict[str, str] | None = None
+    estimator: AbstractEstimator,
+    columns: pd.DataFrame,
+    scale: bool | str,
+    units: dict[str, str] | None = None,
 ) -> Pipeline:
-    """The estimator after a fitted scaler, which keeps the columns' names even if it is idle.
+    """The estimator after a fitted scaler, which keeps the columns' names even if it scales none.
 
     `scale` is a method of `ColumnScaler`, or True for the best one, or False for none.
     """
@@ -44,7 +51,7 @@ def behind_scaler(
     return in_front(scaler, estimator)
 
 
-def check_units(model: Any, table: Table) -> None:
+def check_units(model: Model, table: Table) -> None:
     """Refuse a column that is written in another unit than the one trained on."""
     for name, then in getattr(scaler_of(model), "units_", {}).items():
         if (now := table.units.get(name, then)) != then:
@@ -54,16 +61,16 @@ def check_units(model: Any, table: Table) -> None:
             )
 
 
-def in_front(scaler: ColumnScaler, estimator: Any) -> Pipeline:
+def in_front(scaler: ColumnScaler, estimator: AbstractEstimator) -> Pipeline:
     return Pipeline([("scaler", scaler), ("quantizer", estimator)])
 
 
-def scaler_of(model: Any) -> ColumnScaler | None:
+def scaler_of(model: Model) -> ColumnScaler | None:
     """The model's scaler. A `StandardScaler` is given as the same scaling, with no known range."""
     scaler = model[0] if isinstance(model, Pipeline) and len(model) == 2 else None
     if not isinstance(scaler, StandardScaler):
         return scaler if isinstance(scaler, ColumnScaler) else None
-    zeros = np.zeros(model.n_features_in_)
+    zeros = np.zeros(n_features(model))
     same = ColumnScaler("standard" if scaler.with_mean or scaler.with_std else "none")
     same.mean_ = zeros + (scaler.mean_ if scaler.with_mean else 0)  # pyright: ignore
     same.scale_ = zeros + (scaler.scale_ if scaler.with_std else 1)  # pyright: ignore
@@ -72,20 +79,25 @@ def scaler_of(model: Any) -> ColumnScaler | None:
     return same
 
 
-def estimator_of(model: Any) -> Any:
+def estimator_of(model: Model) -> Any:
+    """The type is left open, since the fitted attributes differ between estimators."""
     return model[-1] if isinstance(model, Pipeline) else model
 
 
-def column_names(model: Any) -> list[str]:
+def n_features(model: Model) -> int:
+    return model.n_features_in_  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def column_names(model: Model) -> list[str]:
     """The features' names, or x0, x1, ... if the model knows none."""
-    return feature_names(model) or [f"x{j}" for j in range(model.n_features_in_)]
+    return feature_names(model) or default_names(n_features(model))
 
 
-def is_standardised(model: Any) -> bool:
+def is_standardised(model: Model) -> bool:
     return (scaler := scaler_of(model)) is not None and scaler.method != "none"
 
 
-def user_codebook(model: Any) -> Float[np.ndarray, "codes d"]:
+def user_codebook(model: Model) -> Float[np.ndarray, "codes d"]:
     """The codes in the units of the model's input."""
     codebook = estimator_of(model).codebook_
     if not isinstance(model, Pipeline):
@@ -93,7 +105,7 @@ def user_codebook(model: Any) -> Float[np.ndarray, "codes d"]:
     return np.asarray(model[:-1].inverse_transform(np.asarray(codebook, np.float64)))
 
 
-def prepared(model: Any, x: ArrayLike | pd.DataFrame) -> Any:
+def prepared(model: Model, x: ArrayLike | pd.DataFrame) -> Any:
     """Rows in the user's units, as the estimator takes them."""
     if (names := feature_names(model)) is not None:
         x = x[names] if isinstance(x, pd.DataFrame) else pd.DataFrame(x, columns=pd.Index(names))  # pyright: ignore
@@ -114,7 +126,7 @@ def draw_rows(x: np.ndarray, most: int, seed: Any) -> np.ndarray:
     return x[np.sort(np.random.default_rng(seed).choice(len(x), most, replace=False))]
 
 
-def assign_rows(model: Any, x: np.ndarray) -> Assignment:
+def assign_rows(model: Model, x: np.ndarray) -> Assignment:
     """Give each row its code. Distances over some of the features are scaled up to all of them."""
     estimator, scaler, width = estimator_of(model), scaler_of(model), x.shape[1]
     codes, distances = [], []
@@ -131,7 +143,7 @@ def assign_rows(model: Any, x: np.ndarray) -> Assignment:
     return Assignment(np.concatenate(codes), np.concatenate(distances))
 
 
-def predict_rows(model: Any, x: np.ndarray) -> Float[np.ndarray, " rows"]:
+def predict_rows(model: Model, x: np.ndarray) -> Float[np.ndarray, " rows"]:
     predict = type(estimator_of(model)).predict
     return np.concatenate([_answers(model, block, predict, np.nan) for block in blocks(x)])
 
@@ -142,7 +154,7 @@ def _find_codes(estimator: Any, rows: Any) -> Any:
     return estimator.predict(rows)
 
 
-def _answers(model: Any, block: np.ndarray, answer: Callable, blank: float) -> np.ndarray:
+def _answers(model: Model, block: np.ndarray, answer: Callable, blank: float) -> np.ndarray:
     """The estimator's answers, and `blank` for the rows without any value, which it may refuse."""
     is_empty = np.isnan(block).all(axis=1)
     if not is_empty.any():
@@ -153,7 +165,7 @@ def _answers(model: Any, block: np.ndarray, answer: Callable, blank: float) -> n
     return answers
 
 
-def filled_column(model: Any, x: np.ndarray, code: np.ndarray, column: int) -> np.ndarray:
+def filled_column(model: Model, x: np.ndarray, code: np.ndarray, column: int) -> np.ndarray:
     """One feature, with its gaps filled from each row's code, in the user's units."""
     from_code = np.where(code < 0, np.nan, user_codebook(model)[code, column])
     return np.where(np.isnan(x[:, column]), from_code, x[:, column])

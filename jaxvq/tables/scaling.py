@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._core.data import check_choice
 from ..estimators.base import all_or_nothing
 from ..storage import register
-from .tails import Bend, Tails, survey
+from .tails import Bend, Tails, measure_tails
 
 _METHODS = ("robust", "linear", "standard", "none")
 _MARGIN = 0.1  # A fresh sample of the same rows often passes the old extremes by a little.
@@ -59,8 +59,8 @@ class ColumnScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.range_, self.limits_ = found[4:6], found[6:]
         if not self.tames:
             plain = StandardScaler().fit(x)
-            is_idle = self.method == "none"
-            self.mean_[:], self.scale_[:] = (0, 1) if is_idle else (plain.mean_, plain.scale_)
+            is_unscaled = self.method == "none"
+            self.mean_[:], self.scale_[:] = (0, 1) if is_unscaled else (plain.mean_, plain.scale_)
         return self
 
     def transform(self, X: Any) -> Float[np.ndarray, "rows d"]:
@@ -115,7 +115,7 @@ class ColumnScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return tags
 
     def _measure(self, values: Float[np.ndarray, " rows"]) -> list[float]:
-        bend, floor, ceiling = survey(values)
+        bend, floor, ceiling = measure_tails(values)
         ordinary = values[(floor <= values) & (values <= ceiling)]
         bend = bend if self.method == "robust" else Bend()
         bent = bend(ordinary)

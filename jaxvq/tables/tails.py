@@ -41,7 +41,7 @@ class Tails(NamedTuple):
     ceiling: float = math.inf
 
 
-def survey(column: Float[np.ndarray, " rows"]) -> Tails:
+def measure_tails(column: Float[np.ndarray, " rows"]) -> Tails:
     values = np.sort(column[~np.isnan(column)])
     if len(values) < _FEWEST_VALUES:
         return Tails()
@@ -59,10 +59,10 @@ def _below_strays(values: Sorted) -> float:
     if top == 0 or 2 * len(rest) < len(values) or rest[0] == rest[-1]:
         return math.inf
     gap, span = top - rest[-1], rest[-1] - rest[0]
-    # A price of 99 tops a short list of tiers, or lies near other prices.
+    # A value such as 99 or 999 may be real if the column has few levels or others lie near it.
     stands_apart = gap > 4 * span and np.count_nonzero(np.diff(rest)) >= _FEWEST_LEVELS - 1
     if _NINES.fullmatch(f"{top:.12g}") and (stands_apart or rest[-1] <= 0 < top):
-        return top - gap / 2  # It stands for "unknown".
+        return top - gap / 2  # The nines are a code for "unknown".
 
     n = len(values) // 20
     tail = values[-n - 1 :]
@@ -79,6 +79,7 @@ def _trimmed(values: Sorted) -> Sorted:
 
 
 def _choose_bend(core: Sorted) -> Bend:
+    """A logarithm for skewed positive values, asinh about the median for long tails, or none."""
     if core[0] == core[-1]:
         return Bend()
     if core[0] >= 0 and (before := _skewness(core)) > _SKEWED:
@@ -100,10 +101,10 @@ def _skewness(values: Sorted) -> float:
 
 
 def _fence(values: Sorted) -> float:
-    """The upper limit: half the usual span beyond that span, and across a clear gap."""
+    """The upper limit: half the trimmed range above that range, and raised to the next gap."""
     core = _trimmed(values)
     span = core[-1] - core[0]
-    if span == 0:  # Nearly constant, so that being different is no sign of being wild.
+    if span == 0:  # In a nearly constant column, a value is not wild just because it differs.
         distinct = np.unique(values)
         return _fence(distinct) if len(distinct) >= _FEWEST_VALUES else math.inf
     tail = values[values >= core[-1]]

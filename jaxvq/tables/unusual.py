@@ -1,11 +1,11 @@
 """Which rows are unlike those that a model was trained on."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from .pipelines import Assignment, column_names, scaler_of
+from .pipelines import Assignment, Model, column_names, scaler_of
 
 _BEYOND = 1.5  # Fresh rows of the same kind pass the farthest training row, but not by this much.
 _FEWEST_FOR_A_SHIFT = 20
@@ -41,7 +41,7 @@ class Unusual(NamedTuple):
         return marked
 
 
-def find_unusual(model: Any, x: Float[np.ndarray, "rows d"], assignment: Assignment) -> Unusual:
+def find_unusual(model: Model, x: Float[np.ndarray, "rows d"], assignment: Assignment) -> Unusual:
     code, distance = assignment
     high, low, is_far = {}, {}, distance > getattr(model, "reach_", np.inf)
     if (scaler := scaler_of(model)) is not None:
@@ -56,16 +56,16 @@ def find_unusual(model: Any, x: Float[np.ndarray, "rows d"], assignment: Assignm
     return Unusual(high, low, np.flatnonzero(is_far), sparse)
 
 
-def note_reach(model: Any, x: Float[np.ndarray, "rows d"], assignment: Assignment) -> None:
+def note_reach(model: Model, x: Float[np.ndarray, "rows d"], assignment: Assignment) -> None:
     """Store as `reach_` how far from its code a row like these training rows may lie."""
     vars(model).pop("reach_", None)
     distance = assignment.distance[~find_unusual(model, x, assignment).marked(len(x))]
-    # With a code on every row, nothing is known of the spread round them.
+    # If every row lies exactly on its code, the rows give no distance to compare with.
     if (farthest := np.nanmax(distance, initial=0)) > 0:
-        model.reach_ = _BEYOND * float(farthest)
+        vars(model)["reach_"] = _BEYOND * float(farthest)
 
 
-def shifted_columns(model: Any, x: Float[np.ndarray, "rows d"]) -> dict[str, tuple[float, float]]:
+def shifted_columns(model: Model, x: Float[np.ndarray, "rows d"]) -> dict[str, tuple[float, float]]:
     """The median now and the centre in training, where they are a standard deviation apart."""
     scaler = scaler_of(model)
     if scaler is None or scaler.method == "none":

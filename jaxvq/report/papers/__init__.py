@@ -1,7 +1,6 @@
 """The results of both papers, recomputed: `jaxvq reproduce`."""
 
 from .findings import Finding, Study
-from .folder import PAGE, TABLE, reproduce
-from .page import tally
+from .folder import PAGE, TABLE, reproduce, tally
 
 __all__ = ["PAGE", "TABLE", "Finding", "Study", "reproduce", "tally"]

@@ -10,8 +10,8 @@ import pandas as pd
 
 from ... import plot
 from ...io import atomic_write, match_names
+from ...tables.mapping import MappedRows
 from ...tables.pipelines import estimator_of, is_standardised, scaler_of
-from .mapping import MappedRows
 from .pictures import Pictures
 from .profiles import Feature, categories, describe_features, describe_label, medians, traits
 from .units import describe_units, rows_to_list, shown_cells, units_of_rows

@@ -17,8 +17,8 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from ... import plot
+from ...tables.mapping import MappedRows
 from ...tables.pipelines import estimator_of, user_codebook
-from .mapping import MappedRows
 from .profiles import Feature
 
 _LARGE, _SMALL = 900, 360  # pixels along the longer side

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from ...tables.mapping import MappedRows
 from ...tables.pipelines import column_names, scaler_of
-from ...tables.tails import Bend, Tails, survey
-from .mapping import MappedRows
+from ...tables.tails import Bend, Tails, measure_tails
 
 _MOST_TRAITS = 4
 _NOTABLE = 0.3  # standard deviations
@@ -75,7 +75,7 @@ def describe_label(mapped: MappedRows) -> Feature | None:
     if labels is None or labels.dtype != float or labels.loc[of_row >= 0].isna().all():
         return None
     values = labels.to_numpy()
-    return _describe(-1, str(labels.name), values, survey(values), of_row, mapped.n_clusters)
+    return _describe(-1, str(labels.name), values, measure_tails(values), of_row, mapped.n_clusters)
 
 
 def medians(

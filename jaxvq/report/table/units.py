@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
+from ...tables.mapping import MappedRows
 from ...tables.pipelines import estimator_of, user_codebook
-from .mapping import MappedRows
 from .profiles import Feature, medians
 
 _ROW_BYTES = 800_000
@@ -35,12 +35,8 @@ def describe_units(
     mapped: MappedRows, features: list[Feature], listed: Int[np.ndarray, " listed"]
 ) -> list[dict[str, Any]]:
     """For each feature a unit has its own value, its rows' median, and that value's departure."""
-    som, codebook, code = (
-        estimator_of(mapped.model),
-        user_codebook(mapped.model),
-        mapped.assignment[0],
-    )
-    columns = []
+    som, codebook = estimator_of(mapped.model), user_codebook(mapped.model)
+    code, columns = mapped.assignment.code, []
     for feature in features:
         own = np.asarray(codebook[:, feature.column], float)
         typical = medians(mapped.x[:, feature.column], code, len(own))

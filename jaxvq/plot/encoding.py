@@ -1,4 +1,4 @@
-"""A sequence, and the codes that it is given."""
+"""The codes that rows are given: their probabilities, and their course over time."""
 
 from typing import Any
 
@@ -6,10 +6,31 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
-from ._style import INK, add_legend, axes, cluster_colours
+from ._style import INK, add_legend, add_scale, axes, cluster_colours
 
 _MOST_CURVES = 4
 _MOST_NAMED = 12
+
+
+def firing_probabilities(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw Pr(y|x): for one feature a curve per code, and otherwise a table of codes by rows.
+
+    `model` is a `StochasticVQ`, a pipeline that ends in one, or a `soft.Quantizer`.
+    """
+    ax, rows = axes(ax), np.asarray(X)
+    probabilities = getattr(model, "predict_proba", None) or model.probabilities
+    p = np.asarray(probabilities(X))
+    if rows.shape[1] == 1:
+        order = np.argsort(rows[:, 0])
+        ax.plot(rows[order, 0], p[order])
+        ax.set(xlabel="x", ylabel="Pr(y|x)", ylim=(-0.02, 1.02))
+        return ax
+    order = np.lexsort((-p.max(axis=1), p.argmax(axis=1)))
+    image = ax.imshow(p[order].T, aspect="auto", interpolation="nearest", cmap="magma_r", vmin=0)
+    add_scale(ax, image, "Pr(y|x)")
+    ax.set(xlabel="rows, by their most probable code", ylabel="code")
+    ax.locator_params(integer=True)
+    return ax
 
 
 def codes_over_time(model: Any, sequence: Any, *, ax: Axes | None = None) -> Axes:

@@ -1,20 +1,21 @@
 """Scale, fit, cluster and measure: everything that `jaxvq map` computes."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 from sklearn.metrics import adjusted_rand_score
 
-from ...estimators import SOM
-from ...io import Table
-from ...recipes import Progress
-from ...tables.cluster_count import Candidates, score_counts
-from ...tables.clustering import WardTree
-from ...tables.pipelines import (
+from ..estimators import SOM
+from ..io import Table
+from ..recipes import Progress
+from .cluster_count import Candidates, score_counts
+from .clustering import WardTree
+from .pipelines import (
     Assignment,
+    Model,
     assign_rows,
     behind_scaler,
     blocks,
@@ -23,8 +24,8 @@ from ...tables.pipelines import (
     prepared,
     scaler_of,
 )
-from ...tables.tails import survey
-from ...tables.unusual import Unusual, find_unusual, note_reach
+from .tails import measure_tails
+from .unusual import Unusual, find_unusual, note_reach
 
 _MOST_NUMBERED_CLASSES = 30
 _SILHOUETTE_ROWS = 2000
@@ -69,7 +70,7 @@ class MappedRows:
 
     x: np.ndarray
     table: Table | None
-    model: Any
+    model: Model
     assignment: Assignment
     hits: np.ndarray
     of_unit: np.ndarray
@@ -133,18 +134,18 @@ def map_rows(
     table, x = (rows, rows.numbers.to_numpy()) if isinstance(rows, Table) else (None, rows)
     if table is not None:
         model = behind_scaler(som.set_params(allow_missing=True), table.numbers, scale, table.units)
-    is_tame = np.ones(len(x), bool) if table is not None else _are_tame(x)
-    trained = draw_rows(np.flatnonzero(is_tame), sample, som.random_state)
+    is_ordinary = np.ones(len(x), bool) if table is not None else _are_ordinary(x)
+    trained = draw_rows(np.flatnonzero(is_ordinary), sample, som.random_state)
     training = prepared(model, x if len(trained) == len(x) else x[trained])
     som.fit(training, progress=progress)
 
     code, distance = assignment = assign_rows(model, x)
-    note_reach(model, x, Assignment(code, np.where(is_tame, distance, np.nan)))
+    note_reach(model, x, Assignment(code, np.where(is_ordinary, distance, np.nan)))
     unusual = find_unusual(model, x, assignment)
     hits = np.bincount(code[code >= 0], minlength=len(som.codebook_))
     tree = WardTree(som.codebook_, hits)
     some = draw_rows(np.flatnonzero(code[trained] >= 0), _SILHOUETTE_ROWS, 0)
-    rows_seen = _as_scored(model, x[trained[some]], som.codebook_[code[trained[some]]])
+    rows_seen = _rows_to_score(model, x[trained[some]], som.codebook_[code[trained[some]]])
     candidates = score_counts(tree, rows_seen, code[trained[some]], n_clusters)
     is_chosen = n_clusters is None
     count = 1 if is_chosen and candidates.verdict == "noise" else candidates.n_clusters
@@ -164,18 +165,22 @@ def map_rows(
     )  # fmt: skip
 
 
-def _are_tame(vectors: Float[np.ndarray, "rows d"]) -> Bool[np.ndarray, " rows"]:
-    """Vectors have no scaler to set wild values aside, so they are judged whole."""
+def _are_ordinary(vectors: Float[np.ndarray, "rows d"]) -> Bool[np.ndarray, " rows"]:
+    """Which vectors are not wild. They have no scaler, so each is judged by its distance from
+    the median."""
     centre = np.median(draw_rows(vectors, _SILHOUETTE_ROWS, 0), axis=0)
     radii = np.concatenate([np.linalg.norm(block - centre, axis=1) for block in blocks(vectors)])
     radii[~np.isfinite(radii)] = np.nan  # The map refuses those, and says where they are.
-    return ~(radii > survey(radii.astype(np.float64)).ceiling)
+    return ~(radii > measure_tails(radii.astype(np.float64)).ceiling)
 
 
-def _as_scored(
-    model: Any, x: Float[np.ndarray, "rows d"], codes: Float[np.ndarray, "rows d"]
+def _rows_to_score(
+    model: Model, x: Float[np.ndarray, "rows d"], codes: Float[np.ndarray, "rows d"]
 ) -> Float[np.ndarray, "rows d"]:
-    """Prepared rows, with gaps filled and rounding undone, or each count would be a cluster."""
+    """The rows on which clusters are scored: prepared, with gaps filled from their codes.
+
+    Rounded columns are jittered, since otherwise each distinct value would look like a cluster.
+    """
     rows, generator = np.array(x, np.float64), np.random.default_rng(0)
     for column in rows.T:
         if len(steps := np.diff(np.unique(column[~np.isnan(column)]))) > 1:
