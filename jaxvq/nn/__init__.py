@@ -6,13 +6,12 @@ The Flax modules are in `jaxvq.nn.flax`, which needs the `flax` extra.
 
 from .bottleneck import SoftQuantizer
 from .composite import Grouped
-from .dropout import StageDropout
 from .events import AbstractEvents, ChosenEvents, Fired, SampledEvents
 from .finite_scalar import FiniteScalar
 from .interface import AbstractQuantizer, Quantized
 from .layer import VectorQuantizer
 from .projection import Projected
-from .residual import Residual, SharedResidual
+from .residual import Residual, SharedResidual, StageDropout
 from .revival import Revival
 from .step import Step, pure
 from .updates import GradientUpdate, MovingAverage, TaskUpdate

@@ -1,15 +1,14 @@
 """The rows of one call, which may be masked and may lie on several devices."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, DTypeLike, Float, Int, PRNGKeyArray
 
 from .._core.fit import Farthest
-from .._core.ops import Firing, Shards, by_shard, compiled
-from .interface import Quantized
+from .._core.ops import Firing, Shards
 
 _HEADROOM = 1e4  # for sums over rows
 
@@ -53,6 +52,10 @@ class Batch(NamedTuple):
         sums = counts.sum_by_code(self._kept(terms).reshape(len(terms), -1))
         return self.shards.sum(sums.reshape(n_codes, *terms.shape[1:]))
 
+    def hits(self, events: Int[Array, "rows n"], n_codes: int) -> Float[Array, " codes"]:
+        """How often each code fired."""
+        return self.sum_by_code(jnp.ones_like(self.x[:, 0]), events, n_codes)
+
     def draw(self, chance: Float[Array, " rows"], count: int, key: PRNGKeyArray) -> Farthest:
         """Up to `count` rows without replacement, the same however the batch is split.
 
@@ -79,27 +82,10 @@ def perplexity(hits: Float[Array, " codes"]) -> Float[Array, ""]:
     return jnp.exp(jax.scipy.special.entr(hits / jnp.maximum(hits.sum(), 1)).sum())
 
 
-@compiled
-def on_devices(
-    quantize: Callable[..., tuple[Quantized, Any]],
-    layer: Any,
-    z: Float[Array, "*batch d"],
-    mask: Bool[Array, "*batch"],
-    axis_name: Hashable | None,
-    *shared: Any,
-) -> tuple[Quantized, Any]:
-    """`quantize(layer, shards, z, mask, *shared)`, on each device that holds part of the batch."""
+def with_axis(shards: Shards, axis_name: Hashable | None) -> Shards:
+    """The axes of the batch's mesh, and any that the user has named."""
     named = axis_name if isinstance(axis_name, tuple) else (axis_name,)
-
-    def on_device(shards: Shards, rows: tuple, layer: Any, *shared: Any) -> Any:
-        shards = Shards((*(name for name in named if name is not None), *shards.axes))
-        out, memory = quantize(layer, shards, *rows, *shared)
-        return out[:2], (out[2:], memory)
-
-    per_row, (figures, memory) = by_shard(
-        on_device, (z, mask), layer, *shared, batch_axes=mask.ndim
-    )
-    return Quantized(*per_row, *figures), memory
+    return Shards((*(name for name in named if name is not None), *shards.axes))
 
 
 def _fastest(rows: Float[Array, "rows d"], speed: Float[Array, " rows"], count: int) -> Farthest:

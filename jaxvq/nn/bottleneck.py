@@ -107,7 +107,7 @@ class SoftQuantizer(AbstractCodebookLayer):
             values, errors = _relaxed(u, codes, _SHARPNESS / memory.level, n, keys)
             values = origin + spread * values
 
-        hits = batch.sum_by_code(jnp.ones_like(errors), events, self.n_codes)
+        hits = batch.hits(events, self.n_codes)
         valid, distortion = batch.valid[:, None], batch.mean(errors)
         values = jnp.where(valid, values, jnp.where(mask.reshape(-1, 1), jnp.nan, 0))
         out = Quantized(

@@ -2,22 +2,20 @@
 
 import abc
 from collections.abc import Callable, Hashable
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .. import soft
 from .._core.ops import Shards, by_shard, compiled
-from .batch import on_devices
 from .interface import (
     NO_CODE,
-    AbstractQuantizer,
+    AbstractLayer,
     Quantized,
     check_range,
     checked_codes,
-    checked_input,
+    on_devices,
     replaced,
 )
 from .memory import Memory
@@ -26,7 +24,7 @@ from .memory import Memory
 COMMITTING_STEPS = 1000
 
 
-class AbstractCodebookLayer(AbstractQuantizer):
+class AbstractCodebookLayer(AbstractLayer):
     """A layer whose vectors each become the mean of `n_events` codes."""
 
     n_codes: eqx.AbstractVar[int]
@@ -49,18 +47,13 @@ class AbstractCodebookLayer(AbstractQuantizer):
     def code_shape(self) -> tuple[int, ...]:
         return () if self.n_events == 1 else (self.n_events,)
 
-    def __call__(
-        self,
-        z: Float[ArrayLike, "*batch dim"],
-        state: eqx.nn.State,
-        *,
-        mask: Bool[ArrayLike, "*batch"] | None = None,
-        key: PRNGKeyArray | None = None,
+    def _call(
+        self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
     ) -> tuple[Quantized, eqx.nn.State]:
-        return self._run(type(self)._quantize, *checked_input(self, z, mask), state, key)
+        return self._run(type(self)._quantize, z, state, mask, key)
 
     def _run(
-        self, quantize: Callable, z: Array, mask: Array, state: eqx.nn.State, *rest: Any
+        self, quantize: Callable, z: Array, state: eqx.nn.State, mask: Array, *rest: object
     ) -> tuple[Quantized, eqx.nn.State]:
         """Call a function like `_quantize` with the memory in the state, and keep the new one."""
         memory = state.get(self.memory)

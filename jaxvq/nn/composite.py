@@ -1,25 +1,26 @@
 """Quantisers made of quantisers: what they share, and those that stand side by side."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from .correction import Correction
 from .interface import (
+    AbstractLayer,
     AbstractQuantizer,
     Quantized,
     check_quantizer,
     checked_codes,
-    checked_input,
     is_index,
 )
 
 
-class AbstractComposite(AbstractQuantizer):
+class AbstractComposite(AbstractLayer):
     """Its codes have one more axis than those of a part, directly after the axes of the batch."""
 
     parts: eqx.AbstractVar[tuple[AbstractQuantizer, ...]]
@@ -48,6 +49,12 @@ class AbstractComposite(AbstractQuantizer):
     @property
     def code_shape(self) -> tuple[int, ...]:
         return len(self.parts), *self.parts[0].code_shape
+
+    def _correction(self, state: eqx.nn.State) -> Correction | None:
+        if not self.is_straight_through:  # then each part is called whole, and corrects itself
+            return None
+        corrections = (part._correction(state) for part in self.parts)
+        return next((found for found in corrections if found is not None), None)
 
     def _keys(self, key: PRNGKeyArray | None) -> Sequence[PRNGKeyArray | None]:
         count = len(self.parts)
@@ -79,19 +86,29 @@ class Grouped(AbstractComposite):
     def dim(self) -> int:
         return sum(part.dim for part in self.parts)
 
-    def __call__(
-        self,
-        z: Float[ArrayLike, "*batch dim"],
-        state: eqx.nn.State,
-        *,
-        mask: Bool[ArrayLike, "*batch"] | None = None,
-        key: PRNGKeyArray | None = None,
+    def _call(
+        self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
     ) -> tuple[Quantized, eqx.nn.State]:
-        z, mask = checked_input(self, z, mask)
+        """The parts share no features, so each corrects its own gradient."""
+        return self._side_by_side(self.parts, z, state, mask, key)
+
+    def _uncorrected(
+        self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
+    ) -> tuple[Quantized, eqx.nn.State]:
+        return self._side_by_side([part._uncorrected for part in self.parts], z, state, mask, key)
+
+    def _side_by_side(
+        self,
+        calls: Sequence[Callable[..., tuple[Quantized, eqx.nn.State]]],
+        z: Array,
+        state: eqx.nn.State,
+        mask: Array,
+        key: PRNGKeyArray | None,
+    ) -> tuple[Quantized, eqx.nn.State]:
         edges = list(itertools.accumulate(part.dim for part in self.parts[:-1]))
         groups, outs = jnp.split(z, edges, axis=-1), []
-        for part, group, part_key in zip(self.parts, groups, self._keys(key), strict=True):
-            out, state = part(group, state, mask=mask, key=part_key)
+        for call, group, part_key in zip(calls, groups, self._keys(key), strict=True):
+            out, state = call(group, state, mask=mask, key=part_key)
             outs.append(out)
         values = jnp.concatenate([out.values for out in outs], axis=-1)
         return self._joined(outs, values, total(out.distortion for out in outs)), state

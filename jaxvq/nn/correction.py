@@ -6,44 +6,73 @@ that must be tuned to the task's loss. Removing those parts of the gradient need
 """
 
 import functools
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from .._core.ops import Shards
-from .batch import Batch
+from .._core.ops import Shards, by_shard, compiled
+from .batch import Batch, with_axis
 from .memory import Memory
 
 _FADING_STEPS = 700
-SLIGHT_COMMITMENT = 0.002  # enough to guide a network that has no other loss
 _OUTWARD_SHARE = 0.5  # z must stay free to grow a little
 
 
-def correction(
-    live: Batch, values: Float[Array, "rows d"], memory: Memory
-) -> Float[Array, "rows d"]:
-    """Zeros, which when added to the values correct the gradient that reaches z.
+class Correction(NamedTuple):
+    """Leaves a quantiser's values as they are, and changes the gradient that they pass to z.
 
-    It loses its part along the batch's errors, once that has faded in. What is left loses half of
-    its part along the batch's offsets from its mean.
+    The gradient loses its part along the batch's errors, once that has faded in. What is left loses
+    half of its part along the batch's offsets from its mean. A stage of a `Residual` sees only a
+    remainder, so the outermost layer applies this once, for the error that all stages leave.
+
+    Attributes:
+        memory: That of the layer which asks for the correction. Its steps time the fading.
+        axis_name: That layer's axis, over which the batch is split.
     """
-    strength = memory.ramp(_FADING_STEPS)
-    return _zeros(live.x, stop_gradient(values), live.valid, strength, live.shards)
+
+    memory: Memory
+    axis_name: Hashable | None
+
+    def on_device(
+        self,
+        shards: Shards,
+        z: Float[Array, "*batch d"],
+        values: Float[Array, "*batch d"],
+        mask: Bool[Array, "*batch"],
+    ) -> Float[Array, "*batch d"]:
+        """One device's share of the values, with the corrected gradient."""
+        x, valid, _ = Batch.of(z, mask, self.memory.codebook.dtype, shards)
+        error = jnp.where(valid[:, None], values.reshape(x.shape).astype(x.dtype) - x, 0)
+        zeros = _zeros(x, stop_gradient(error), valid, self.memory.ramp(_FADING_STEPS), shards)
+        return values + zeros.reshape(values.shape).astype(values.dtype)
+
+
+@compiled
+def corrected(correction: Correction, z: Array, values: Array, mask: Array) -> Array:
+    """The values of the whole batch, with the corrected gradient."""
+
+    def on_device(shards: Shards, rows: tuple, correction: Correction) -> tuple[Array, None]:
+        return correction.on_device(with_axis(shards, correction.axis_name), *rows), None
+
+    return by_shard(on_device, (z, values, mask), correction, batch_axes=mask.ndim)[0]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(4,))
-def _zeros(x: Array, values: Array, valid: Array, strength: Array, shards: Shards) -> Array:
+def _zeros(x: Array, error: Array, valid: Array, strength: Array, shards: Shards) -> Array:
+    """Zeros, whose derivative by x is the correction."""
     return jnp.zeros_like(x)
 
 
 @_zeros.defjvp
-def _change(shards: Shards, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    """JAX transposes this, so the two parts come off in the opposite order."""
-    (x, values, valid, strength), change = stop_gradient(primals), tangents[0]
+def _zeros_jvp(shards: Shards, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """A gradient runs this backwards, so there the part along the errors is removed first."""
+    (x, error, valid, strength), change = stop_gradient(primals), _finite_part(tangents[0])
     batch = Batch(x, valid, shards)
-    outward, error = x - batch.mean(x), values - x
+    outward = x - batch.mean(x)
 
     def product(left: Array, right: Array) -> Array:
         return batch.mean(jnp.sum(left * right, axis=1))
@@ -52,7 +81,25 @@ def _change(shards: Shards, primals: tuple, tangents: tuple) -> tuple[Array, Arr
         square = product(direction, direction)
         return jnp.where(square > jnp.finfo(square.dtype).tiny, 1 / square, 0)
 
-    first = _OUTWARD_SHARE * inverse_square(outward) * product(outward, change)
-    rest = product(error, change) - first * product(error, outward)
-    lost = first * outward + strength * inverse_square(error) * rest * error
-    return jnp.zeros_like(x), jnp.where(valid[:, None], -lost, 0)  # or one NaN would reach all rows
+    # In a batch of N numbers, 1/N of any gradient lies along the errors by chance. That share is
+    # no bias, so it stays: a batch of one number keeps its whole gradient.
+    n_numbers = jnp.maximum(batch.size(), 1).astype(x.dtype) * x.shape[1]
+    error_share = strength * (1 - 1 / n_numbers)
+
+    along_outward = _OUTWARD_SHARE * inverse_square(outward) * product(outward, change)
+    rest = product(error, change) - along_outward * product(error, outward)
+    removed = along_outward * outward + error_share * inverse_square(error) * rest * error
+    return jnp.zeros_like(x), _finite_part(jnp.where(valid[:, None], -removed, 0))
+
+
+def _finite_part(derivative: Array) -> Array:
+    """With zeros for what is not finite, so that one row cannot spoil the sums over the batch.
+
+    JAX transposes only linear operations, and this is linear only for finite numbers. Posed as the
+    solver of a linear system, it is run unchanged on tangents and on cotangents.
+    """
+
+    def solve(_: object, numbers: Array) -> Array:
+        return jnp.where(jnp.isfinite(numbers), numbers, 0)
+
+    return jax.lax.custom_linear_solve(lambda same: same, derivative, solve, symmetric=True)

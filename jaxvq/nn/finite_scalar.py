@@ -8,19 +8,19 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
-from jaxtyping import Array, ArrayLike, Bool, DTypeLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, DTypeLike, Float, Int, PRNGKeyArray
 
 from .._core.data import check_count
 from .._core.ops import Shards
-from .batch import Batch, on_devices, perplexity
+from .batch import Batch, perplexity
 from .interface import (
     NO_CODE,
-    AbstractQuantizer,
+    AbstractLayer,
     Quantized,
     at_least_float32,
     check_range,
     checked_codes,
-    checked_input,
+    on_devices,
     straight_through,
 )
 
@@ -28,7 +28,7 @@ _MOST_CODES = 2**24  # the perplexity counts each one
 
 
 @final
-class FiniteScalar(AbstractQuantizer):
+class FiniteScalar(AbstractLayer):
     r"""Rounds $\tanh z_i$ to the nearest of $L_i$ evenly spaced levels from -1 to 1.
 
     After Mentzer et al., "Finite Scalar Quantization: VQ-VAE Made Simple". It has no state and no
@@ -74,15 +74,9 @@ class FiniteScalar(AbstractQuantizer):
     def is_straight_through(self) -> bool:
         return False
 
-    def __call__(
-        self,
-        z: Float[ArrayLike, "*batch dim"],
-        state: eqx.nn.State,
-        *,
-        mask: Bool[ArrayLike, "*batch"] | None = None,
-        key: PRNGKeyArray | None = None,
+    def _call(
+        self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
     ) -> tuple[Quantized, eqx.nn.State]:
-        z, mask = checked_input(self, z, mask)
         return on_devices(FiniteScalar._quantize, self, z, mask, self.axis_name)[0], state
 
     def decode(
@@ -104,12 +98,11 @@ class FiniteScalar(AbstractQuantizer):
         values = self._values(digits, wide.dtype)
         codes = jnp.sum(digits * self._places(), axis=1, dtype=jnp.int32)
         errors = 2 * jnp.sum((batch.x - values) ** 2, axis=1)
-        hits = batch.sum_by_code(jnp.ones_like(errors), codes[:, None], self.n_codes)
         out = Quantized(
             values=straight_through(bounded, values.reshape(z.shape), mask).astype(z.dtype),
             codes=jnp.where(batch.valid, codes, NO_CODE).reshape(mask.shape),
             loss=jnp.zeros((), wide.dtype),
-            perplexity=perplexity(hits),
+            perplexity=perplexity(batch.hits(codes[:, None], self.n_codes)),
             distortion=batch.mean(errors),
         )
         return out, None

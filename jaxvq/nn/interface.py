@@ -1,7 +1,8 @@
 """What every quantising layer takes and returns."""
 
 import abc
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -9,7 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from .._core.ops import is_traced
+from .._core.ops import Shards, by_shard, compiled, is_traced
+from .batch import with_axis
+from .correction import Correction
+from .memory import Memory
 
 NO_CODE = -1
 
@@ -66,8 +70,60 @@ class AbstractQuantizer(eqx.Module):
     ) -> Float[Array, "*batch dim"]:
         """The values that codes stand for."""
 
+    def _uncorrected(
+        self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
+    ) -> tuple[Quantized, eqx.nn.State]:
+        """A call as a stage of a `Residual`, which applies `_correction` to all stages at once."""
+        return self(z, state, mask=mask, key=key)
 
-def checked_input(
+    def _correction(self, state: eqx.nn.State) -> Correction | None:
+        """The correction to the gradient that `_uncorrected` leaves to its caller."""
+        return None
+
+
+class AbstractLayer(AbstractQuantizer):
+    """A quantiser of this package. They all check their input in the same way."""
+
+    def __call__(
+        self,
+        z: Float[ArrayLike, "*batch dim"],
+        state: eqx.nn.State,
+        *,
+        mask: Bool[ArrayLike, "*batch"] | None = None,
+        key: PRNGKeyArray | None = None,
+    ) -> tuple[Quantized, eqx.nn.State]:
+        z, mask = _checked_input(self, z, mask)
+        return self._call(z, state, mask, key)
+
+    @abc.abstractmethod
+    def _call(
+        self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
+    ) -> tuple[Quantized, eqx.nn.State]:
+        """A call with z as floats, and a mask of booleans."""
+
+
+@compiled
+def on_devices(
+    quantize: Callable[..., tuple[Quantized, Memory | None]],
+    layer: AbstractLayer,
+    z: Float[Array, "*batch d"],
+    mask: Bool[Array, "*batch"],
+    axis_name: Hashable | None,
+    *shared: object,
+) -> tuple[Quantized, Memory | None]:
+    """`quantize(layer, shards, z, mask, *shared)`, on each device that holds part of the batch."""
+
+    def on_device(shards: Shards, rows: tuple, layer: AbstractLayer, *shared: object) -> tuple:
+        out, memory = quantize(layer, with_axis(shards, axis_name), *rows, *shared)
+        return out[:2], (out[2:], memory)
+
+    per_row, (figures, memory) = by_shard(
+        on_device, (z, mask), layer, *shared, batch_axes=mask.ndim
+    )
+    return Quantized(*per_row, *figures), memory
+
+
+def _checked_input(
     layer: AbstractQuantizer, z: ArrayLike, mask: ArrayLike | None
 ) -> tuple[Float[Array, "*batch dim"], Bool[Array, "*batch"]]:
     """z as floats and the mask as booleans, once their shapes are known to suit the layer."""
@@ -98,10 +154,10 @@ def is_index(node: object) -> bool:
     return isinstance(node, eqx.nn.StateIndex)
 
 
-def replaced(state: eqx.nn.State, index: eqx.nn.StateIndex, value: Any) -> eqx.nn.State:
+def replaced(state: eqx.nn.State, index: eqx.nn.StateIndex, value: object) -> eqx.nn.State:
     """`state.set`, for a value that may have moved onto the batch's mesh."""
     new, old = (jax.typeof(jax.tree.leaves(tree)[-1]) for tree in (value, state.get(index)))
-    if new != old:  # `set` would take that for a mistake
+    if new != old:  # `set` refuses a value of another type, and the mesh is part of the type
         state = eqx.tree_at(lambda state: state.get(index), state, value)
     return state.set(index, value)
 
@@ -133,7 +189,6 @@ def check_range(codes: Int[Array, "..."], n_codes: int) -> None:
 
 
 def at_least_float32(z: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
-    """In float32 at least."""
     return z.astype(jnp.promote_types(z.dtype, jnp.float32))
 
 

@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Hashable
-from typing import Any, final
+from types import UnionType
+from typing import final
 
 import equinox as eqx
 import jax
@@ -26,12 +27,14 @@ from .._core.ops import Shards, compiled, is_traced
 from ..soft.events import events_at
 from .batch import Batch, perplexity
 from .codebook_layer import COMMITTING_STEPS, AbstractCodebookLayer
-from .correction import SLIGHT_COMMITMENT, correction
+from .correction import Correction
 from .events import AbstractEvents, ChosenEvents, Fired
-from .interface import NO_CODE, Quantized, straight_through
+from .interface import NO_CODE, Quantized, at_least_float32, straight_through
 from .memory import CALIBRATION_STEPS, Memory
 from .revival import Revival
 from .updates import AbstractUpdate, MovingAverage
+
+_SLIGHT_COMMITMENT = 0.002  # enough to guide a network that has no other loss
 
 
 @final
@@ -71,7 +74,7 @@ class VectorQuantizer(AbstractCodebookLayer):
     metric: str = eqx.field(static=True)
     commitment: float | Constant
     restraint: float | Constant
-    is_corrected: bool
+    is_corrected: bool  # whether the layer asks for a `Correction` in training
     axis_name: Hashable | None = eqx.field(static=True)
     events: AbstractEvents
     update: AbstractUpdate
@@ -101,7 +104,7 @@ class VectorQuantizer(AbstractCodebookLayer):
         self.n_events = check_count(n_events, "n_events")
         self.metric = metric_named(metric).name
         self.is_corrected = commitment is None
-        commitment = SLIGHT_COMMITMENT if commitment is None else commitment
+        commitment = _SLIGHT_COMMITMENT if commitment is None else commitment
         self.commitment = held(check_factor(commitment, "commitment"))
         self.restraint = held(check_factor(restraint, "restraint"))
         _check_kind(events, "events", AbstractEvents, "ChosenEvents() or SampledEvents()")
@@ -123,13 +126,21 @@ class VectorQuantizer(AbstractCodebookLayer):
     def is_straight_through(self) -> bool:
         return metric_named(self.metric).is_flat
 
-    @property
-    def corrects(self) -> bool:
-        return self.is_corrected and not self.inference
-
     def codebook(self, state: eqx.nn.State) -> Float[Array, "codes dim"]:
         """The codes as they stand, in the units of z."""
         return _current(self, state.get(self.memory)).codebook
+
+    def _uncorrected(
+        self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
+    ) -> tuple[Quantized, eqx.nn.State]:
+        return self._run(VectorQuantizer._round, z, state, mask, key)
+
+    def _correction(self, state: eqx.nn.State) -> Correction | None:
+        return self._correction_from(state.get(self.memory))
+
+    def _correction_from(self, memory: Memory) -> Correction | None:
+        is_wanted = self.is_corrected and not self.inference
+        return Correction(memory, self.axis_name) if is_wanted else None
 
     def _ready(self, memory: Memory, batch: Batch) -> Memory:
         """The memory whose codes this batch meets."""
@@ -145,10 +156,20 @@ class VectorQuantizer(AbstractCodebookLayer):
     def _quantize(
         self, shards: Shards, z: Array, mask: Array, memory: Memory, key: PRNGKeyArray | None
     ) -> tuple[Quantized, Memory]:
-        dtype, metric = z.dtype, metric_named(self.metric)
+        wide, metric = at_least_float32(z), metric_named(self.metric)
         if not metric.is_flat:
             rows = jnp.where(mask[..., None], z, 0).astype(memory.codebook.dtype)
-            z = jnp.reshape(metric.project(rows.reshape(-1, self.dim)), z.shape)
+            wide = jnp.reshape(metric.project(rows.reshape(-1, self.dim)), z.shape)
+        out, new_memory = self._round(shards, wide, mask, memory, key)
+        values = out.values
+        if (correction := self._correction_from(memory)) is not None:
+            values = correction.on_device(shards, wide, values, mask)
+        return out._replace(values=values.astype(z.dtype)), new_memory
+
+    def _round(
+        self, shards: Shards, z: Array, mask: Array, memory: Memory, key: PRNGKeyArray | None
+    ) -> tuple[Quantized, Memory]:
+        """Quantise by Euclidean distance and learn, with a plain straight-through gradient."""
         live = Batch.of(z, mask, memory.codebook.dtype, shards)
         batch = live._replace(x=stop_gradient(live.x))
         memory = self._ready(memory, batch)
@@ -164,14 +185,12 @@ class VectorQuantizer(AbstractCodebookLayer):
         # The distortion takes over for a batch with next to no variance, such as a single row.
         memory = memory.with_loss_unit(stop_gradient(jnp.maximum(variance, distortion / 2)))
 
-        hits = batch.sum_by_code(jnp.ones_like(errors), fired.events, self.n_codes)
+        hits = batch.hits(fired.events, self.n_codes)
         codes = jnp.where(batch.valid[:, None], fired.events, NO_CODE).astype(jnp.int32)
         read = trained if self.update.learns_from_task else stop_gradient(memory.codebook)
         values = jnp.asarray(soft.mean_code(fired.events, read))
-        if self.corrects:
-            values += correction(live, values, memory)
         out = Quantized(
-            values=straight_through(z, values.reshape(z.shape), mask).astype(dtype),
+            values=straight_through(z, values.reshape(z.shape), mask),
             codes=codes.reshape(mask.shape + self.code_shape),
             loss=loss / jnp.where(memory.loss_unit > 0, memory.loss_unit, 1),
             perplexity=perplexity(hits),
@@ -223,6 +242,6 @@ def _given(codebook: ArrayLike, shape: tuple[int, int]) -> Float[Array, "codes d
     return jnp.array(codebook, float)
 
 
-def _check_kind(value: Any, name: str, kind: Any, choices: str) -> None:
+def _check_kind(value: object, name: str, kind: type | UnionType, choices: str) -> None:
     if not isinstance(value, kind):
         raise ValueError(f"{name} must be {choices}, from jaxvq.nn; got {value!r}.")

@@ -11,16 +11,16 @@ from .._core.data import check_count
 from .._core.ops import matmul
 from .interface import (
     NO_CODE,
+    AbstractLayer,
     AbstractQuantizer,
     Quantized,
     at_least_float32,
     check_quantizer,
-    checked_input,
 )
 
 
 @final
-class Projected(AbstractQuantizer):
+class Projected(AbstractLayer):
     """Maps z to the features of a quantiser, and its values back, by two learnt affine maps.
 
     After Yu et al., "Vector-quantized Image Modeling with Improved VQGAN". Your optimiser trains
@@ -57,15 +57,9 @@ class Projected(AbstractQuantizer):
     def is_straight_through(self) -> bool:
         return False
 
-    def __call__(
-        self,
-        z: Float[ArrayLike, "*batch dim"],
-        state: eqx.nn.State,
-        *,
-        mask: Bool[ArrayLike, "*batch"] | None = None,
-        key: PRNGKeyArray | None = None,
+    def _call(
+        self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
     ) -> tuple[Quantized, eqx.nn.State]:
-        z, mask = checked_input(self, z, mask)
         # Masked before the product, or NaN in the padding would reach the weights' gradient.
         few = matmul(jnp.where(mask[..., None], at_least_float32(z), 0), self.down) + self.down_bias
         out, state = self.part(few, state, mask=mask, key=key)

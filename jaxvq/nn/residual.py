@@ -2,21 +2,21 @@
 
 import abc
 from collections.abc import Iterable
-from typing import Any, final
+from typing import final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
 from .. import soft
 from .._core.data import check_count
 from .._core.ops import Shards
 from .batch import Batch
 from .composite import AbstractComposite, by_part, total
-from .correction import correction
-from .interface import AbstractQuantizer, Quantized, at_least_float32, checked_input
+from .correction import Correction, corrected
+from .interface import AbstractLayer, AbstractQuantizer, Quantized, at_least_float32, replaced
 from .layer import VectorQuantizer
 from .memory import Memory
 
@@ -25,7 +25,7 @@ _SHARED_COMMITMENT = 0.04
 Depth = int | Int[Array, ""]
 
 
-class AbstractStages(AbstractQuantizer):
+class AbstractStages(AbstractLayer):
     """Its values are a sum over stages, which lie on the first axis of a vector's code."""
 
     @abc.abstractmethod
@@ -33,19 +33,19 @@ class AbstractStages(AbstractQuantizer):
 
     @abc.abstractmethod
     def _leading(
-        self, depth: Depth, z: Array, mask: Array, state: eqx.nn.State, key: PRNGKeyArray | None
+        self, depth: Depth, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
     ) -> tuple[Quantized, eqx.nn.State]:
-        """A call in which only the first `depth` stages quantise and learn."""
+        """An uncorrected call in which only the first `depth` stages quantise and learn."""
 
-    def __call__(
-        self,
-        z: Float[ArrayLike, "*batch dim"],
-        state: eqx.nn.State,
-        *,
-        mask: Bool[ArrayLike, "*batch"] | None = None,
-        key: PRNGKeyArray | None = None,
+    def _call(
+        self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
     ) -> tuple[Quantized, eqx.nn.State]:
-        return self._leading(self.code_shape[0], *checked_input(self, z, mask), state, key)
+        return _call_outermost(self, z, state, mask, key)
+
+    def _uncorrected(
+        self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
+    ) -> tuple[Quantized, eqx.nn.State]:
+        return self._leading(self.code_shape[0], z, state, mask, key)
 
     def decode(
         self, codes: Int[ArrayLike, "..."], state: eqx.nn.State
@@ -80,28 +80,21 @@ class Residual(AbstractComposite, AbstractStages):
         return self.parts[number]
 
     def _leading(
-        self, depth: Depth, z: Array, mask: Array, state: eqx.nn.State, key: PRNGKeyArray | None
+        self, depth: Depth, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
     ) -> tuple[Quantized, eqx.nn.State]:
-        # In bfloat16 the rounding of a first part's values would swamp what the last one adds.
-        missed, outs = (wide := at_least_float32(z)), []
-        parts = _as_stages(self.parts) if self.is_straight_through else self.parts
-        for i, (part, part_key) in enumerate(zip(parts, self._keys(key), strict=True)):
-            out, state = part(missed, state, mask=mask & (i < depth), key=part_key)
-            # Straight through, z less its values has no gradient, and no later loss would reach z.
+        missed, outs = z, []
+        for i, (part, part_key) in enumerate(zip(self.parts, self._keys(key), strict=True)):
+            call = part._uncorrected if self.is_straight_through else part
+            out, state = call(missed, state, mask=mask & (i < depth), key=part_key)
+            # A straight-through gradient would cancel z's here, and cut later losses off from z.
             missed -= stop_gradient(out.values) if self.is_straight_through else out.values
             outs.append(out)
         values = total(out.values for out in outs)
         if self.is_straight_through:
-            values = _passing_once(wide, values, mask, depth)
-            layers = filter(_is_layer, jax.tree.leaves(self.parts, _is_layer))
-            if (first := next((layer for layer in layers if layer.corrects), None)) is not None:
-                both = jnp.concatenate([wide, values], axis=-1)
-                out, state = first._run(_corrected, both, mask, state, None)
-                values = out.values
+            values = _passing_once(z, values, mask, depth)
         last = jnp.stack([out.distortion for out in outs])[depth - 1]
         perplexity = total(out.perplexity * (i < depth) for i, out in enumerate(outs)) / depth
-        out = self._joined(outs, values.astype(z.dtype), last)
-        return out._replace(perplexity=perplexity), state
+        return self._joined(outs, values, last)._replace(perplexity=perplexity), state
 
 
 @final
@@ -130,7 +123,8 @@ class SharedResidual(AbstractStages):
                 f'SharedResidual needs metric="euclidean", got {part.metric!r}: codes of one '
                 "length cannot stand for ever smaller remainders."
             )
-        if part.is_corrected:  # with one codebook for all stages, that often leaves more error
+        # With one codebook for all stages, the correction often leaves more error than a weight.
+        if part.is_corrected:
             part = eqx.tree_at(
                 lambda q: (q.is_corrected, q.commitment), part, (False, _SHARED_COMMITMENT)
             )
@@ -148,12 +142,100 @@ class SharedResidual(AbstractStages):
         return self.part
 
     def _leading(
-        self, depth: Depth, z: Array, mask: Array, state: eqx.nn.State, key: PRNGKeyArray | None
+        self, depth: Depth, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
     ) -> tuple[Quantized, eqx.nn.State]:
-        return self.part._run(_together, z, mask, state, key, self.n_stages, depth)
+        return self.part._run(_all_stages, z, state, mask, key, self.n_stages, depth)
 
 
-def _together(
+@final
+class StageDropout(AbstractLayer):
+    """In each training call, keeps only the first few stages: a number drawn evenly.
+
+    After Zeghidour et al., "SoundStream". The decoder then learns to work at every bit rate.
+    Dropped stages give the code -1 and learn nothing. Inference uses all stages.
+
+    Args:
+        stages: A `Residual` or a `SharedResidual`.
+        min_stages: The fewest that are kept.
+        inference: Keep all stages. `eqx.nn.inference_mode` sets this.
+        key: Decides the draws. They come from the state, so that all devices agree on them.
+    """
+
+    stages: AbstractStages
+    min_stages: int = eqx.field(static=True)
+    draws: eqx.nn.StateIndex[UInt32[Array, " 2"]]  # a seed, and the number of calls
+    inference: bool
+
+    def __init__(
+        self,
+        stages: AbstractStages,
+        min_stages: int = 1,
+        *,
+        inference: bool = False,
+        key: PRNGKeyArray,
+    ):
+        if not isinstance(stages, AbstractStages):
+            raise ValueError(
+                "StageDropout needs a Residual or a SharedResidual, built without state; got "
+                f"{type(stages).__name__}."
+            )
+        self.min_stages = check_count(min_stages, "min_stages")
+        if self.min_stages > (n_stages := stages.code_shape[0]):
+            raise ValueError(f"min_stages must be at most the {n_stages} stages, got {min_stages}.")
+        self.stages = eqx.nn.inference_mode(stages) if inference else stages
+        self.draws = eqx.nn.StateIndex(jax.random.bits(key, (2,), jnp.uint32).at[1].set(0))
+        self.inference = inference
+
+    @property
+    def dim(self) -> int:
+        return self.stages.dim
+
+    @property
+    def code_shape(self) -> tuple[int, ...]:
+        return self.stages.code_shape
+
+    @property
+    def is_straight_through(self) -> bool:
+        return self.stages.is_straight_through
+
+    def _call(
+        self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
+    ) -> tuple[Quantized, eqx.nn.State]:
+        return _call_outermost(self, z, state, mask, key)
+
+    def _correction(self, state: eqx.nn.State) -> Correction | None:
+        return self.stages._correction(state)
+
+    def _uncorrected(
+        self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
+    ) -> tuple[Quantized, eqx.nn.State]:
+        if self.inference:
+            return self.stages._uncorrected(z, state, mask, key)
+        draws = jnp.asarray(state.get(self.draws))
+        own_key = jax.random.fold_in(jax.random.key(draws[0]), draws[1])
+        depth = jax.random.randint(own_key, (), self.min_stages, self.code_shape[0] + 1, jnp.int32)
+        state = replaced(state, self.draws, draws.at[1].add(1))
+        return self.stages._leading(depth, z, state, mask, key)
+
+    def decode(
+        self, codes: Int[ArrayLike, "..."], state: eqx.nn.State
+    ) -> Float[Array, "*batch dim"]:
+        """The sum of the stages' values. The codes of the first few give a coarser version."""
+        return self.stages.decode(codes, state)
+
+
+def _call_outermost(
+    stages: AbstractLayer, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
+) -> tuple[Quantized, eqx.nn.State]:
+    """Run the stages, at any depth of nesting, and then correct their gradient once."""
+    # In bfloat16 the rounding of the first stage's values would swamp what the last one adds.
+    wide, correction = at_least_float32(z), stages._correction(state)
+    out, state = stages._uncorrected(wide, state, mask, key)
+    values = out.values if correction is None else corrected(correction, wide, out.values, mask)
+    return out._replace(values=values.astype(z.dtype)), state
+
+
+def _all_stages(
     layer: VectorQuantizer,
     shards: Shards,
     z: Array,
@@ -167,46 +249,25 @@ def _together(
 
     With a call for each stage, the codes that only the others use would look dead.
     """
-    wide = at_least_float32(z)
-    batch = Batch.of(stop_gradient(wide), mask, memory.codebook.dtype, shards)
+    batch = Batch.of(stop_gradient(z), mask, memory.codebook.dtype, shards)
     memory = layer._ready(memory, batch)
     choose, codebook = eqx.nn.inference_mode(layer.events), stop_gradient(memory.codebook)
-    missed, inputs = batch.x, [wide]
+    missed, inputs = batch.x, [z]
     for _ in range(n_stages - 1):
         found = soft.mean_code(choose(missed, codebook, layer.n_events, key).events, codebook)
         missed -= found
-        inputs.append(inputs[-1] - found.reshape(z.shape).astype(wide.dtype))
+        inputs.append(inputs[-1] - found.reshape(z.shape).astype(z.dtype))
     masks = mask[..., None] & (jnp.arange(n_stages) < depth)
-    out, memory = layer._quantize(shards, jnp.stack(inputs, axis=-2), masks, memory, key)
-    values = _passing_once(wide, out.values.sum(axis=-2), mask, depth)
-    live = Batch.of(wide - stop_gradient(values), mask, codebook.dtype, shards)
+    out, memory = layer._round(shards, jnp.stack(inputs, axis=-2), masks, memory, key)
+    values = _passing_once(z, out.values.sum(axis=-2), mask, depth)
+    live = Batch.of(z - stop_gradient(values), mask, codebook.dtype, shards)
     distortion = 2 * live.mean(jnp.sum(live.x**2, axis=1))
-    return out._replace(values=values.astype(z.dtype), distortion=distortion), memory
-
-
-def _is_layer(node: object) -> bool:
-    return isinstance(node, VectorQuantizer)
-
-
-def _as_stages(parts: Any) -> Any:
-    """A stage sees only a remainder, so it leaves the gradient's correction to the whole."""
-
-    def plain(node: Any) -> Any:
-        return eqx.tree_at(lambda q: q.is_corrected, node, False) if _is_layer(node) else node
-
-    return jax.tree.map(plain, parts, is_leaf=_is_layer)
-
-
-def _corrected(
-    layer: VectorQuantizer, shards: Shards, both: Array, mask: Array, memory: Memory, _: None
-) -> tuple[Quantized, Memory]:
-    """From z and the stages' values side by side. Only the result's `values` mean anything."""
-    z, values = jnp.split(both, 2, axis=-1)
-    live, zero = Batch.of(z, mask, memory.codebook.dtype, shards), jnp.zeros(())
-    change = correction(live, values.reshape(live.x.shape), memory).reshape(z.shape)
-    return Quantized(values + change.astype(z.dtype), mask, zero, zero, zero), memory
+    return out._replace(values=values, distortion=distortion), memory
 
 
 def _passing_once(z: Array, values: Array, mask: Array, depth: Depth) -> Array:
-    """Every stage has passed the gradient to z. This takes back all but one, and leaves theirs."""
+    """The stages' sum, whose gradient reaches z once, and not once for each stage.
+
+    The extra copies are subtracted. Stopping the gradient would also hide it from trained codes.
+    """
     return jnp.where(mask[..., None], values - (depth - 1) * (z - stop_gradient(z)), 0)

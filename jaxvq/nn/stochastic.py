@@ -4,7 +4,7 @@ from typing import final
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .. import soft
 from .._core.ops import compiled, matmul
@@ -12,16 +12,15 @@ from ..soft.steps import loss_gain
 from .batch import perplexity
 from .interface import (
     NO_CODE,
-    AbstractQuantizer,
+    AbstractLayer,
     Quantized,
     check_range,
     checked_codes,
-    checked_input,
 )
 
 
 @final
-class StochasticLayer(AbstractQuantizer):
+class StochasticLayer(AbstractLayer):
     """Its loss is D1 + D2 as `soft.train` shows it to an optimiser. Its codes are chosen events.
 
     In training its values are the expected reconstruction, with true gradients. In inference they
@@ -41,15 +40,10 @@ class StochasticLayer(AbstractQuantizer):
     def is_straight_through(self) -> bool:
         return False
 
-    def __call__(
-        self,
-        z: Float[ArrayLike, "*batch dim"],
-        state: eqx.nn.State,
-        *,
-        mask: Bool[ArrayLike, "*batch"] | None = None,
-        key: PRNGKeyArray | None = None,
+    def _call(
+        self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
     ) -> tuple[Quantized, eqx.nn.State]:
-        return _quantize(self, *checked_input(self, z, mask), key), state
+        return _quantize(self, z, mask, key), state
 
     def decode(
         self, codes: Int[ArrayLike, "*batch n"], state: eqx.nn.State

@@ -56,14 +56,3 @@ def test_parts_that_do_not_fit_together_are_refused(key):
         nn.Grouped([eqx.nn.make_with_state(frozen)(0, 1)])
     with pytest.raises(ValueError, match="one or more"):
         nn.Residual([])
-
-
-def test_a_residual_corrects_the_gradient_once_for_its_whole_error(blobs, key, rng):
-    stages = [nn.VectorQuantizer(3, 4, key=k) for k in jax.random.split(key)]
-    layer, state = eqx.nn.make_with_state(nn.Residual)(stages)
-    upstream = np.float32(blobs + rng.normal(size=blobs.shape))
-    values, back = jax.vjp(jax.jit(lambda z: layer(z, state)[0].values), np.float32(blobs))
-    expected = upstream
-    for share, along in (2 / 700, values - blobs), (0.5, blobs - blobs.mean(axis=0)):
-        expected = expected - share * along * np.sum(expected * along) / np.sum(along**2)
-    np.testing.assert_allclose(back(upstream)[0], expected, atol=2e-5)

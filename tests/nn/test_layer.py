@@ -80,7 +80,7 @@ def test_the_default_gradient_loses_its_parts_along_the_errors_and_outwards(
         jax.jit(lambda z: layer(z, state, mask=np.arange(ROWS) % 399 < 300)[0].values), z
     )
     (found,), expected, z = back(upstream), upstream[mask], blobs[mask]
-    strength = min((steps + 1) / 700, 1)
+    strength = min((steps + 1) / 700, 1) * (1 - 1 / z.size)
     for share, direction in (strength, values[:300] - z), (0.5, z - z.mean(axis=0)):
         expected = expected - share * direction * np.sum(expected * direction) / np.sum(
             direction**2
