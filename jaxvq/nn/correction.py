@@ -46,9 +46,8 @@ class Correction(NamedTuple):
     ) -> Float[Array, "*batch d"]:
         """One device's share of the values, with the corrected gradient."""
         x, valid, _ = Batch.of(z, mask, self.memory.codebook.dtype, shards)
-        error = jnp.where(valid[:, None], values.reshape(x.shape).astype(x.dtype) - x, 0)
-        zeros = _zeros(x, stop_gradient(error), valid, self.memory.ramp(_FADING_STEPS), shards)
-        return values + zeros.reshape(values.shape).astype(values.dtype)
+        rows, strength = values.reshape(x.shape), self.memory.ramp(_FADING_STEPS)
+        return _unchanged(rows, x, valid, strength, shards).reshape(values.shape)
 
 
 @compiled
@@ -62,17 +61,18 @@ def corrected(correction: Correction, z: Array, values: Array, mask: Array) -> A
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(4,))
-def _zeros(x: Array, error: Array, valid: Array, strength: Array, shards: Shards) -> Array:
-    """Zeros, whose derivative by x is the correction."""
-    return jnp.zeros_like(x)
+def _unchanged(values: Array, x: Array, valid: Array, strength: Array, shards: Shards) -> Array:
+    """The values, with the correction as their derivative by x."""
+    return values
 
 
-@_zeros.defjvp
-def _zeros_jvp(shards: Shards, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+@_unchanged.defjvp
+def _correct(shards: Shards, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """A gradient runs this backwards, so there the part along the errors is removed first."""
-    (x, error, valid, strength), change = stop_gradient(primals), _finite_part(tangents[0])
+    (values, x, valid, strength), change = stop_gradient(primals), tangents[1]
     batch = Batch(x, valid, shards)
     outward = x - batch.mean(x)
+    error = jnp.where(valid[:, None], values.astype(x.dtype) - x, 0)
 
     def product(left: Array, right: Array) -> Array:
         return batch.mean(jnp.sum(left * right, axis=1))
@@ -89,7 +89,8 @@ def _zeros_jvp(shards: Shards, primals: tuple, tangents: tuple) -> tuple[Array, 
     along_outward = _OUTWARD_SHARE * inverse_square(outward) * product(outward, change)
     rest = product(error, change) - along_outward * product(error, outward)
     removed = along_outward * outward + error_share * inverse_square(error) * rest * error
-    return jnp.zeros_like(x), _finite_part(jnp.where(valid[:, None], -removed, 0))
+    removed = _finite_part(jnp.where(valid[:, None], removed, 0))
+    return primals[0], tangents[0] - removed.astype(values.dtype)
 
 
 def _finite_part(derivative: Array) -> Array:

@@ -15,8 +15,8 @@ def single(dim=3, **settings):
     return nn.VectorQuantizer(dim, 4, codebook=codebook, key=KEY, **settings)
 
 
-def residual(dim=3):
-    return nn.Residual([single(dim), single(dim)])
+def residual(dim=3, **settings):
+    return nn.Residual([single(dim, **settings), single(dim, **settings)])
 
 
 def nested():
@@ -50,6 +50,13 @@ def batch(rng):
 def test_stages_correct_the_gradient_once_for_their_whole_error(batch, build):
     z, upstream = batch
     values, back = jax.vjp(values_of(build()), z)
+    np.testing.assert_allclose(back(upstream)[0], by_formula(upstream, z, values), atol=2e-5)
+
+
+@pytest.mark.parametrize("build", [single, residual])
+def test_a_named_vmap_corrects_the_gradient_of_the_whole_batch(batch, build):
+    z, upstream = batch
+    values, back = jax.vjp(jax.vmap(values_of(build(axis_name="rows")), axis_name="rows"), z)
     np.testing.assert_allclose(back(upstream)[0], by_formula(upstream, z, values), atol=2e-5)
 
 
