@@ -5,16 +5,14 @@ The Flax modules are in `jaxvq.nn.flax`, which needs the `flax` extra.
 """
 
 from .bottleneck import SoftQuantizer
-from .composite import Grouped
+from .composite import Grouped, Projected
 from .events import AbstractEvents, ChosenEvents, Fired, SampledEvents
 from .finite_scalar import FiniteScalar
 from .interface import AbstractQuantizer, Quantized
 from .layer import VectorQuantizer
-from .projection import Projected
 from .residual import Residual, SharedResidual, StageDropout
-from .revival import Revival
 from .step import Step, pure
-from .updates import GradientUpdate, MovingAverage, TaskUpdate
+from .updates import GradientUpdate, MovingAverage, Revival, TaskUpdate
 
 __all__ = [
     "AbstractEvents",

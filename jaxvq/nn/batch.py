@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, DTypeLike, Float, Int, PRNGKeyArray
 from .._core.fit import Farthest
 from .._core.ops import Firing, Shards
 
-_HEADROOM = 1e4  # for sums over rows
+_HEADROOM = 1e4  # a row's square must stay finite when this many are summed
 
 
 class Batch(NamedTuple):
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
         dtype: DTypeLike,
         shards: Shards,
     ) -> Self:
-        """Rows whose squares overflow are left out too, so that none spoils the codebook."""
+        """Masked rows are invalid. So are those whose squares overflow and would spoil a sum."""
         x = z.reshape(-1, z.shape[-1]).astype(dtype)
         valid = mask.ravel() & jnp.isfinite(_HEADROOM * jnp.sum(x**2, axis=1))
         return cls(jnp.where(valid[:, None], x, 0), valid, shards)
@@ -59,16 +59,16 @@ class Batch(NamedTuple):
     def draw(self, chance: Float[Array, " rows"], count: int, key: PRNGKeyArray) -> Farthest:
         """Up to `count` rows without replacement, the same however the batch is split.
 
-        Rows race on exponential clocks that run at their chance. Those that had none come last,
-        with an `error` of zero.
+        The rows with the largest ratio of `chance` to exponential noise are a weighted sample.
+        That ratio is returned as `error`, so it is zero for a row that had no chance.
         """
-        clock = self.own_share(jax.random.exponential, key)
-        speed = self._kept(chance / (clock + jnp.finfo(clock.dtype).eps))
-        drawn = _fastest(self.x, speed, count)
+        noise = self.own_share(jax.random.exponential, key)
+        score = self._kept(chance / (noise + jnp.finfo(noise.dtype).eps))
+        drawn = _highest(self.x, score, count)
         if not self.shards.axes:
             return drawn
-        rows, speed = (self.shards.stack(a) for a in (drawn.rows, drawn.error))
-        return _fastest(rows.reshape(-1, rows.shape[2]), speed.ravel(), count)
+        rows, score = (self.shards.stack(a) for a in (drawn.rows, drawn.error))
+        return _highest(rows.reshape(-1, rows.shape[2]), score.ravel(), count)
 
     def own_share(self, sampler: Callable, key: PRNGKeyArray, *shape: int) -> Array:
         """This device's part of what `sampler` draws for the rows of all devices."""
@@ -88,6 +88,6 @@ def with_axis(shards: Shards, axis_name: Hashable | None) -> Shards:
     return Shards((*(name for name in named if name is not None), *shards.axes))
 
 
-def _fastest(rows: Float[Array, "rows d"], speed: Float[Array, " rows"], count: int) -> Farthest:
-    speed, index = jax.lax.top_k(speed, min(count, len(speed)))
-    return Farthest(rows[index], speed)
+def _highest(rows: Float[Array, "rows d"], score: Float[Array, " rows"], count: int) -> Farthest:
+    score, index = jax.lax.top_k(score, min(count, len(score)))
+    return Farthest(rows[index], score)

@@ -17,10 +17,10 @@ from .codebook_layer import COMMITTING_STEPS, AbstractCodebookLayer
 from .events import Fired, expected_distortion
 from .interface import NO_CODE, Quantized
 from .memory import SHIFT_GAIN, Memory
-from .revival import Revival
+from .updates import Revival
 
-_SHARPNESS = 1.5  # in logits, across a cell
-_RATE = 0.1  # of the running statistics
+_SHARPNESS = 1.5  # the logit that a code loses at the typical distance to the nearest code
+_RATE = 0.1  # the weight of each batch in the running statistics
 _LEAST_CELL = 1e-4  # as a share of the variance; logits would be lost in rounding below it
 
 
@@ -71,7 +71,8 @@ class SoftQuantizer(AbstractCodebookLayer):
         self.commitment = held(check_factor(commitment, "commitment"))
         self.axis_name, self.inference = axis_name, inference
         code_key, memory_key = jax.random.split(key)
-        # Seeds from the first batch would make its gradient untrue; revival brings these in.
+        # Codes taken from the first batch would depend on z, and its gradient would not be the true
+        # one. So they start at random, and revival moves those that go unused.
         codes = jax.random.normal(code_key, (self.n_codes, self.dim)) / 2
         self.shift = jnp.zeros_like(codes)
         memory = Memory.fresh(codes, True, None, memory_key)
@@ -127,7 +128,7 @@ class SoftQuantizer(AbstractCodebookLayer):
         return out, revived._replace(
             codebook=memory.codebook + (revived.codebook - codes),
             origin=memory.origin + rate * (origin - memory.origin),
-            spread=memory.spread ** (1 - rate) * spread**rate,  # soon forgets a wild batch
+            spread=memory.spread ** (1 - rate) * spread**rate,  # geometric, to damp outliers
             level=memory.level + rate * (cell - memory.level),
         )
 
@@ -147,12 +148,13 @@ def _relaxed(
     encoder, centre = soft.SoftmaxEncoder.near(codes, beta), codes.mean(axis=0)
 
     def fire(wanted: Array, event: Array | int) -> tuple[Array, Array]:
-        def clocks(key: PRNGKeyArray) -> Array:
+        def noise(key: PRNGKeyArray) -> Array:
             return jax.random.exponential(jax.random.fold_in(key, event), (len(codes),), u.dtype)
 
         p = encoder(wanted, codes)
-        # The largest weight is an exact draw from p. Without noise, mixtures carry unlimited bits.
-        weights = p / (jax.vmap(clocks)(keys) + jnp.finfo(u.dtype).eps)
+        # The largest weight is an exact draw from p. Without noise, the decoder would learn to read
+        # exact mixtures, which no discrete code can carry.
+        weights = p / (jax.vmap(noise)(keys) + jnp.finfo(u.dtype).eps)
         return wanted - matmul(weights, codes) / weights.sum(axis=1, keepdims=True), p
 
     wanted = n * u - (n - 1) * centre  # the mean code stands in for events still to come

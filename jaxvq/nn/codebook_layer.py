@@ -20,7 +20,7 @@ from .interface import (
 )
 from .memory import Memory
 
-# An encoder that must commit before it has spread out keeps to a few directions for good.
+# The commitment loss fades in, or it would pin the encoder to the few directions that it starts in.
 COMMITTING_STEPS = 1000
 
 

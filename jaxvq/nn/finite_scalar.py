@@ -24,7 +24,7 @@ from .interface import (
     straight_through,
 )
 
-_MOST_CODES = 2**24  # the perplexity counts each one
+_MOST_CODES = 2**24  # the perplexity needs an array with a count for each code
 
 
 @final

@@ -31,8 +31,7 @@ from .correction import Correction
 from .events import AbstractEvents, ChosenEvents, Fired
 from .interface import NO_CODE, Quantized, at_least_float32, straight_through
 from .memory import CALIBRATION_STEPS, Memory
-from .revival import Revival
-from .updates import AbstractUpdate, MovingAverage
+from .updates import AbstractTrainedUpdate, AbstractUpdate, MovingAverage, Revival, TaskUpdate
 
 _SLIGHT_COMMITMENT = 0.002  # enough to guide a network that has no other loss
 
@@ -118,7 +117,7 @@ class VectorQuantizer(AbstractCodebookLayer):
 
         shape, (code_key, memory_key) = (self.n_codes, self.dim), jax.random.split(key)
         codes = jax.random.normal(code_key, shape) if codebook is None else _given(codebook, shape)
-        self.shift = update.parameters(codes)
+        self.shift = jnp.zeros_like(codes) if isinstance(update, AbstractTrainedUpdate) else None
         memory = Memory.fresh(codes, codebook is not None, self.shift, memory_key)
         self.memory = eqx.nn.StateIndex(memory)
 
@@ -143,12 +142,12 @@ class VectorQuantizer(AbstractCodebookLayer):
         return Correction(memory, self.axis_name) if is_wanted else None
 
     def _ready(self, memory: Memory, batch: Batch) -> Memory:
-        """The memory whose codes this batch meets."""
+        """The memory with the optimiser's moves applied, and started if this batch is the first."""
         memory = _current(self, memory)
         return memory if self.inference else memory.started(batch, self.n_events)
 
     def _on_surface(self, codebook: Float[Array, "codes dim"]) -> Float[Array, "codes dim"]:
-        # A mean of several codes lies nearer the centre than they do, so those are left free.
+        # A mean of several codes lies inside their sphere, so they must be free to grow beyond it.
         if self.n_events > 1:
             return codebook
         return jnp.asarray(metric_named(self.metric).project(codebook))
@@ -171,24 +170,24 @@ class VectorQuantizer(AbstractCodebookLayer):
     ) -> tuple[Quantized, Memory]:
         """Quantise by Euclidean distance and learn, with a plain straight-through gradient."""
         live = Batch.of(z, mask, memory.codebook.dtype, shards)
-        batch = live._replace(x=stop_gradient(live.x))
+        batch = live._replace(x=stop_gradient(live.x))  # only `live` passes a gradient to z
         memory = self._ready(memory, batch)
-        trained = self._trained(memory)
+        trained, learns_from_task = self._trained(memory), isinstance(self.update, TaskUpdate)
         fired = self._fire(batch, memory.codebook, key)
         errors = fired.distortion(live.x, memory.codebook)
         distortion, variance = batch.mean(errors), live.scatter(live.mean(live.x))
         restrained = memory.ramp(CALIBRATION_STEPS) * value_of(self.restraint) * variance
         loss = value_of(self.commitment) * (memory.ramp(COMMITTING_STEPS) * distortion + restrained)
         if self.shift is not None:
-            weight = value_of(self.commitment) if self.update.learns_from_task else 1
+            weight = value_of(self.commitment) if learns_from_task else 1
             loss += weight * batch.mean(fired.distortion(batch.x, trained))
         # The distortion takes over for a batch with next to no variance, such as a single row.
         memory = memory.with_loss_unit(stop_gradient(jnp.maximum(variance, distortion / 2)))
 
         hits = batch.hits(fired.events, self.n_codes)
         codes = jnp.where(batch.valid[:, None], fired.events, NO_CODE).astype(jnp.int32)
-        read = trained if self.update.learns_from_task else stop_gradient(memory.codebook)
-        values = jnp.asarray(soft.mean_code(fired.events, read))
+        codebook = trained if learns_from_task else stop_gradient(memory.codebook)
+        values = jnp.asarray(soft.mean_code(fired.events, codebook))
         out = Quantized(
             values=straight_through(z, values.reshape(z.shape), mask),
             codes=codes.reshape(mask.shape + self.code_shape),
@@ -210,14 +209,14 @@ class VectorQuantizer(AbstractCodebookLayer):
         fired = self.events(batch.x, codebook, self.n_events, own_key)
         if fired.p is None:
             return fired
-        # Drawn by each row's place in the whole batch, they are the same however it is split.
+        # Redraw by each row's place in the whole batch, so that its split changes no event.
         uniform = functools.partial(jax.random.uniform, dtype=jnp.float32)
         return fired._replace(
             events=events_at(fired.p, batch.own_share(uniform, key, self.n_events))
         )
 
     def _trained(self, memory: Memory) -> Float[Array, "codes dim"]:
-        """The codes, as a function of `shift` alone."""
+        """The same codes, with a gradient that reaches `shift` and nothing else."""
         codebook = stop_gradient(memory.codebook)
         if self.shift is None or self.inference:
             return codebook

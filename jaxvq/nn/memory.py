@@ -13,8 +13,8 @@ from .batch import Batch
 _SEEDING_ROWS = 4096
 CALIBRATION_STEPS = 100
 SHIFT_GAIN = 10.0  # lets codes keep up with the encoder at the network's learning rate
-_MOST_CHANGE = 3.0  # the most that the level changes by in a batch
-_MOST_UNIT_RATIO = 100.0  # how far the unit of the loss may be from the level
+_MOST_CHANGE = 3.0  # the largest factor by which one batch may change `level`
+_MOST_UNIT_RATIO = 100.0  # the largest factor between `loss_unit` and `level`
 
 
 class Memory(NamedTuple):
@@ -95,11 +95,11 @@ class Memory(NamedTuple):
     def with_loss_unit(self, variance: Float[Array, ""]) -> Self:
         """With the unit of the loss raised to this variance, if training has only begun.
 
-        A unit that went on following the variance would leave nothing to steady it. A fixed one
-        makes the loss press harder as the input grows, and less as it shrinks.
+        If the unit kept following the variance, the loss would not change as z grew. With a fixed
+        unit, the loss rises as z grows, and so holds its scale steady.
         """
         is_first = self.loss_unit == 0
-        # Both follow at a bounded pace, so that one wild batch moves neither far.
+        # The change is bounded, so that one batch with outliers cannot move the unit far.
         ratio = jnp.clip(
             variance / jnp.where(is_first, 1, self.level), 1 / _MOST_CHANGE, _MOST_CHANGE
         )

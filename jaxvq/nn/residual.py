@@ -86,7 +86,7 @@ class Residual(AbstractComposite, AbstractStages):
         for i, (part, part_key) in enumerate(zip(self.parts, self._keys(key), strict=True)):
             call = part._uncorrected if self.is_straight_through else part
             out, state = call(missed, state, mask=mask & (i < depth), key=part_key)
-            # A straight-through gradient would cancel z's here, and cut later losses off from z.
+            # A straight-through gradient would cancel z's, and no later stage's loss would reach z.
             missed -= stop_gradient(out.values) if self.is_straight_through else out.values
             outs.append(out)
         values = total(out.values for out in outs)

@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, final
+from typing import final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jax.tree_util import KeyPath
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, PyTreeDef
 
 from .. import soft
 from .codebook_layer import AbstractCodebookLayer
@@ -27,8 +28,8 @@ class Step:
     Steps of layers with the same settings are equal, so they share compiled programs.
     """
 
-    structure: Any  # of the layer and its Equinox state
-    leaves: tuple  # with a `_Slot` for each array
+    structure: PyTreeDef  # pyright: ignore[reportInvalidTypeForm]
+    leaves: tuple  # of the layer and its Equinox state, with a `_Slot` for each array
 
     def __call__(
         self,
@@ -82,7 +83,7 @@ class Step:
     def __repr__(self) -> str:
         return f"Step({self.structure.children()[0].node_data()[0].__name__})"
 
-    def _check(self, arrays: Any, name: str, is_param: bool) -> None:
+    def _check(self, arrays: object, name: str, is_param: bool) -> None:
         slots = (leaf for leaf in self.leaves if isinstance(leaf, _Slot))
         expected = {slot.name: slot.shape for slot in slots if slot.is_param == is_param}
         if not isinstance(arrays, Mapping) or set(arrays) != set(expected):
@@ -130,16 +131,16 @@ def pure(
         layer = outline.unflatten(
             eqx.nn.StateIndex(state.get(node)) if is_index(node) else node for _, node in nodes
         )
-    held = jax.tree.flatten_with_path(layer, is_index)[0]
-    kept = [(*at, *to) for at, node in held if is_index(node) for to in _paths(node.init)]
+    nodes = jax.tree.flatten_with_path(layer, is_index)[0]
+    state_paths = [(*at, *to) for at, node in nodes if is_index(node) for to in _paths(node.init)]
 
     layer, state = eqx.nn.make_with_state(lambda: layer)()
     leaves, structure = jax.tree.flatten((layer, state))
     arrays: dict[bool, Arrays] = {True: {}, False: {}}
-    own = _paths(layer)
-    for i, path in enumerate(own + kept):
+    layer_paths = _paths(layer)
+    for i, path in enumerate(layer_paths + state_paths):
         if eqx.is_array(leaf := leaves[i]):
-            is_param = i < len(own) and eqx.is_inexact_array(leaf)
+            is_param = i < len(layer_paths) and eqx.is_inexact_array(leaf)
             name = jax.tree_util.keystr(path, simple=True, separator="_")
             if name in arrays[is_param]:
                 raise ValueError(f"Two of the layer's arrays would be called {name}. Rename one.")
@@ -147,5 +148,5 @@ def pure(
     return Step(structure, tuple(leaves)), arrays[True], arrays[False]
 
 
-def _paths(tree: Any) -> list[tuple]:
+def _paths(tree: PyTree) -> list[KeyPath]:
     return [path for path, _ in jax.tree.leaves_with_path(tree)]

@@ -64,6 +64,8 @@ def _quantize(layer: StochasticLayer, z: Array, mask: Array, key: PRNGKeyArray |
     codes = jnp.where(is_real, events.reshape(*mask.shape, -1), NO_CODE)
     expected = model.frame.leave(matmul(p, model.codes)).reshape(z.shape)
     values = _decode(model, codes) if layer.inference else jnp.where(is_real, expected, 0)
+    # This runs the encoder again, but on lists of the codes that fire. That is much faster than
+    # taking the loss and its gradient from the whole table p.
     distortion = soft.loss(model, z, sample_weight=mask, key=key)
     loss = distortion * (loss_gain(layer.model) / model.frame.scale.value**2)
     usage = matmul(weight, p)

@@ -1,30 +1,33 @@
-"""The ways in which a layer's codes learn."""
+"""How a layer moves its codes: those that fire learn, and those that have stopped are revived."""
 
 import abc
-from typing import ClassVar, final
+from typing import final
 
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from .. import soft
-from .._core.data import check_non_negative
-from .._core.fit import RunningMoments
+from .._core.data import check_count, check_non_negative
+from .._core.fit import Cuts, Moves, RunningMoments
+from .._core.ops import AnyArray, Chunk, Halves, control, halves_of
 from .batch import Batch
 from .memory import Memory
 
 _FASTEST_RATE = 0.2
-_EARLY_STEPS, _SLOWEST = 50, 0.1  # the second is a share of the usual rate
+_EARLY_STEPS = 50  # after these, the rate may fall
+_SLOWEST = 0.1  # the share of the usual rate that it may fall to
 _LEAST_TURNS = 10  # an average over fewer events than this is mostly noise
-_LEAST_ROWS = 1000  # noise in the mean and spread shakes every code at once
+_LEAST_ROWS = 1000  # the running mean and spread cover this many, as their noise moves every code
+
+_LEAST_PATIENCE = 4  # in turns
+_INERTIA = 4  # in events; it keeps a half with few events near the code of the cell that was split
+_DOUBT = 1e-5  # the share of an even load that a code just found dead may still be expected to win
+_FAR_OUT = 10  # a squared distance from the batch's mean, in units of the batch's variance
 
 
 class AbstractUpdate(eqx.Module):
-    learns_from_task: ClassVar[bool] = False  # whether the gradient of the values reaches the codes
-
-    @abc.abstractmethod
-    def parameters(self, codebook: Float[Array, "codes d"]) -> Float[Array, "codes d"] | None:
-        """What the layer must hold for the optimiser to train."""
+    """A way to move the codes after each training batch."""
 
     @abc.abstractmethod
     def __call__(
@@ -56,9 +59,6 @@ class MovingAverage(AbstractUpdate):
     def __check_init__(self) -> None:
         if self.decay is not None and check_non_negative(self.decay, "decay") > 1:
             raise ValueError(f"decay must lie between 0 and 1, got {self.decay!r}.")
-
-    def parameters(self, codebook: Float[Array, "codes d"]) -> None:
-        return None
 
     def __call__(
         self,
@@ -109,9 +109,6 @@ class AbstractTrainedUpdate(AbstractUpdate):
     codes that seldom fire keep up with an encoder that drifts.
     """
 
-    def parameters(self, codebook: Float[Array, "codes d"]) -> Float[Array, "codes d"]:
-        return jnp.zeros_like(codebook)
-
     def __call__(
         self,
         memory: Memory,
@@ -145,4 +142,53 @@ class TaskUpdate(AbstractTrainedUpdate):
     D1 + D2, weighted by the layer's `commitment`, keeps each code near its vectors.
     """
 
-    learns_from_task: ClassVar[bool] = True
+
+@final
+class Revival(eqx.Module):
+    """Moves each dead code to share one of the cells that serve the batch worst.
+
+    Time is counted in turns of `n_codes` events, in which evenly used codes would each fire once,
+    so the rule is the same for every size of batch and codebook. A code that has served vectors
+    hundreds of times as far out as the rest waits longer, since they would lose so much.
+
+    Attributes:
+        patience: A code is dead after this many turns without firing. Early on, while the encoder
+            moves fastest, a quarter of the turns so far is enough, though never fewer than 4.
+    """
+
+    patience: int = eqx.field(static=True, default=100)
+
+    def __check_init__(self) -> None:
+        check_count(self.patience, "patience")
+
+    def __call__(self, memory: Memory, batch: Batch, events: Int[Array, "rows n"]) -> Memory:
+        """The memory after a batch that fired these events."""
+        patience = jnp.minimum(self.patience, jnp.maximum(_LEAST_PATIENCE, memory.age / 4))
+        dead, codes = memory.idle >= patience, memory.codebook
+
+        def revive() -> Memory:
+            miss = batch.x - soft.mean_code(events, codes)
+            rows, origin = Chunk(miss, batch.valid.astype(miss.dtype)), jnp.zeros_like(codes)
+
+            def sum_halves(axes: Float[AnyArray, "codes d"]) -> Halves:
+                return batch.shards.sum(halves_of(rows, events[:, -1], origin, axes))
+
+            hits, _, error = sum_halves(origin)
+            cuts = Cuts.of_batch(sum_halves, codes, hits.sum(axis=0) + 1)
+            # A batch has few vectors in a cell, so its whole error stands for the gain of a split.
+            moves = Moves.that_pay(error, _removal_cost(memory, batch, patience), dead)
+            return memory._replace(
+                codebook=cuts.split(codes, moves, _INERTIA)[0],
+                counts=memory.counts[moves.source] / (1 + moves.is_new),
+                idle=jnp.where(moves.leaves, 0, memory.idle),
+            )
+
+        return control.cond(dead.any(), revive, lambda: memory)
+
+
+def _removal_cost(memory: Memory, batch: Batch, patience: Array) -> Float[Array, " codes"]:
+    """The error that moving each idle code may add: none, unless it has served far-out vectors."""
+    centre = batch.mean(batch.x)
+    beyond = jnp.sum((memory.codebook - centre) ** 2, axis=1) - _FAR_OUT * batch.scatter(centre)
+    hits = _DOUBT * (patience / jnp.maximum(memory.idle, 1)) ** 4 * batch.size() / len(beyond)
+    return jnp.where((memory.idle < memory.age) & (beyond > 0), hits * beyond, 0)
