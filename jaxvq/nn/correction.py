@@ -72,7 +72,7 @@ def _correct(shards: Shards, primals: tuple, tangents: tuple) -> tuple[Array, Ar
     (values, x, valid, strength), change = stop_gradient(primals), tangents[1]
     batch = Batch(x, valid, shards)
     outward = x - batch.mean(x)
-    error = jnp.where(valid[:, None], values.astype(x.dtype) - x, 0)
+    error = jnp.where(valid[:, None], values.astype(x.dtype), 0) - x  # x is zero where invalid
 
     def product(left: Array, right: Array) -> Array:
         return batch.mean(jnp.sum(left * right, axis=1))
