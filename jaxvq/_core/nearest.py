@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike
 
 from . import ops
@@ -75,7 +76,7 @@ def _traced(x: Array, codebook: Array, k: int, metric: str) -> Found:
     # Large whole numbers, and unit vectors, lose digits in float32.
     is_rounded = metric == "cosine" or ops.float_dtype(x, codebook) != dtype
 
-    def search(x: Array, codebook: Array, dtype: Any) -> Found:
+    def search(x: Array, codebook: Array, dtype: DTypeLike) -> Found:
         x, codebook = x.astype(dtype), codebook.astype(dtype)
         if metric == "dot":
             return ops.search_products(x, codebook, k)

@@ -24,7 +24,7 @@ from .._core.fit import distances_to_codes, nearest_codes, nearest_if_sound
 from .._core.ops import to_host
 from ..hard.lloyd import assign
 from .inputs import is_plain, validated
-from .seeds import key_for_fit
+from .seeds import Seed, key_for_fit
 
 _Method = TypeVar("_Method", bound=Callable)
 
@@ -48,7 +48,7 @@ def all_or_nothing(method: _Method) -> _Method:
 class AbstractEstimator(BaseEstimator):
     """Fitted state lives only in attributes that end in an underscore; `save` stores those."""
 
-    random_state: Any
+    random_state: Seed
     feature_names_in_: np.ndarray
     metric: str = "euclidean"
     _fitted_attribute: ClassVar[str] = "codebook_"

@@ -3,7 +3,7 @@
 import copy
 import functools
 import os
-from typing import Any, Self, final
+from typing import Self, final
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
@@ -14,6 +14,7 @@ from .._core.data import Dataset, check_count
 from ..recipes import Progress
 from .base import AbstractEstimator, all_or_nothing
 from .inputs import feature_names, validated
+from .seeds import Seed
 
 _MOST_BITS, _MOST_BITS_PER_FEATURE = 1024, 4  # whichever allows more
 
@@ -52,7 +53,7 @@ class Codec(AbstractEstimator):
         metric: str = "euclidean",
         beam: int | None = None,
         max_iter: int = 40,
-        random_state: Any = None,
+        random_state: Seed = None,
     ):
         self.bits = bits
         self.metric = metric

@@ -1,7 +1,7 @@
 """Networks that grow to a size, and find their own graph or shape on the way."""
 
 import abc
-from typing import Any, Self, final
+from typing import Self, final
 
 import numpy as np
 from jaxtyping import ArrayLike, Int
@@ -13,6 +13,7 @@ from ..hard.schedules import Schedule
 from ..recipes import Progress
 from ..recipes.annealing import count_epochs
 from .base import AbstractHardQuantizer, all_or_nothing, warn_if_few_distinct
+from .seeds import Seed
 
 _GROWING_SHARE = 0.6  # of the steps; in the others the rates fall
 _LAST_COOLING = 0.05
@@ -117,7 +118,7 @@ class GrowingNeuralGas(AbstractGrowingQuantizer):
         *,
         n_epochs: int | None = None,
         max_age: int = 50,
-        random_state: Any = None,
+        random_state: Seed = None,
     ):
         self.max_codes = max_codes
         self.n_epochs = n_epochs
@@ -155,7 +156,7 @@ class GrowingCellStructures(AbstractGrowingQuantizer):
         *,
         dimension: int = 2,
         n_epochs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
     ):
         self.max_codes = max_codes
         self.dimension = dimension
@@ -180,7 +181,7 @@ class GrowingGrid(AbstractGrowingMap):
     """
 
     def __init__(
-        self, max_codes: int = 100, *, n_epochs: int | None = None, random_state: Any = None
+        self, max_codes: int = 100, *, n_epochs: int | None = None, random_state: Seed = None
     ):
         self.max_codes = max_codes
         self.n_epochs = n_epochs
@@ -207,7 +208,7 @@ class GrowingSOM(AbstractGrowingMap):
         *,
         max_axes: int = 4,
         n_epochs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
     ):
         self.max_codes = max_codes
         self.max_axes = max_axes

@@ -18,7 +18,7 @@ from ..hard.pieces import Absorbed
 from ..recipes import Progress
 from .base import all_or_nothing, given_codes, warn_if_few_distinct
 from .running import AbstractRunningQuantizer
-from .seeds import generator_for_fit, seed_for_fit
+from .seeds import Seed, generator_for_fit, seed_for_fit
 
 
 @final
@@ -67,7 +67,7 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
         algorithm: str = "lloyd",
         allow_missing: bool = False,
         metric: str = "euclidean",
-        random_state: Any = None,
+        random_state: Seed = None,
     ):
         self.n_clusters = n_clusters
         self.size_min = size_min

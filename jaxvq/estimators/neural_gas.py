@@ -9,6 +9,7 @@ from .._core.data import check_count
 from ..recipes import Progress
 from ..recipes.annealing import anneal, count_epochs, ends
 from .base import AbstractHardQuantizer, all_or_nothing, warn_if_few_distinct
+from .seeds import Seed
 
 _BATCH_EPOCHS = 50
 _WIDEST = 1.0  # a wider start would undo the spread that k-means++ gives
@@ -46,7 +47,7 @@ class NeuralGas(AbstractHardQuantizer):
         width: float | tuple[float, float] | None = None,
         learning_rate: float | tuple[float, float] = (0.5, 0.005),
         metric: str = "euclidean",
-        random_state: Any = None,
+        random_state: Seed = None,
     ):
         self.n_codes = n_codes
         self.n_epochs = n_epochs

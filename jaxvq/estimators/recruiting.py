@@ -13,6 +13,7 @@ from ..hard.local_maps import RecruitingRule
 from ..recipes import Progress
 from ..recipes.annealing import count_epochs
 from .base import AbstractEstimator, all_or_nothing, warn_if_few_distinct
+from .seeds import Seed
 
 _RATES = 0.5, 0.005
 _MAP_RATES = 0.5, 0.01
@@ -47,7 +48,7 @@ class RecruitingRegressor(MultiOutputMixin, RegressorMixin, AbstractEstimator):
         recruit: bool = True,
         *,
         n_epochs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
     ):
         self.n_codes = n_codes
         self.rule = rule

@@ -1,7 +1,7 @@
 """An estimator's `random_state`, as a JAX key."""
 
 import numbers
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -12,8 +12,10 @@ from .._core.data import check_hosts_agree, from_first_host
 from .._core.fit import journal
 from .._core.ops import host_generator
 
+Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | PRNGKeyArray | None
 
-def key_of(random_state: Any) -> PRNGKeyArray:
+
+def key_of(random_state: Seed) -> PRNGKeyArray:
     return jax.random.key(_seed_of(random_state))
 
 
@@ -39,8 +41,7 @@ def seed_for_fit(estimator: Any) -> int:
     return int(journal.remembered("seed", seed, settings))
 
 
-def _seed_of(random_state: Any) -> int:
-    """From None, a number, one of NumPy's two kinds of generator, or a JAX key."""
+def _seed_of(random_state: Seed) -> int:
     if isinstance(random_state, jax.Array):
         random_state = host_generator(random_state)
     if isinstance(random_state, np.random.Generator):

@@ -18,6 +18,7 @@ from ..soft.sequences import Sequences, is_list
 from .base import AbstractEstimator, all_or_nothing
 from .inputs import validated
 from .kmeans import KMeans
+from .seeds import Seed
 
 _ROUNDS, _STEPS = 100, 300
 
@@ -63,7 +64,7 @@ class SequenceVQ(AbstractEstimator):
         sigma: float | None = None,
         max_iter: int | None = None,
         n_init: int = 1,
-        random_state: Any = None,
+        random_state: Seed = None,
     ):
         self.n_codes = n_codes
         self.n_events = n_events

@@ -17,6 +17,7 @@ from ..recipes import Progress
 from ..recipes.annealing import anneal, count_epochs, ends
 from .base import all_or_nothing, given_codes, warn_if_few_distinct
 from .running import AbstractRunningQuantizer
+from .seeds import Seed
 
 _LATTICES = {"hex": graphs.hexagonal, "rect": graphs.rectangular}
 _LAST_RADIUS = {"gaussian": 0.93, "exponential": 0.5, "bubble": 1.0}
@@ -73,7 +74,7 @@ class SOM(AbstractRunningQuantizer):
         init: Any = "pca",
         allow_missing: bool = False,
         metric: str = "euclidean",
-        random_state: Any = None,
+        random_state: Seed = None,
     ):
         self.shape = shape
         self.lattice = lattice

@@ -24,7 +24,7 @@ from ..soft.exact import is_exact
 from ..soft.routes import map_stages
 from ..soft.stage import dataset_for
 from .base import AbstractCodebookEstimator, all_or_nothing, warn_if_few_distinct
-from .seeds import key_of
+from .seeds import Seed, key_of
 
 _DEFAULT_CODES = 32
 
@@ -81,7 +81,7 @@ class StochasticVQ(AbstractCodebookEstimator):
         batch_size: int | None = None,
         n_init: int = 1,
         metric: str = "euclidean",
-        random_state: Any = None,
+        random_state: Seed = None,
     ):
         self.n_codes = n_codes
         self.n_events = n_events
@@ -157,7 +157,7 @@ class StochasticVQ(AbstractCodebookEstimator):
         """Pr(y|x), as features."""
         return self.predict_proba(X)
 
-    def sample_events(self, X: ArrayLike, random_state: Any = None) -> Int[np.ndarray, "rows n"]:
+    def sample_events(self, X: ArrayLike, random_state: Seed = None) -> Int[np.ndarray, "rows n"]:
         """Draw each row's events. They are fresh at every call, unless `random_state` is given."""
         dataset, key, events = self._dataset(X), key_of(random_state), []
         size = CHUNK_ELEMENTS // len(self.codebook_)

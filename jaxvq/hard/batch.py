@@ -9,7 +9,7 @@ from jaxtyping import ArrayLike, Float
 
 from .._core.data import AbstractMetric, Dataset, check_count, check_non_negative
 from .._core.fit import AbstractLearner, Farthest, Report, keep_notes, learn
-from .._core.ops import AnyArray, Cells, array_module, control
+from .._core.ops import AnyArray, Cells, Count, array_module, control
 from .pull import Pull, dataset_for, most_winners, rank_depth, sum_rule, total_pull
 from .rule import Rule, check_rule, setting
 from .schedules import Rebuild, Schedule, check_rebuild, sample, with_graph, with_settings
@@ -77,7 +77,7 @@ def train_batch(
     check_rebuild(rebuild, dataset)
     depth, winners = rank_depth(rule, len(start)), most_winners(len(dataset), len(start))
 
-    def schedule(learner: _Means, state: _State, done: Any) -> _Means:
+    def schedule(learner: _Means, state: _State, done: Count) -> _Means:
         if not (settings or rebuild):
             return learner
         xp = array_module(done)

@@ -152,7 +152,14 @@ def _in_one_program(
 
 @compiled
 def _traced_fit(
-    x: Any, metric: str, n_codes: int, max_iter: int, tol: Any, weight: Any, key: Any, start: Any
+    x: Any,
+    metric: str,
+    n_codes: int,
+    max_iter: int,
+    tol: Any,
+    weight: AnyArray | None,
+    key: Any,
+    start: Any,
 ) -> KMeansResult:
     settings = {"max_iter": max_iter, "tol": tol, "metric": metric}
     return kmeans(x, n_codes, key=key, start=start, sample_weight=weight, **settings)

@@ -1,7 +1,7 @@
 """Function approximation by local linear maps, with prototypes that go where the error is."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -186,7 +186,7 @@ def _ridge(
     return (right.T * (singular / (singular**2 + penalty))) @ projected
 
 
-_State = tuple[LocalMaps, Float[Array, " codes"]]
+_State = tuple[LocalMaps, Float[Any, " codes"]]
 
 
 @compiled

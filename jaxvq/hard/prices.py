@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from .._core.data import AbstractMetric, Dataset
-from .._core.fit import Report, keep_notes, repeat, sum_cells
+from .._core.fit import Report, keep_notes, repeat, sum_by_winner
 from .._core.ops import AnyArray, Cells, array_module, cast_floats, to_host
 from .size_bounds import SizeBounds
 
@@ -48,8 +48,8 @@ def learn_prices(
 
     def step(market: _Market, *_: Any) -> tuple[_Market, Report]:
         priced = rows.site.enter(with_prices(market.codes, market.prices))
-        cells = to_host(sum_cells(priced, rows)[0])
-        sizes = cells.mass if counted is rows else to_host(sum_cells(priced, counted)[0].mass)
+        cells = to_host(sum_by_winner(priced, rows)[0])
+        sizes = cells.mass if counted is rows else to_host(sum_by_winner(priced, counted)[0].mass)
         sizes = array_module(sizes).round(sizes * counted.mean_weight)
         return market.after(cast_floats(cells, none.dtype), sizes, bounds, rows.metric)
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import Dataset, check_hosts_agree
-from .._core.fit import Farthest, sum_cells, sum_tables
+from .._core.fit import Farthest, sum_by_winner, sum_tables
 from .._core.ops import (
     Cells,
     Chunk,
@@ -87,7 +87,7 @@ def sum_rule(
 ) -> tuple[Cells | Pull, Farthest | None]:
     """The sums over all the rows, for `total_pull`; and for a nearest rule, the worst served."""
     if isinstance(rule, AbstractNearestRule) and not needs_gradient:
-        return sum_cells(prototypes, dataset, seeks_farthest)
+        return sum_by_winner(prototypes, dataset, seeks_farthest)
     return sum_tables(summarise, (rule, prototypes, depth), dataset, 1), None
 
 
@@ -108,7 +108,7 @@ def summarise(given: tuple[Rule, Array, int | None], chunk: Chunk) -> Cells | Pu
 
 def total_pull(
     rule: Rule,
-    prototypes: Float[Array, "codes d"],
+    prototypes: Float[Any, "codes d"],
     sums: Cells | Pull,
     most_winners: int | None = None,
 ) -> Pull:

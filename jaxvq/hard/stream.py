@@ -20,7 +20,7 @@ from .._core.data import (
     fingerprint,
 )
 from .._core.fit import Outcome, Report, check_no_progress, nearest_codes, repeat
-from .._core.ops import AnyArray, Draws
+from .._core.ops import AnyArray, Count, Draws
 from .schedules import Schedule, sample
 
 Learner = TypeVar("Learner")
@@ -71,7 +71,7 @@ def follow(
     steps, length = check_count(steps, "steps"), length or run_length(dataset)
     dataset = dataset.for_precision(units.dtype)
 
-    def run(state: State, done: Any, _: int) -> tuple[State, Report]:
+    def run(state: State, done: Count, _: int) -> tuple[State, Report]:
         step = done * length + np.arange(length)
         rows = batches(visits(dataset, key, done * length, length))
         state = advance(placed, state, Run(rows, step.clip(max=steps - 1), step < steps))

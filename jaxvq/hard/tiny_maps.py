@@ -11,7 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from .._core.data import Dataset
-from .._core.fit import sum_cells
+from .._core.fit import sum_by_winner
 from .._core.ops import AnyArray, to_host
 from .batch import train_batch
 from .kohonen import KohonenRule
@@ -43,6 +43,6 @@ def unmerged(
 
 def _scatter_in_cells(codes: AnyArray, dataset: Dataset) -> float:
     """The rows' squared distances from the means of their cells, which no smoothing has moved."""
-    mass, offset, error, _ = to_host(sum_cells(dataset.site.enter(codes), dataset)[0])
+    mass, offset, error, _ = to_host(sum_by_winner(dataset.site.enter(codes), dataset)[0])
     shift = np.sum(offset**2, axis=1) / np.where(mass > 0, mass, 1)
     return float(dataset.mean_weight * np.sum(error - shift))

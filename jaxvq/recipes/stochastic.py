@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.tree_util import Partial
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Float, PRNGKeyArray, PyTree
 
 from .. import hard, soft
 from .._core.data import Dataset
@@ -163,11 +163,11 @@ def _adam(rate: Any, steps: Any) -> optax.GradientTransformation:
     return optax.adam(schedule, b2=0.99)
 
 
-def _init(rate: Any, steps: Any, weights: Any) -> optax.OptState:
+def _init(rate: Any, steps: Any, weights: PyTree) -> optax.OptState:
     return _adam(rate, steps).init(weights)
 
 
-def _update(rate: Any, steps: Any, gradient: Any, state: Any, weights: Any = None) -> tuple:
+def _update(rate: Any, steps: Any, gradient: Any, state: PyTree, weights: Any = None) -> tuple:
     return _adam(rate, steps).update(gradient, state, weights)
 
 

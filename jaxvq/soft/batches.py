@@ -11,7 +11,16 @@ from jaxtyping import Float
 
 from .._core.data import Batches, Dataset, batcher, choose_many_rows, choose_rows, pooled
 from .._core.fit import Partition
-from .._core.ops import CHUNK_ELEMENTS, AnyArray, Chunk, Draws, rounded_up, take_rows, to_host
+from .._core.ops import (
+    CHUNK_ELEMENTS,
+    AnyArray,
+    Chunk,
+    Count,
+    Draws,
+    rounded_up,
+    take_rows,
+    to_host,
+)
 from .stage import AbstractModel, dataset_for
 
 REVIVAL_ROWS = 2048
@@ -52,7 +61,7 @@ class AbstractBatches(abc.ABC):
         self.run_length = max(lengths, key=lambda length: (steps % length == 0, length))
 
     @abc.abstractmethod
-    def run(self, draws: Draws, done: Any, count: int) -> Iterator[Part]:
+    def run(self, draws: Draws, done: Count, count: int) -> Iterator[Part]:
         """The next `count` batches."""
 
     def sample(self, draws: Draws) -> Float[AnyArray, "rows d"]:
@@ -91,7 +100,7 @@ class Whole(AbstractBatches):
         is_plain = dataset.weight is None and len(chunk.x) == len(dataset)
         self._chunk = chunk._replace(weight=None) if is_plain else chunk
 
-    def run(self, draws: Draws, done: Any, count: int) -> Iterator[Part]:
+    def run(self, draws: Draws, done: Count, count: int) -> Iterator[Part]:
         yield Part(self._chunk, None, count, self.n_rows)
 
 
@@ -111,7 +120,7 @@ class Drawn(AbstractBatches):
             self._boost = 1 + Partition.of(dataset, codebook).rarity()
             self._chances = dataclasses.replace(dataset, weight=dataset.weights() * self._boost)
 
-    def run(self, draws: Draws, done: Any, count: int) -> Iterator[Part]:
+    def run(self, draws: Draws, done: Count, count: int) -> Iterator[Part]:
         if self._boost is None:
             index, weight = choose_rows(self.dataset, draws, count, self.n_rows), None
         else:
@@ -135,7 +144,7 @@ class Given(AbstractBatches):
         super().__init__(dataset, model, len(dataset), steps)
         self.population = math.inf
 
-    def run(self, draws: Draws, done: Any, count: int) -> Iterator[Part]:
+    def run(self, draws: Draws, done: Count, count: int) -> Iterator[Part]:
         while not self.is_spent and self._taken < done + count:
             if self._taken >= done:  # a resumed run passes over those that it has had
                 self.dataset = _checked(self._next, self.model)

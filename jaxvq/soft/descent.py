@@ -12,6 +12,7 @@ from .._core.data import Dataset, fingerprint
 from .._core.fit import Report, journal, repeat
 from .._core.ops import (
     AnyArray,
+    Count,
     Draws,
     array_module,
     control,
@@ -63,7 +64,7 @@ def follow(
     dataset, draws = batches.dataset, Draws.of(plan.key)
     is_free = plan.rate is None or array_module(plan.rate).all(plan.rate == 0)
 
-    def run(carry: tuple, done: Any, count: int) -> tuple[tuple, Report]:
+    def run(carry: tuple, done: Count, count: int) -> tuple[tuple, Report]:
         (model, state), tables = carry, []
         for part in batches.run(draws.fork(done), done, count):
             n_events, rate = (_part(a, done, part.steps) for a in (plan.n_events, plan.rate))
@@ -136,7 +137,7 @@ def saved_start(model: Model, dataset: Dataset) -> Model:
     return model if is_same else to_jax(moved_to(model, eqx.combine(saved, fixed)))
 
 
-def _part(values: Any, done: Any, count: int) -> Any:
+def _part(values: Any, done: Count, count: int) -> Any:
     if values is None:
         return None
     return array_module(values, done).asarray(values)[done + np.arange(count)]

@@ -57,7 +57,7 @@ class Cells(NamedTuple):
         share = xp.where(share > 0, share, 1 / len(codes))
         blur = (_BLUR * np.finfo(dtype).eps) ** 2 * xp.sum(codes**2, axis=1)
 
-        def nearest(squared: Any, own: Any) -> Any:
+        def nearest(squared: AnyArray, own: AnyArray) -> Any:
             squared = xp.where(squared > blur[own, None], squared, np.inf)
             first, is_first = squared.min(axis=1), squared.argmin(axis=1)[:, None]
             second = xp.where(is_first == xp.arange(len(codes)), np.inf, squared).min(axis=1)
@@ -128,7 +128,7 @@ def over_pairs(function: Callable[[Any, Any], Any], codes: Float[AnyArray, "code
     xp = array_module(codes)
     lengths = xp.sum(codes**2, axis=1)
 
-    def on_tile(own: Any) -> Any:
+    def on_tile(own: AnyArray) -> Any:
         some, is_own = codes[own], own[:, None] == xp.arange(len(codes))
         rough = xp.where(is_own, 0, lengths[own, None] + lengths - 2 * some @ codes.T)
         cancels = xp.any(~is_own & (rough <= 1e4 * xp.finfo(codes.dtype).eps * lengths))
@@ -163,7 +163,7 @@ def _graded(cells: Cells) -> Logits:
     codes, spacing, xp = cells.codes, cells.spacing, array_module(cells)
     slope = cells.isolation * spacing ** (-2 / 3)
 
-    def tangents(squared: Any, own: Any) -> tuple[Any, Any]:
+    def tangents(squared: AnyArray, own: AnyArray) -> tuple[Any, Any]:
         ratio = 1 + squared / spacing**2
         cones = ratio ** (_GROWTH / 2)
         pull = _GROWTH * slope / spacing * cones / ratio
@@ -177,7 +177,7 @@ def _graded(cells: Cells) -> Logits:
     share = cells.scatter / cells.scatter.sum()
     weight, bias = weight - share @ weight, bias - share @ bias
 
-    def leads(squared: Any, own: Any) -> Any:
+    def leads(squared: AnyArray, own: AnyArray) -> Any:
         logits, is_own = codes[own] @ weight.T + bias, own[:, None] == xp.arange(len(codes))
         rival = xp.where(squared > cells.blur[own, None], logits, -np.inf).max(axis=1)
         return xp.where(rival > -np.inf, xp.where(is_own, logits, 0).sum(axis=1) - rival, 0)

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._core.data import Dataset, check_count
 from .._core.fit import Pace, Report, RunningMoments, check_no_progress, over_batches
-from .._core.ops import AnyArray, Draws, array_module, compiled, matmul, rounded_up, to_jax
+from .._core.ops import AnyArray, Count, Draws, array_module, compiled, matmul, rounded_up, to_jax
 from .alternation import check_exact, sum_moments
 from .batches import gives_batches
 from .descent import Watcher, saved_start
@@ -64,7 +64,7 @@ def alternate_online(
     pace = Pace.of(len(dataset), size, passes, first_rate=1.0)
     per_pass, latest = pace.steps // passes, []
 
-    def step(moments: RunningMoments, batch: Dataset, done: Any) -> tuple[RunningMoments, Report]:
+    def step(moments: RunningMoments, batch: Dataset, done: Count) -> tuple[RunningMoments, Report]:
         unit = batch.mean_weight / (dataset.mean_weight * len(batch))
         moments, figures = absorb(placed, moments, batch, unit, pace.rate(done))
         return moments, Report(figures)

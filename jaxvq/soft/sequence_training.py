@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._core.fit import Report, check_no_progress, repeat
 from .._core.ops import (
     AnyArray,
+    Count,
     Draws,
     array_module,
     cast_floats,
@@ -103,7 +104,7 @@ def train_on_sequences(
     check_no_progress(progress, dataset)
     batch_size = batch_size if batch_size and batch_size < len(dataset) else None
 
-    def run(state: tuple, done: Any, count: int) -> tuple[tuple, Report]:
+    def run(state: tuple, done: Count, count: int) -> tuple[tuple, Report]:
         return _run(*state, optimizer, steps, batch_size, count, draws.fork(done))
 
     def watch(done: int, figures: np.ndarray) -> None:
@@ -157,7 +158,7 @@ class _Objective(NamedTuple):
 @compiled
 def _run(
     model: SequenceQuantizer,
-    state: Any,
+    state: PyTree,
     optimizer: optax.GradientTransformation,
     steps: Steps,
     batch_size: int | None,

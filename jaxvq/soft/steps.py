@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from .._core.data import Batches
 from .._core.ops import (
@@ -90,10 +90,10 @@ def probe(optimizer: optax.GradientTransformation, model: eqx.Module, steps: int
     """
     update = optax.with_extra_args_support(optimizer).update
 
-    def slope(weights: Any) -> Any:
+    def slope(weights: PyTree) -> Any:
         return jax.tree.map(lambda a: a - 1, weights)  # most weights start at 0
 
-    def height(weights: Any) -> Array:
+    def height(weights: PyTree) -> Array:
         return jnp.asarray(optax.tree.vdot(slope(weights), slope(weights))) / 2
 
     def descend(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -173,7 +173,7 @@ def starting_loss(model: AbstractModel) -> Any:
 
 def descend(
     model: Any,
-    state: Any,
+    state: PyTree,
     optimizer: optax.GradientTransformation,
     objective_at: Callable[[Any], Any],
     each: Any,
@@ -187,7 +187,7 @@ def descend(
     weights, fixed = eqx.partition(model, eqx.is_inexact_array)
     update = optax.with_extra_args_support(optimizer).update
 
-    def magnified(tree: Any) -> Any:
+    def magnified(tree: PyTree) -> Any:
         return jax.tree.map(lambda a: a * jnp.asarray(gain, a.dtype), tree)
 
     def step(carry: tuple[Any, Any], inputs: Any) -> tuple[tuple[Any, Any], Any]:

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jaxtyping import ArrayLike, Float, Int
+from jax.typing import DTypeLike
+from jaxtyping import ArrayLike, Float, Int, PyTree
 
 from .. import ops
 from ..ops import AnyArray
@@ -135,7 +136,7 @@ class Dataset:
         """The setting for work on these rows: with float64 if `wide` and their site has it."""
         return contextlib.nullcontext() if self.is_traced else self.site.computing(wide)
 
-    def for_precision(self, dtype: Any) -> "Dataset":
+    def for_precision(self, dtype: DTypeLike) -> "Dataset":
         """The same rows, at a site where a learner can work in `dtype`."""
         if self.is_traced or dtype != np.float64 or self.site.is_wide:
             return self
@@ -163,7 +164,7 @@ class Dataset:
             None if rows is None else dataclasses.replace(self, reader=JaxReader(rows, self.dtype))
         )
 
-    def flag_bad_input(self, results: Any, start: Any = 0.0) -> Any:
+    def flag_bad_input(self, results: PyTree, start: Any = 0.0) -> Any:
         """The results; but under a trace NaN and -1, if the host would have refused the input."""
         if not self.is_traced:
             return results
@@ -266,7 +267,7 @@ class Dataset:
         with self.computing():
             return Frame(self.moments[0], self.spread)
 
-    def units(self, dtype: Any, frame: Frame | None = None) -> Units:
+    def units(self, dtype: DTypeLike, frame: Frame | None = None) -> Units:
         """Working units for these rows: by default those of their own frame."""
         return Units(frame or self.frame, np.dtype(dtype), self.metric)
 
@@ -401,6 +402,6 @@ class Dataset:
         return dataclasses.replace(self, reader=reader, weight=weight, gaps=gaps)
 
 
-def _moments(reader: AbstractReader, weight: Any) -> tuple[AnyArray, AnyArray]:
+def _moments(reader: AbstractReader, weight: AnyArray | None) -> tuple[AnyArray, AnyArray]:
     mean = reader.mean(weight)
     return mean, reader.scatter(mean)

@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float, UInt32
+from jaxtyping import Float, PyTree, UInt32
 
 
-def fingerprint(*trees: Any) -> np.ndarray:
+def fingerprint(*trees: PyTree) -> np.ndarray:
     """A digest of values, settings and class names. It does not depend on where a class lives."""
     digest = hashlib.sha256()
     for piece in _pieces(trees):

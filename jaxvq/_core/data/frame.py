@@ -1,11 +1,12 @@
 """Values that no optimiser can touch, and the change of units built from them."""
 
-from typing import Any, Self, final
+from typing import Self, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from ..ops import AnyArray, is_traced, to_jax
@@ -38,10 +39,10 @@ class Constant(eqx.Module):
     def shape(self) -> tuple[int, ...]:
         return self.bits.shape[1:]
 
-    def terms(self, dtype: Any) -> Float[Array, "terms ..."]:
+    def terms(self, dtype: DTypeLike) -> Float[Array, "terms ..."]:
         return jax.lax.bitcast_convert_type(self.bits, jnp.float32).astype(dtype)
 
-    def astype(self, dtype: Any) -> Float[Array, "..."]:
+    def astype(self, dtype: DTypeLike) -> Float[Array, "..."]:
         return self.terms(dtype).sum(axis=0)
 
     @property
@@ -62,7 +63,7 @@ class Frame(eqx.Module):
     def __init__(self, origin: ArrayLike, scale: ArrayLike):
         self.origin, self.scale = Constant(origin), Constant(scale)
 
-    def enter(self, x: AnyArray, dtype: Any) -> AnyArray:
+    def enter(self, x: AnyArray, dtype: DTypeLike) -> AnyArray:
         """To working units. NumPy input is centred in float64 before it is narrowed."""
         if isinstance(x, np.ndarray) and not is_traced(self):
             centred = np.subtract(x, self.origin.value, dtype=np.float64)

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jaxtyping import PyTree
 
 from ..ops import AnyArray, is_traced, on_host, to_host
 from .dataset import Dataset
@@ -17,12 +18,12 @@ from .fingerprint import fingerprint
 _PATIENCE = 300  # seconds, as for `jax.distributed.initialize`
 
 
-def from_every_host(tree: Any) -> Any:
+def from_every_host(tree: PyTree) -> Any:
     """Each host's arrays, stacked along a new first axis."""
     return _sent(multihost_utils.process_allgather, tree)
 
 
-def from_first_host(tree: Any) -> Any:
+def from_first_host(tree: PyTree) -> Any:
     """The first host's arrays, in NumPy. Hosts that each computed them might differ."""
     if jax.process_count() == 1:
         return to_host(tree)
@@ -73,7 +74,7 @@ def _meet(digest: np.ndarray) -> np.ndarray:
     return answer.result()
 
 
-def _sent(send: Callable[[Any], Any], tree: Any) -> Any:
+def _sent(send: Callable[[Any], Any], tree: PyTree) -> Any:
     """Arrays travel as bytes, since the devices that carry them may lack float64."""
 
     def restored(got: Any, like: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..ops import (
+    AnyArray,
     Chunk,
     Shards,
     by_shard,
@@ -88,16 +89,16 @@ class JaxReader(AbstractReader):
     def with_zero_column(self) -> Self:
         return dataclasses.replace(self, rows=_with_zero_column(self.rows))
 
-    def mean(self, weight: Any) -> Any:
+    def mean(self, weight: AnyArray | None) -> Any:
         return _widest(_mean(self.rows, weight))
 
-    def scatter(self, centre: Any) -> Any:
+    def scatter(self, centre: AnyArray) -> Any:
         return _widest(_scatter(self.rows, centre))
 
     def digest(self) -> Any:
         return to_host(_checksum(self.rows))
 
-    def place(self, weight: Any, site: Site) -> Whole:
+    def place(self, weight: AnyArray | None, site: Site) -> Whole:
         return Whole(Chunk(self.rows, _weights_like(self.rows, weight)), len(self.rows))
 
     def as_float64(self) -> AbstractReader:
@@ -157,14 +158,14 @@ def _is_zero(x: Array) -> Bool[Array, " rows"]:
 
 
 @compiled
-def _weights_like(x: Array, weight: Any) -> Float[Array, " rows"]:
+def _weights_like(x: Array, weight: AnyArray | None) -> Float[Array, " rows"]:
     """The weights, dealt out as the rows are."""
     weight = jnp.ones(len(x)) if weight is None else weight
     return map_shards(lambda rows: rows[1].astype(x.dtype), (x, weight))
 
 
 @compiled
-def _mean(x: Array, weight: Any) -> Float[Array, " d"]:
+def _mean(x: Array, weight: AnyArray | None) -> Float[Array, " d"]:
     share = 1 / len(x) if weight is None else weight[:, None] / len(x)
     rough = jnp.sum(share * x.astype(float), axis=0)
     return rough + jnp.sum(share * (x - rough), axis=0)

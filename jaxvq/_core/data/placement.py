@@ -8,7 +8,7 @@ from typing import Any, final
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Int
+from jaxtyping import Array, Int, PyTree
 
 from .. import ops
 from ..ops import AnyArray, Chunk, Notes
@@ -57,7 +57,7 @@ class AbstractPlacement(abc.ABC):
         """
 
     @abc.abstractmethod
-    def replicate(self, tree: Any) -> Any:
+    def replicate(self, tree: PyTree) -> Any:
         """The tree with its arrays on the rows' devices, for a loop that passes it many times."""
 
     def one_array(self) -> Array | None:
@@ -100,7 +100,7 @@ class Whole(AbstractPlacement):
     def one_array(self) -> Array | None:
         return self._chunk.x if len(self._chunk.x.devices()) == 1 else None
 
-    def replicate(self, tree: Any) -> Any:
+    def replicate(self, tree: PyTree) -> Any:
         x = self._chunk.x
         if ops.is_traced(self._chunk):
             return tree
@@ -177,7 +177,7 @@ class Chunked(AbstractPlacement):
             return self._placed[0].x[: self._n_rows]
         return self.replicate(np.asarray(self._read(slice(None)), self._dtype))
 
-    def replicate(self, tree: Any) -> Any:
+    def replicate(self, tree: PyTree) -> Any:
         return _replicated(tree, self._sharding)
 
     def slots(self, index: Int[AnyArray, "*batch"]) -> Int[AnyArray, "*batch"]:
@@ -234,7 +234,7 @@ def _is_away(array: Any, here: set) -> bool:
     return is_placed and {d.platform for d in array.devices()} != {d.platform for d in here}
 
 
-def _replicated(tree: Any, sharding: Any) -> Any:
+def _replicated(tree: PyTree, sharding: Any) -> Any:
     if isinstance(sharding, NamedSharding):
         sharding = NamedSharding(sharding.mesh, PartitionSpec())
     arrays, skeleton = ops.split(tree)

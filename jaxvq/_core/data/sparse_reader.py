@@ -6,6 +6,7 @@ from typing import Any, Self, final
 import jax
 import numpy as np
 import scipy.sparse
+from jax.typing import DTypeLike
 from jaxtyping import Float, Int
 
 from ..ops import Chunk, SparseRows, float_dtype, rounded_up
@@ -70,7 +71,7 @@ class SparseReader(AbstractReader):
         rows, counts = self.rows, np.diff(self.rows.indptr)
         n_rows, n_entries = rounded_up(len(counts)), rounded_up(rows.nnz)
 
-        def pad(values: np.ndarray, size: int, dtype: Any, fill: int = 0) -> np.ndarray:
+        def pad(values: np.ndarray, size: int, dtype: DTypeLike, fill: int = 0) -> np.ndarray:
             return np.pad(values.astype(dtype), (0, size - len(values)), constant_values=fill)
 
         x = SparseRows(

@@ -11,7 +11,7 @@ from .revival import Cuts, Moves, little_missed, nearest_others
 from .row_results import distances_to_codes, map_rows, nearest_codes, nearest_if_sound
 from .seeding import check_enough_rows, count_trials, greedy_seeds, seeds
 from .statistics import Farthest
-from .sweeps import keep_notes, share_of_batch, sum_batch, sum_cells, sum_tables
+from .sweeps import keep_notes, share_of_batch, sum_batch, sum_by_winner, sum_tables
 
 __all__ = [
     "ROWS_A_CODE",
@@ -44,7 +44,7 @@ __all__ = [
     "seeds",
     "share_of_batch",
     "sum_batch",
-    "sum_cells",
+    "sum_by_winner",
     "sum_labelled",
     "sum_tables",
 ]

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import PyTree
 
 from ..ops import split
 
@@ -145,7 +146,7 @@ class Loop:
         done: The number of those steps.
     """
 
-    def __init__(self, name: str, state: Any, course: Callable[[], Any]):
+    def __init__(self, name: str, state: PyTree, course: Callable[[], Any]):
         self.state, self.history, self.done, self.converged = state, [], 0, False
         self._journal = ACTIVE.get()
         if self._journal is None:
@@ -156,7 +157,7 @@ class Loop:
         self.state, self.history = skeleton.fill(restored), saved.history
         self.done, self.converged = sum(map(len, saved.history)), saved.converged
 
-    def keep(self, state: Any, figures: np.ndarray, converged: bool) -> None:
+    def keep(self, state: PyTree, figures: np.ndarray, converged: bool) -> None:
         """Note that one more run is done, and led to `state`."""
         self.state, self.done, self.converged = state, self.done + len(figures), converged
         self.history.append(figures)

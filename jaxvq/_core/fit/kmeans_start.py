@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from .. import ops
 from ..data import Dataset, agreed_start, choose_rows
-from ..ops import AnyArray, Draws, Halves, array_module, control
+from ..ops import AnyArray, Count, Draws, Halves, array_module, control
 from .halves import survey_cells
 from .moments import Pace, RunningMoments, over_batches
 from .partition import sample_for
@@ -146,7 +146,7 @@ def _run(
 ) -> Codes:
     per_pass, dtype = -(-len(sample) // pace.batch_size), sample.dtype
 
-    def step(now: _Averages, batch: Dataset, done: Any) -> tuple[_Averages, Report]:
+    def step(now: _Averages, batch: Dataset, done: Count) -> tuple[_Averages, Report]:
         scale = batch.mean_weight / sample.mean_weight / len(batch)
         halves, removal = survey_cells(batch, now.codes, now.cuts.axes, scale)
         now = now.after(

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, TypeVar
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, PyTree
 
 from ..data import Dataset, check_count
-from ..ops import AnyArray, Chunk, compiled
+from ..ops import AnyArray, Chunk, Count, compiled
 from .repeat import Outcome, Report, check_no_progress, repeat
 from .sweeps import sum_tables
 
@@ -26,21 +26,21 @@ class AbstractLearner(eqx.Module):
 
     name: ClassVar[str]
 
-    def summarise(self, state: Any, chunk: Chunk) -> Any:
+    def summarise(self, state: PyTree, chunk: Chunk) -> Any:
         """Any pytree of sums over one chunk, in which each row counts by `chunk.weight`."""
         raise NotImplementedError("A learner needs `summarise`, or a `sweep` of its own.")
 
     @abc.abstractmethod
-    def update(self, state: Any, sums: Any) -> tuple[Any, Report]:
+    def update(self, state: PyTree, sums: PyTree) -> tuple[Any, Report]:
         """The next state, from the sums over all the rows."""
 
     def first_state(self, start: Any, dataset: Dataset) -> Any:
         return dataset.site.enter(dataset.checked_codes(start, "prototypes"))
 
-    def sweep(self, state: Any, dataset: Dataset) -> Any:
+    def sweep(self, state: PyTree, dataset: Dataset) -> Any:
         return sum_tables(_summarise, (self, state), dataset, len(state))
 
-    def result(self, state: Any, dataset: Dataset) -> Any:
+    def result(self, state: PyTree, dataset: Dataset) -> Any:
         return dataset.site.leave(state)
 
     def suits_numpy(self, start: Any) -> bool:
@@ -77,7 +77,7 @@ def learn(
     dataset = Dataset.of(x, sample_weight, other_inputs=(learner, start))
     check_no_progress(progress, dataset)
 
-    def step(state: Any, done: Any, _: int) -> tuple[Any, Report]:
+    def step(state: PyTree, done: Count, _: int) -> tuple[Any, Report]:
         now = schedule(placed, state, done)
         return update(now, state, now.sweep(state, dataset))
 
@@ -109,7 +109,7 @@ def _summarise(given: tuple[AbstractLearner, Any], chunk: Chunk) -> Any:
     return given[0].summarise(given[1], chunk)
 
 
-def _update(learner: AbstractLearner, state: Any, sums: Any) -> tuple[Any, Report]:
+def _update(learner: AbstractLearner, state: PyTree, sums: PyTree) -> tuple[Any, Report]:
     after, report = learner.update(state, sums)
     # The sums are in the widest float, which must not spread to the state.
     return jax.tree.map(lambda new, old: new.astype(old.dtype, copy=False), after, state), report

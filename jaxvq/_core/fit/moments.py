@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from ..data import Dataset
 from ..ops import (
     AnyArray,
+    Count,
     Draws,
     array_module,
     cast_floats,
@@ -113,7 +114,7 @@ def _solve(mass: Float[Array, "codes codes"], pull: Float[Array, "codes d"]) -> 
 
 def over_batches(
     step: Callable[[Any, Dataset, Any], tuple[Any, Report]],
-    state: Any,
+    state: PyTree,
     dataset: Dataset,
     pace: Pace,
     draws: Draws,
@@ -124,7 +125,7 @@ def over_batches(
 ) -> Outcome:
     """`repeat` for `step(state, batch, steps done)`. Each pass deals the rows out afresh."""
 
-    def on_batch(state: Any, done: Any, _: int) -> tuple[Any, Report]:
+    def on_batch(state: PyTree, done: Count, _: int) -> tuple[Any, Report]:
         if pace.batch_size >= len(dataset):
             return step(state, dataset, done)
         index = draws.dealt(len(dataset), pace.batch_size, done)

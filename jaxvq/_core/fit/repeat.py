@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, PyTree
 
 from .. import ops
 from ..data import Dataset, blocks, check_hosts_agree
-from ..ops import AnyArray, control
+from ..ops import AnyArray, Count, control
 from .journal import Loop
 
 
@@ -40,7 +40,7 @@ Step = Callable[[Any, Any, int], tuple[Any, Report]]
 
 def repeat(
     step: Step,
-    state: Any,
+    state: PyTree,
     dataset: Dataset,
     steps: int,
     *,
@@ -101,12 +101,12 @@ def check_no_progress(progress: Callable | None, dataset: Dataset) -> None:
 
 
 def _with_notes(
-    loop: Callable[..., Outcome], step: Step, state: Any, dataset: Dataset, *counts: int
+    loop: Callable[..., Outcome], step: Step, state: PyTree, dataset: Dataset, *counts: int
 ) -> Outcome:
     """Run a traced loop on the state's arrays and the dataset's notes, which each pass renews."""
     (arrays, skeleton), placement = ops.split(state), dataset.placement
 
-    def on_arrays(carry: tuple, done: Any, count: int) -> tuple[tuple, Report]:
+    def on_arrays(carry: tuple, done: Count, count: int) -> tuple[tuple, Report]:
         placement.notes = dict(carry[1])
         state, report = step(skeleton.fill(carry[0]), done, count)
         return (ops.split(state)[0], placement.notes), report
@@ -117,7 +117,7 @@ def _with_notes(
     return outcome._replace(state=skeleton.fill(arrays))
 
 
-def _scan(step: Step, state: Any, steps: int, run_length: int) -> Outcome:
+def _scan(step: Step, state: PyTree, steps: int, run_length: int) -> Outcome:
     runs, rest = divmod(steps, run_length)
     starts = run_length * jnp.arange(runs, dtype=jnp.int32)
     state, reports = control.scan(lambda state, done: step(state, done, run_length), state, starts)
@@ -128,7 +128,7 @@ def _scan(step: Step, state: Any, steps: int, run_length: int) -> Outcome:
     return Outcome(state, figures, jnp.array(False))
 
 
-def _until_converged(step: Step, state: Any, steps: int, _: int) -> Outcome:
+def _until_converged(step: Step, state: PyTree, steps: int, _: int) -> Outcome:
     def advance(carry: Any) -> tuple[Any, Outcome]:
         done, (state, figures, _) = carry
         state, report = step(state, done, 1)

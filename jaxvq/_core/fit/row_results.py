@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from .. import ops
 from ..data import Dataset, Units, as_matrix, check_features, check_finite
@@ -46,7 +46,7 @@ def _nearest(dataset: Dataset, codebook: AnyArray, k: int, keep_in_jax: bool) ->
     return index, squared if dataset.site.origin is None else squared.astype(dataset.dtype)
 
 
-def nearest_if_sound(x: Any, codebook: Any, name: str, k: int = 1) -> Any:
+def nearest_if_sound(x: Any, codebook: AnyArray, name: str, k: int = 1) -> Any:
     """`nearest_codes` for plain rows that nobody has checked; None if they need checking.
 
     A bad value shows in its distance, so good rows are spared a pass. It checks the codebook.
@@ -154,7 +154,7 @@ def _map_windows(
         if total <= rows:
             return part(0), None
 
-        def write(number: Array, results: Any) -> Any:
+        def write(number: Array, results: PyTree) -> Any:
             return jax.tree.map(lambda a, b: a.at[number].set(b), results, part(jnp.int32(number)))
 
         shapes = jax.eval_shape(part, jnp.int32(0))

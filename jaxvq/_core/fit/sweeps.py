@@ -43,7 +43,7 @@ def sum_tables(
     return sweep(dataset, lambda _, chunk: _sum_windows(summarise, given, chunk, units, rows))
 
 
-def sum_cells(
+def sum_by_winner(
     codebook: Float[AnyArray, "codes d"], dataset: Dataset, seeks_farthest: bool = False
 ) -> tuple[Cells, Farthest | None]:
     """The sums over the rows that each code is nearest to, in the same pass as the search."""
@@ -53,7 +53,7 @@ def sum_cells(
             return _sum_directly(np.asarray(codebook), dataset, seeks_farthest)
 
     def summarise(number: int, chunk: Chunk) -> Any:
-        kept, part = _sum_cells(chunk, codebook, seeks_farthest, notes.pop(number, None))
+        kept, part = _sum_on_devices(chunk, codebook, seeks_farthest, notes.pop(number, None))
         if kept is not None:
             notes[number] = kept
         return part
@@ -62,7 +62,7 @@ def sum_cells(
 
 
 def keep_notes(codebook: Float[AnyArray, "codes d"], dataset: Dataset) -> None:
-    """Let the searches of `sum_cells` learn from each other, on as many chunks as a cap allows."""
+    """Let the searches of `sum_by_winner` learn from each other, on as many chunks as fit."""
     placement = dataset.placement
     placement.notes.clear()
     blank, size = ops.blank_notes(placement.chunk_rows, *codebook.shape)
@@ -71,7 +71,7 @@ def keep_notes(codebook: Float[AnyArray, "codes d"], dataset: Dataset) -> None:
         most = int(np.clip(codebook.size / 2**20, 1, 4) * _NOTES_BYTES)
         placement.notes.update(dict.fromkeys(placement.own_numbers[: most // size], blank))
     if dataset.is_traced and placement.notes:  # a traced loop needs them in their final shape
-        sum_cells(codebook, dataset)
+        sum_by_winner(codebook, dataset)
 
 
 def sum_batch(summarise: Summarise, given: Any, pool: Any, index: Int[Array, " batch"]) -> Any:
@@ -163,7 +163,7 @@ def _sum_windows(
 
 
 @functools.partial(compiled, donate_last=True)
-def _sum_cells(chunk: Chunk, codebook: Array, seeks_farthest: bool, notes: Notes) -> Any:
+def _sum_on_devices(chunk: Chunk, codebook: Array, seeks_farthest: bool, notes: Notes) -> Any:
     def on_device(shards: Shards, rows: tuple[Chunk, Notes], codebook: Array) -> Any:
         chunk = rows[0].share(shards)
         cells, errors, notes = ops.sum_cells(chunk, codebook, rows[1])

@@ -3,7 +3,6 @@
 from . import control
 from .arithmetic import blur, distances_to, largest_places, matmul, squared_distances, sum_pairwise
 from .backends import (
-    Layout,
     Notes,
     add_terms,
     beam_search,
@@ -38,6 +37,7 @@ from .lookups import Lookups
 from .mixing import mix
 from .precision import (
     AnyArray,
+    Count,
     array_module,
     cast_floats,
     float_dtype,
@@ -73,12 +73,12 @@ __all__ = [
     "CHUNK_ELEMENTS",
     "Cells",
     "Chunk",
+    "Count",
     "DenseFiring",
     "Draws",
     "Firing",
     "Found",
     "Halves",
-    "Layout",
     "Lookups",
     "Notes",
     "SMALLEST_CHUNK",

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,8 @@ from jaxtyping import Array, Float, Int
 
 from . import cpu, gpu, xla
 from .arithmetic import distances_to
-from .chunk import Cells, Chunk, Halves, cells_of, halves_of
+from .chunk import Cells, Chunk, cells_of, halves_of
 from .devices import known_platform, likely_platform
-from .lists import Product
 from .precision import array_module
 from .programs import compiled
 from .sizes import chunk_rows
@@ -21,6 +20,8 @@ from .tiles import zeros_of
 
 Notes: TypeAlias = Any
 """What a backend learns of a chunk in one search and uses in the next. Others only carry it."""
+
+_Form = TypeVar("_Form", bound=Callable)
 
 distance_table = cpu.distances
 plain_listed_product = xla.listed_product
@@ -60,81 +61,6 @@ def blank_notes(rows: int, n_codes: int, n_features: int) -> tuple[Notes, int]:
     return None, 0
 
 
-def rank(
-    x: Float[Array, "rows d"],
-    codebook: Float[Array, "codes d"],
-    excluded: Int[Array, "rows slots"] | None,
-    k: int,
-    gaps: bool,
-) -> Int[Array, "rows k"]:
-    """The `k` nearest codes. Entries of `excluded` past the last code exclude nothing."""
-    serves = k <= cpu.MOST_RANKS and jnp.result_type(x, codebook).itemsize >= 4
-    forms = (functools.partial(form, k=k, gaps=gaps) for form in (cpu.rank, _rank_in_xla))
-    return _choose(serves, *forms, x, codebook, excluded)
-
-
-def rank_products(
-    x: Float[Array, "rows d"], codebook: Float[Array, "codes d"], k: int
-) -> Int[Array, "rows k"]:
-    """The `k` codes whose products with each row are largest."""
-    return _rank_in_xla(x, codebook, None, k, products=True)
-
-
-def nearest(
-    chunk: Chunk, codebook: Float[Array, "codes d"], k: int, notes: Notes
-) -> tuple[Int[Array, "rows k"], Float[Array, "rows k"], Notes]:
-    """The `k` nearest codes to a chunk's real rows, their squared distances, and the next notes."""
-
-    def in_kernel() -> Any:
-        return cpu.nearest(chunk, codebook, k, notes)
-
-    def in_xla() -> Any:
-        # Chunks that were laid out for the kernel have padding that is not real rows.
-        x = chunk.window(0, len(chunk.x)).x if _has_kernel() and chunk.size is not None else chunk.x
-        index = _rank_in_xla(x, codebook, None, k, chunk.gaps)
-        return index, distances_to(x, codebook, index, chunk.gaps), notes
-
-    return _choose(k <= cpu.MOST_RANKS, in_kernel, in_xla)
-
-
-def sum_cells(
-    chunk: Chunk, codebook: Float[Array, "codes d"], notes: Notes
-) -> tuple[Cells, Float[Array, " rows"], Notes]:
-    """The sums when the nearest code wins, each row's squared distance, and the next notes."""
-
-    def in_kernel() -> Any:
-        return cpu.sum_cells(chunk, codebook, notes)
-
-    def in_xla() -> Any:
-        winner = _rank_in_xla(chunk.x, codebook, None, 1, chunk.gaps)[:, 0]
-        # Notes exist only where the kernel was expected, and both forms must have one type.
-        return *cells_of(chunk, codebook, winner), notes and zeros_of(jax.eval_shape(in_kernel)[2])
-
-    return _choose(True, in_kernel, in_xla)
-
-
-def sum_halves(chunk: Chunk, code: Int[Any, " rows"], codebook: Any, axes: Any) -> Halves:
-    """See `halves_of`. The kernel serves only NumPy's arrays, and spares them a program."""
-    is_direct = array_module(chunk.x, code, codebook, axes) is np and runs_directly()
-    return (cpu.sum_halves if is_direct else halves_of)(chunk, code, codebook, axes)
-
-
-def mix(
-    x: Float[Array, "rows d"],
-    codebook: Float[Array, "codes d"],
-    surcharge: Float[Array, " codes"] | None,
-    n_events: Any,
-    width: int,
-    tolerance: float,
-) -> tuple[Int[Array, "rows width"], Float[Array, "rows width"]]:
-    """Each row's firing codes and their best probabilities: see `xla.active_set`."""
-    settings = {"n_events": n_events, "width": width, "tolerance": tolerance}
-    serves = width > 1 and len(codebook) <= cpu.MOST_MIXED
-    in_kernel = functools.partial(cpu.mix, **settings)
-    in_xla = functools.partial(xla.solve, **settings, rank=rank)
-    return _choose(serves, in_kernel, in_xla, x, codebook, surcharge)
-
-
 def list_width(n_codes: int, wanted: int, least: int) -> int | None:
     """The slots to give a list, within these bounds; or None if the whole table is quicker."""
     return wanted if _has_kernel() else xla.list_width(n_codes, wanted, least, _is_fused())
@@ -145,64 +71,9 @@ def list_cost(n_codes: int, width: int) -> float:
     return xla.list_cost(n_codes, width, _is_fused())
 
 
-def leading_logits(
-    x: Float[Array, "rows d"],
-    weight: Float[Array, "codes d"],
-    bias: Float[Array, " codes"],
-    **settings: Any,
-) -> tuple[Int[Array, "rows width"], Float[Array, "rows width"]]:
-    """See `firing.leading_logits`."""
-    in_kernel = functools.partial(cpu.leading_logits, **settings)
-    in_xla = functools.partial(xla.leading_logits, **settings, kernel_for=_gpu_kernel_for)
-    return _choose(x.dtype.itemsize >= 4, in_kernel, in_xla, x, weight, bias)
-
-
-def listed_product(
-    code: Int[Array, "rows width"], a: Array, b: Array, *, wanted: Product, n_codes: int
-) -> Array:
-    """See `Product`."""
-    settings = {"wanted": wanted, "n_codes": n_codes}
-    forms = (functools.partial(backend.listed_product, **settings) for backend in (cpu, xla))
-    return _choose(a.dtype in (np.float32, np.float64), *forms, code, a, b)
-
-
-def sparse_product(
-    values: Float[Array, " entries"],
-    columns: Int[Array, " entries"],
-    starts: Int[Array, " rows"],
-    stops: Int[Array, " rows"],
-    table: Float[Array, "d codes"],
-) -> Float[Array, "rows codes"]:
-    """Some of a `SparseRows`' rows times a float64 table."""
-    given = values, columns, starts, stops, table
-    return _choose(True, cpu.sparse_product, xla.sparse_product, *given)
-
-
-def beam_search(
-    x: Float[Array, "rows d"],
-    codebook: Float[Array, "codes d"],
-    n_events: int,
-    width: int,
-    in_xla: Callable[[Array, Array], Array],
-) -> Int[Array, "rows n"]:
-    """Events whose mean code is near each row. `in_xla` finds them by nearest-code searches."""
-    in_kernel = functools.partial(cpu.beam_search, n_events=n_events, width=width)
-    return _choose(x.dtype == codebook.dtype == np.float32, in_kernel, in_xla, x, codebook)
-
-
 def wide_beams_are_cheap() -> bool:
     """Whether `beam_search` takes a row's products once, and not once for each partial choice."""
     return _has_kernel()
-
-
-def _on_host(in_kernel: Callable, in_xla: Callable) -> Callable:
-    """For arrays that lie on the host and stay there, the kernel serves beside any accelerator."""
-    return functools.wraps(in_xla)(lambda *given: (in_kernel if cpu.build() else in_xla)(*given))
-
-
-add_terms = _on_host(cpu.add_terms, xla.add_terms)
-best_path = _on_host(cpu.best_path, xla.best_path)
-scan_records = _on_host(cpu.scan, xla.scan)
 
 
 def _has_kernel() -> bool:
@@ -218,15 +89,102 @@ def _gpu_kernel_for(count: int) -> xla.Kernel | None:
     return gpu.kernel_for(count) if known_platform() == "gpu" else None
 
 
-def _rank_in_xla(
-    x: Array, codebook: Array, excluded: Any, k: int, gaps: bool = False, products: bool = False
+def _rank(
+    x: Float[Array, "rows d"],
+    codebook: Float[Array, "codes d"],
+    excluded: Int[Array, "rows slots"] | None,
+    k: int,
+    gaps: bool,
+    products: bool = False,
 ) -> Int[Array, "rows k"]:
+    """The `k` nearest codes. Entries of `excluded` past the last code exclude nothing."""
     return compiled(xla.rank)(x, codebook, excluded, k, gaps, products, _gpu_kernel_for)
 
 
-def _choose(serves: bool, in_kernel: Callable, in_xla: Callable, *arrays: Any) -> Any:
-    if not (serves and _has_kernel()):
-        return in_xla(*arrays)
-    if known_platform() == "cpu":
-        return in_kernel(*arrays)
-    return jax.lax.platform_dependent(*arrays, cpu=in_kernel, default=in_xla)
+def _nearest(
+    chunk: Chunk, codebook: Float[Array, "codes d"], k: int, notes: Notes
+) -> tuple[Int[Array, "rows k"], Float[Array, "rows k"], Notes]:
+    """The `k` nearest codes to a chunk's real rows, their squared distances, and the next notes."""
+    # Chunks that were laid out for the kernel have padding that is not real rows.
+    x = chunk.window(0, len(chunk.x)).x if _has_kernel() and chunk.size is not None else chunk.x
+    index = _rank(x, codebook, None, k, chunk.gaps)
+    return index, distances_to(x, codebook, index, chunk.gaps), notes
+
+
+def _cells(
+    chunk: Chunk, codebook: Float[Array, "codes d"], notes: Notes
+) -> tuple[Cells, Float[Array, " rows"], Notes]:
+    winner = _rank(chunk.x, codebook, None, 1, chunk.gaps)[:, 0]
+    # Notes exist only where the kernel was expected, and both forms must have one type.
+    notes = notes and zeros_of(jax.eval_shape(lambda: cpu.sum_cells(chunk, codebook, notes))[2])
+    return *cells_of(chunk, codebook, winner), notes
+
+
+def _operation(
+    in_xla: _Form, in_kernel: Callable, serves: Callable = lambda *_, **__: True
+) -> _Form:
+    """It runs in the CPU's kernel where that `serves` its arguments, and otherwise in XLA."""
+
+    def run(*given: Any, **settings: Any) -> Any:
+        kernel, otherwise = (functools.partial(f, *given, **settings) for f in (in_kernel, in_xla))
+        if not (_has_kernel() and serves(*given, **settings)):
+            return otherwise()
+        if known_platform() == "cpu":
+            return kernel()
+        return jax.lax.platform_dependent(cpu=kernel, default=otherwise)
+
+    return cast(_Form, run)
+
+
+def _host_operation(in_xla: _Form, in_kernel: Callable) -> _Form:
+    """For arrays that lie on the host and stay there, the kernel serves on any machine."""
+    return cast(_Form, lambda *given: (in_kernel if cpu.build() else in_xla)(*given))
+
+
+def _is_wide(*arrays: Array) -> bool:
+    return jnp.result_type(*arrays).itemsize >= 4
+
+
+# The table of operations. Each has an XLA form, which is the reference and says what it does.
+rank = _operation(
+    _rank, cpu.rank, lambda x, codebook, _, k, gaps: k <= cpu.MOST_RANKS and _is_wide(x, codebook)
+)
+rank_products = functools.partial(_rank, excluded=None, gaps=False, products=True)
+dense_nearest = _operation(_nearest, cpu.nearest, lambda _, codebook, k, notes: k <= cpu.MOST_RANKS)
+dense_cells = _operation(_cells, cpu.sum_cells)
+dense_halves = _operation(
+    halves_of, cpu.sum_halves, lambda *given: array_module(given) is np and runs_directly()
+)
+mix = _operation(
+    functools.partial(xla.solve, rank=rank),
+    cpu.mix,
+    lambda _, codebook, surcharge, n_events, width, tolerance: (
+        width > 1 and len(codebook) <= cpu.MOST_MIXED
+    ),
+)
+leading_logits = _operation(
+    functools.partial(xla.leading_logits, kernel_for=_gpu_kernel_for),
+    cpu.leading_logits,
+    lambda x, *_, **__: _is_wide(x),
+)
+listed_product = _operation(
+    xla.listed_product, cpu.listed_product, lambda _, a, b, **__: _is_wide(a)
+)
+sparse_product = _operation(xla.sparse_product, cpu.sparse_product)
+add_terms = _host_operation(xla.add_terms, cpu.add_terms)
+best_path = _host_operation(xla.best_path, cpu.best_path)
+scan_records = _host_operation(xla.scan, cpu.scan)
+
+
+def beam_search(
+    x: Float[Array, "rows d"],
+    codebook: Float[Array, "codes d"],
+    n_events: int,
+    width: int,
+    in_xla: Callable[[Array, Array], Array],
+) -> Int[Array, "rows n"]:
+    """Events whose mean code is near each row. `in_xla` finds them by nearest-code searches."""
+    in_kernel = functools.partial(cpu.beam_search, n_events=n_events, width=width)
+    return _operation(in_xla, in_kernel, lambda *_: x.dtype == codebook.dtype == np.float32)(
+        x, codebook
+    )

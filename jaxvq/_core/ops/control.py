@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from equinox.internal import unvmap_any
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from .devices import is_accelerator
 from .programs import is_traced, split
@@ -56,14 +56,14 @@ def fori_loop(first: Any, stop: Any, step: Callable[[Any, State], State], state:
     return jax.lax.fori_loop(first, stop, step, _as_later(lambda s: step(first, s), state))
 
 
-def scan(step: Callable, state: Any, inputs: Any = None, **options: Any) -> tuple[Any, Any]:
-    def once(state: Any) -> Any:
+def scan(step: Callable, state: PyTree, inputs: Any = None, **options: Any) -> tuple[Any, Any]:
+    def once(state: PyTree) -> Any:
         return step(state, jax.tree.map(lambda a: a[0], inputs))[0]
 
     return jax.lax.scan(step, _as_later(once, state), inputs, **options)
 
 
-def scan_in_numpy(step: Callable, state: Any, inputs: np.ndarray) -> tuple[Any, np.ndarray]:
+def scan_in_numpy(step: Callable, state: PyTree, inputs: np.ndarray) -> tuple[Any, np.ndarray]:
     results = []
     for given in inputs:
         state, result = step(state, given)
@@ -131,7 +131,7 @@ def _as_later(step: Callable[[State], State], state: State) -> State:
     return state
 
 
-def _on_mesh(tree: Any) -> Any:
+def _on_mesh(tree: PyTree) -> Any:
     """A constant's type names no mesh, and `vmap` over an explicit axis needs one."""
     if not jax.sharding.get_abstract_mesh().explicit_axes:
         return tree

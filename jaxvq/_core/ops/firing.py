@@ -1,12 +1,13 @@
 """Pr(y|x) for some rows, as a whole table or as lists of the codes that fire. Both do the same."""
 
 import functools
-from typing import Any, NamedTuple, Self, final
+from typing import NamedTuple, Self, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from . import backends, control
@@ -36,7 +37,7 @@ class Firing(eqx.Module):
     may_overflow: bool = eqx.field(static=True, default=True)
 
     @classmethod
-    def counting(cls, events: Int[Array, "rows n"], n_codes: int, dtype: Any) -> Self:
+    def counting(cls, events: Int[Array, "rows n"], n_codes: int, dtype: DTypeLike) -> Self:
         """With 1 for each event, so that a code counts as often as it fired."""
         return cls(events, jnp.ones(events.shape, dtype), n_codes, may_overflow=False)
 

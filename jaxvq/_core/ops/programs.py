@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax.extend.core import find_top_trace
+from jaxtyping import PyTree
 
 from .devices import check_not_forked, known_platform
 
@@ -53,7 +54,7 @@ class Skeleton:
         return self.structure.unflatten(next(arrays) if o is None else o for o in self.others)
 
 
-def split(tree: Any) -> tuple[list[Any], Skeleton]:
+def split(tree: PyTree) -> tuple[list[Any], Skeleton]:
     """A pytree's arrays, and the rest of it."""
     leaves, structure = jax.tree.flatten(tree)
     others = tuple([None if _is_array(type(leaf)) else leaf for leaf in leaves])
@@ -67,12 +68,12 @@ def _is_array(kind: type) -> bool:
     return issubclass(kind, (jax.Array, jax.core.Tracer, np.ndarray, np.generic))  # pyright: ignore
 
 
-def is_traced(*trees: Any) -> bool:
+def is_traced(*trees: PyTree) -> bool:
     """Whether any leaf is being traced by `jit`, `grad` or `vmap`."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))  # pyright: ignore[reportAttributeAccessIssue]
 
 
-def is_tracing(*trees: Any) -> bool:
+def is_tracing(*trees: PyTree) -> bool:
     """Whether work on these would be traced. Inside `jit`, even work on constants is."""
     check_not_forked()
     return is_transforming() and is_traced(trees, jax.lax.stop_gradient(np.float32(0)))

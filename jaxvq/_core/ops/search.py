@@ -56,7 +56,7 @@ def search_products(
         return sparse_search.largest_products(x, codebook, k)
 
     def find(x: Array, codebook: Array) -> Found:
-        index = backends.rank_products(*jax.lax.stop_gradient((x, codebook)), k)
+        index = backends.rank_products(*jax.lax.stop_gradient((x, codebook)), k=k)
         return invalidated((index, products_with(x, codebook, index)), unless=is_sound(x, codebook))
 
     return map_shards(find, x, codebook)
@@ -79,7 +79,7 @@ def search_chunk(
     """`search` on one device's rows, without gradients. A row that is all gaps gets -1."""
     if isinstance(chunk.x, SparseRows):
         return sparse_search.nearest(chunk.x, codebook, k), notes
-    index, distance, notes = backends.nearest(chunk, codebook, k, notes)
+    index, distance, notes = backends.dense_nearest(chunk, codebook, k, notes)
     if chunk.gaps:
         index = (xp := array_module(index)).where(xp.isnan(distance[:, :1]), -1, index)
     return (index, distance), notes
@@ -90,8 +90,8 @@ def sum_cells(
 ) -> tuple[Cells, Float[Array, " rows"], Notes]:
     """The sums when the nearest code wins, each row's squared distance, and the next notes."""
     if isinstance(chunk.x, SparseRows):
-        return *sparse_search.sum_cells(chunk, codebook), notes
-    return backends.sum_cells(chunk, codebook, notes)
+        return *sparse_search.cells(chunk, codebook), notes
+    return backends.dense_cells(chunk, codebook, notes)
 
 
 def sum_halves(
@@ -101,8 +101,8 @@ def sum_halves(
     axes: Float[Any, "codes d"],
 ) -> Halves:
     """The sums on each side of a plane through each row's code, square to that code's axis."""
-    form = sparse_search if isinstance(chunk.x, SparseRows) else backends
-    return form.sum_halves(chunk, code, codebook, axes)
+    form = sparse_search.halves if isinstance(chunk.x, SparseRows) else backends.dense_halves
+    return form(chunk, code, codebook, axes)
 
 
 def all_distances(chunk: Chunk, codebook: Float[Array, "codes d"]) -> Float[Array, "rows codes"]:

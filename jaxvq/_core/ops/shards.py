@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
-from jaxtyping import Array, Int
+from jaxtyping import Array, Int, PyTree
 
 from .programs import split
 
@@ -27,7 +27,7 @@ class Shards(NamedTuple):
     def own(self) -> Int[Array, ""] | int:
         return jax.lax.axis_index(self.axes) if self.axes else 0
 
-    def sum(self, tree: Any) -> Any:
+    def sum(self, tree: PyTree) -> Any:
         return jax.lax.psum(tree, self.axes) if self.axes else tree
 
     def stack(self, part: Array) -> Array:

@@ -46,7 +46,7 @@ def nearest(
     ties_pay = level.sum() <= _TIE_PRODUCTS // codebook.size
 
     def settle(rows: Array) -> Any:
-        return backends.nearest(Chunk(x[rows], None), codebook, k, None)[:2]
+        return backends.dense_nearest(Chunk(x[rows], None), codebook, k, None)[:2]
 
     found = index, distance.astype(x.dtype)
     return revisit(cancels | (level & ties_pay), found, settle, _DENSE_ROWS)
@@ -72,9 +72,7 @@ def distances(x: SparseRows, codebook: Float[Array, "codes d"]) -> Float[Array, 
     return _map_products(measure, x, codebook)
 
 
-def sum_cells(
-    chunk: Chunk, codebook: Float[Array, "codes d"]
-) -> tuple[Cells, Float[Array, " rows"]]:
+def cells(chunk: Chunk, codebook: Float[Array, "codes d"]) -> tuple[Cells, Float[Array, " rows"]]:
     x, weight = chunk.x, chunk.weight.astype(float)
     winner, errors = (found[:, 0] for found in nearest(x, codebook, 1, for_sums=True))
     mass, error = sum_by_code((weight, weight * errors), winner, len(codebook))
@@ -83,7 +81,7 @@ def sum_cells(
     return Cells(mass, offset, error), errors
 
 
-def sum_halves(
+def halves(
     chunk: Chunk, code: Int[Array, " rows"], codebook: Float[Array, "codes d"], axes: Array
 ) -> Halves:
     x, codes = chunk.x, codebook.astype(float)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jaxtyping import Array, Int
+from jaxtyping import Array, Int, PyTree
 
 from .devices import is_accelerator
 from .precision import array_module
@@ -91,5 +91,5 @@ def _where(is_real: Array, terms: Array) -> Array:
     return jnp.where(jnp.expand_dims(is_real, range(is_real.ndim, terms.ndim)), terms, 0)
 
 
-def _take(tree: Any, places: Array) -> Any:
+def _take(tree: PyTree, places: Array) -> Any:
     return jax.tree.map(lambda a: jnp.asarray(a)[places], tree)

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Int, PyTree
 
 from .control import scan, while_loop
 from .devices import is_accelerator
@@ -29,7 +29,7 @@ def map_tiles(function: Callable[..., Any], rows: int, *arrays: Array) -> Any:
 
 
 def revisit(
-    flagged: Bool[Array, " rows"], results: Any, redo: Callable[[Array], Any], group: int
+    flagged: Bool[Array, " rows"], results: PyTree, redo: Callable[[Array], Any], group: int
 ) -> Any:
     """`results` with each flagged row replaced by `redo(row_numbers)`, `group` rows at a time.
 
@@ -45,7 +45,7 @@ def revisit(
 
 
 def revisit_some(
-    flagged: Bool[Array, " rows"], results: Any, redo: Callable[[Array], Any], group: int
+    flagged: Bool[Array, " rows"], results: PyTree, redo: Callable[[Array], Any], group: int
 ) -> Any:
     """The same for only the first group, with no loop."""
     return _redo(*flagged_rows(flagged), 0, results, redo, group)
@@ -58,7 +58,9 @@ def flagged_rows(flagged: Bool[Array, " rows"]) -> tuple[Int[Array, " rows"], In
     return jnp.zeros_like(running).at[place].set(rows, mode="drop"), running[-1]
 
 
-def _redo(order: Array, count: Array, first: Any, results: Any, redo: Callable, group: int) -> Any:
+def _redo(
+    order: Array, count: Array, first: Any, results: PyTree, redo: Callable, group: int
+) -> Any:
     places = first + jnp.arange(min(group, len(order)), dtype=jnp.int32)
     rows = order[jnp.where(places < count, places, first)]
     written = jnp.where(places < count, rows, len(order))

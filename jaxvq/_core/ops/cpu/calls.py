@@ -10,13 +10,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
-from jaxtyping import Array
+from jax.typing import DTypeLike
+from jaxtyping import Array, PyTree
 
 from ..shards import map_shards
 from . import loading
 
 
-def kernel(name: str, results: Any, in_place: dict[int, int] | None = None) -> Any:
+def kernel(name: str, results: PyTree, in_place: dict[int, int] | None = None) -> Any:
     """The kernel as a function of arrays and settings. Under `vmap` it runs once for each element,
     on the device that holds it."""
     target = f"jaxvq_{name}_{loading.build()}"
@@ -40,7 +41,7 @@ def kernel(name: str, results: Any, in_place: dict[int, int] | None = None) -> A
     return call
 
 
-def result(shape: tuple[int, ...], dtype: Any, *inputs: Array) -> Any:
+def result(shape: tuple[int, ...], dtype: DTypeLike, *inputs: Array) -> Any:
     """A result's type, which under `shard_map` must vary across devices as its inputs do."""
     return jax.eval_shape(
         lambda *inputs: jnp.broadcast_to(sum(a.sum(dtype=dtype) for a in inputs), shape), *inputs

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, UInt8
 
 from ..arithmetic import matmul
@@ -82,5 +83,5 @@ def add_terms(
     call("terms", ctypes.byref(problem), out.itemsize, threads)
 
 
-def _contiguous(dtype: Any, *arrays: Any) -> list[Any]:
+def _contiguous(dtype: DTypeLike, *arrays: Any) -> list[Any]:
     return [None if a is None else np.ascontiguousarray(a, dtype) for a in arrays]

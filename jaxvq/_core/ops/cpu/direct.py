@@ -8,6 +8,7 @@ import functools
 from typing import Any
 
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Float, Int
 
 from ..chunk import Chunk, Halves
@@ -62,8 +63,8 @@ def search(
         problem = _Search(*sizes, gaps, *map(address, arrays + sums))
         call("search", ctypes.byref(problem), x.itemsize, threads)
         for total, part in zip(results[3:], sums, strict=True):
-            if part is not total:
-                np.add(total, part, out=total)
+            if first and total is not None:
+                total += part
 
 
 def group(codebook: Float[np.ndarray, "codes d"]) -> Int[np.ndarray, " codes"]:
@@ -116,7 +117,7 @@ def _check(x: np.ndarray, points: np.ndarray) -> None:
         raise ValueError(f"Cannot measure {x.dtype} rows {x.shape} against codes {points.shape}.")
 
 
-def plain(array: Any, dtype: Any) -> np.ndarray:
+def plain(array: Any, dtype: DTypeLike) -> np.ndarray:
     """In order and aligned, as the kernel reads it."""
     array = np.ascontiguousarray(array, dtype)
     return array if array.flags.aligned else array.copy()

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
-from jaxtyping import Array, Float, Float32, Int32
+from jaxtyping import Array, Float, Float32, Int32, PyTree
 
 from .rankings import LANES, Leaders, Winners, spread
 
@@ -141,7 +141,7 @@ def _kernel(blank: Callable, n_codes: int, rows: Any, codes: Any, bias: Any, *re
 
         return total[...]
 
-    def rank(tile: Array, state: Any) -> Any:
+    def rank(tile: Array, state: PyTree) -> Any:
         total = plgpu.WGMMAAccumulatorRef((half, _TILE), jnp.float32)
         products = pl.run_scoped(functools.partial(multiply, tile), total)
         offsets = shared.bias[((tile + 1) * n_steps - 1) % _STAGES]
