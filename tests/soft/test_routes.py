@@ -23,7 +23,7 @@ CASES = {
 
 @pytest.fixture(autouse=True)
 def lists_on_any_backend(monkeypatch):
-    monkeypatch.setattr(soft.encoders, "list_width", lambda _, wanted: wanted)
+    monkeypatch.setattr(soft.encoders, "list_width", lambda _, wanted, least: wanted)
 
 
 def started(rng, key, case):
