@@ -73,15 +73,24 @@ class AbstractEstimator(BaseEstimator):
                 f"This model was fitted with metric={fitted!r}, and its codes do not suit "
                 f"metric={self.metric!r}. Fit it again, or set the metric back."
             )
+        for name, (actual, unit) in self._reported().items():
+            shown = np.asarray(getattr(self, name))
+            if shown.shape != np.shape(actual) or not np.allclose(
+                shown, actual, 1e-12, 1e-5 * unit
+            ):
+                raise ValueError(
+                    f"{name} was edited after the fit, but it only reports what model_ holds. "
+                    "Undo the edit, and assign a changed model to model_ instead."
+                )
 
-    def _check_unedited(self, name: str, actual: Any, unit: Any = 1.0) -> None:
-        """For an attribute that only reports what `model_` holds."""
-        shown = np.asarray(getattr(self, name))
-        if shown.shape != np.shape(actual) or not np.allclose(shown, actual, 1e-12, 1e-5 * unit):
-            raise ValueError(
-                f"{name} was edited after the fit, but it only reports what model_ holds. Undo the "
-                "edit, and change and use model_ instead."
-            )
+    def _reported(self) -> dict[str, tuple[Any, Any]]:
+        """The attributes that only report what `model_` holds: each one's value and its unit."""
+        return {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "model_":
+            vars(self).update({name: pair[0] for name, pair in self._reported().items()})
 
     def _dataset(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Dataset:
         self._check_fitted()

@@ -7,7 +7,6 @@ from typing import Self, final
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
-from sklearn.utils.validation import check_is_fitted
 
 from .. import codec
 from .._core.data import Dataset, check_count
@@ -144,5 +143,5 @@ class Codec(AbstractEstimator):
 
     @property
     def _model(self) -> codec.Cascade:
-        check_is_fitted(self, "model_")
+        self._check_fitted()
         return self.model_

@@ -108,9 +108,7 @@ class SequenceVQ(AbstractEstimator):
                 model, n_iter = fit_causal(
                     start, sequences, n_events, encoder, max_iter, key, watch
                 )
-            self.model_, self.n_iter_ = to_host(model), n_iter
-        self.codebook_, self.sigma_ = self.model_.codebook, float(self.model_.sigma)
-        self.transitions_, self.initial_ = self.model_.prior.transitions, self.model_.prior.initial
+        self.model_, self.n_iter_ = to_host(model), n_iter
         self.cost_, self.labels_ = self._cost(sequences), self._labels(sequences)
         return self
 
@@ -135,13 +133,14 @@ class SequenceVQ(AbstractEstimator):
         _check_no_lengths(X, y)
         return -self.cost(X).bits
 
-    def _check_fitted(self) -> None:
-        super()._check_fitted()
+    def _reported(self) -> dict[str, tuple[Any, Any]]:
         model, scale = self.model_, self.model_.quantizer.frame.scale.value
-        self._check_unedited("codebook_", model.codebook, scale)
-        self._check_unedited("sigma_", model.sigma, scale)
-        self._check_unedited("transitions_", model.prior.transitions)
-        self._check_unedited("initial_", model.prior.initial)
+        return {
+            "codebook_": (model.codebook, scale),
+            "sigma_": (float(model.sigma), scale),
+            "transitions_": (model.prior.transitions, 1),
+            "initial_": (model.prior.initial, 1),
+        }
 
     def _sequences(self, X: Any, reset: bool = False) -> Sequences:
         if not reset:

@@ -8,6 +8,7 @@ from typing import Any, Self, final
 
 import jax
 import numpy as np
+import scipy.sparse
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float, Int
 from sklearn.exceptions import ConvergenceWarning
@@ -22,6 +23,7 @@ from ..recipes.stochastic import Recipe
 from ..recipes.stochastic_pieces import Learned, after_piece, brief
 from ..soft.exact import is_exact
 from ..soft.routes import map_stages
+from ..soft.sparse_codes import sparse_probabilities
 from ..soft.stage import dataset_for
 from .base import AbstractCodebookEstimator, all_or_nothing, warn_if_few_distinct
 from .seeds import Seed, key_of
@@ -47,6 +49,7 @@ class StochasticVQ(AbstractCodebookEstimator):
         learning_rate: A multiple of the default step, which is set from the data.
         batch_size: The rows in each of Adam's steps: by default one a code, from 256 to 2,048.
         n_init: Train this many times and keep the lowest loss.
+        sparse_output: `transform` gives a CSR matrix, and builds no table of all rows by codes.
         metric: "euclidean", or "cosine", which scales rows to unit length; with one event, the
             codes too.
         random_state: Seeds the fit.
@@ -80,6 +83,7 @@ class StochasticVQ(AbstractCodebookEstimator):
         learning_rate: float = 1.0,
         batch_size: int | None = None,
         n_init: int = 1,
+        sparse_output: bool = False,
         metric: str = "euclidean",
         random_state: Seed = None,
     ):
@@ -93,6 +97,7 @@ class StochasticVQ(AbstractCodebookEstimator):
         self.learning_rate = learning_rate
         self.batch_size = batch_size
         self.n_init = n_init
+        self.sparse_output = sparse_output
         self.metric = metric
         self.random_state = random_state
 
@@ -153,8 +158,11 @@ class StochasticVQ(AbstractCodebookEstimator):
         p = self._map(_probabilities, self._dataset(X)).astype(np.float64)
         return np.divide(p, p.sum(axis=1, keepdims=True), out=p)
 
-    def transform(self, X: ArrayLike) -> Float[np.ndarray, "rows codes"]:
-        """Pr(y|x), as features."""
+    def transform(self, X: ArrayLike) -> Float[np.ndarray, "rows codes"] | scipy.sparse.csr_matrix:
+        """Pr(y|x), as features: a CSR matrix with `sparse_output`."""
+        if self.sparse_output:
+            dataset = self._dataset(X)
+            return sparse_probabilities(self.model_, dataset)
         return self.predict_proba(X)
 
     def sample_events(self, X: ArrayLike, random_state: Seed = None) -> Int[np.ndarray, "rows n"]:
@@ -184,10 +192,10 @@ class StochasticVQ(AbstractCodebookEstimator):
         """
         return self._map(Partial(_chosen, check_count(beam, "beam")), self._dataset(X))
 
-    def inverse_transform(self, X: ArrayLike) -> Float[np.ndarray, "rows d"]:
+    def inverse_transform(self, X: Any) -> Float[np.ndarray, "rows d"]:
         """Reconstruct rows from integer events, or from probabilities (their expected value)."""
         self._check_fitted()
-        X = np.asarray(X)
+        X = scipy.sparse.csr_array(X, dtype=float) if scipy.sparse.issparse(X) else np.asarray(X)
         if X.dtype.kind in "iu":
             return np.asarray(soft.mean_code(X, self.codebook_))
         if X.ndim != 2 or X.shape[1] != len(self.codebook_) or not np.allclose(X.sum(1), 1, 1e-3):
@@ -211,9 +219,8 @@ class StochasticVQ(AbstractCodebookEstimator):
         )  # which scikit-learn reads if there is `predict_proba`
         return tags
 
-    def _check_fitted(self) -> None:
-        super()._check_fitted()
-        self._check_unedited("codebook_", self.model_.codebook, self.model_.frame.scale.value)
+    def _reported(self) -> dict[str, tuple[Any, Any]]:
+        return {"codebook_": (np.asarray(self.model_.codebook), self.model_.frame.scale.value)}
 
     def _fit(
         self, recipe: Recipe, X: ArrayLike, sample_weight: Any, progress: Progress | None
@@ -241,7 +248,6 @@ class StochasticVQ(AbstractCodebookEstimator):
     ) -> Self:
         weight = len(dataset) * float(dataset.mean_weight)
         self.model_, self.history_, self.evaluation_ = to_host(model), history, found
-        self.codebook_ = np.asarray(self.model_.codebook)
         self.n_iter_ += len(history.loss)
         self.counts_ = self.counts_ + weight * found.usage
         self.total_loss_ += weight * found.loss

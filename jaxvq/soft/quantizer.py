@@ -29,9 +29,14 @@ from .._core.ops import (
     Draws,
     array_module,
     cast_floats,
+    compiled,
     has_float64,
+    invalidated,
     is_traced,
+    map_shards,
+    map_tiles,
     split,
+    table_rows,
     to_host,
     to_jax,
 )
@@ -40,6 +45,7 @@ from .encoders import AbstractLogitEncoder, Encoder, is_noisy
 from .events import mean_code, sample_events
 from .exact import ExactEncoder
 from .keys import takes_key, with_key
+from .routes import map_stages
 from .stage import AbstractModel, Stage
 from .start import start
 
@@ -217,6 +223,20 @@ class Quantizer(AbstractModel):
             firing = firing.closed_up()
         return [Stage(x, firing, codes, self.n_events, fine=self.fine)]
 
+    def likeliest(
+        self, x: Float[ArrayLike, "*batch d"], k: int
+    ) -> tuple[Int[Array, "*batch k"], Float[Array, "*batch k"]]:
+        """Each row's `k` most probable codes and their Pr(y|x), the most probable first.
+
+        It builds no table of all the rows by codes, and works under `jit` and `vmap`. If fewer
+        codes fire, the other slots hold -1 and 0. For gradients, use `probabilities`.
+        """
+        if (k := check_count(k, "k")) > self.outline.shape[0]:
+            raise ValueError(f"Cannot find k={k} likeliest codes among {self.outline.shape[0]}.")
+        rows = self.enter(x)
+        code, p = _likeliest(self, rows.reshape(-1, rows.shape[-1]), k)
+        return code.reshape(*rows.shape[:-1], k), p.reshape(*rows.shape[:-1], k)
+
     def sample(
         self, x: Float[ArrayLike, "*batch d"], *, key: PRNGKeyArray
     ) -> Int[Array, "*batch n"]:
@@ -244,6 +264,18 @@ class Quantizer(AbstractModel):
                 "Set one with model.with_events(n)."
             )
         return n_events
+
+
+@compiled
+def _likeliest(model: Quantizer, x: Float[Array, "rows d"], k: int) -> tuple[Array, Array]:
+    def on_device(x: Array, model: Quantizer) -> tuple[Array, Array]:
+        def tile(x: Array) -> tuple[Array, Array]:
+            found = map_stages(lambda stage: stage.firing.largest(k), model, x)
+            return invalidated(found, unless=jnp.isfinite(x).all(axis=1))
+
+        return map_tiles(tile, table_rows(len(x), model.outline.shape[0]), x)
+
+    return map_shards(on_device, x, model)
 
 
 def _held_codes(model: Quantizer) -> Any:

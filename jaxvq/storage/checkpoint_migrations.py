@@ -5,7 +5,6 @@ latest weights, as the start of today's recipe.
 """
 
 import hashlib
-import inspect
 import itertools
 from typing import Any, NamedTuple
 
@@ -22,7 +21,7 @@ _LATER_PARAMETERS: dict[int, dict[str, dict[str, Any]]] = {
         "StochasticVQ": {"batch_size": None},
         "KMeans": {"algorithm": "lloyd", "copy_x": True, "verbose": 0},
     },
-    3: {"KMeans": {"size_min": None, "size_max": None}},
+    3: {"KMeans": {"size_min": None, "size_max": None}, "StochasticVQ": {"sparse_output": False}},
 }
 
 
@@ -37,12 +36,6 @@ class _Loop(NamedTuple):
 
 def identities(name: str, course: Any) -> list[np.ndarray]:
     """The digests by which a checkpoint may know a loop, today's first."""
-    if name == "online":
-        state, (settings, steps, key, _), *rest = course
-        return [
-            fingerprint(course),
-            fingerprint((state, (_at_nine_steps(settings, steps), steps, key), *rest)),
-        ]
     if name != "seed":
         return [fingerprint(course)]
     kind, parameters = course
@@ -181,12 +174,6 @@ def _without_codec_starts(loops: list[_Loop]) -> list[_Loop]:
         if not (in_codec and loop.name == "hard.train_batch"):
             kept.append(loop._replace(identity=None) if loop.name == "codec stage" else loop)
     return kept
-
-
-def _at_nine_steps(settings: Any, steps: int) -> Any:
-    """Format 2 knew a schedule by these values alone."""
-    at = np.linspace(0, steps - 1, 9).astype(int)
-    return jax.tree.map(lambda s: s(at) if inspect.isfunction(s) else s, settings)
 
 
 def _without(later: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:

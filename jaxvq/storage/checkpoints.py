@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from .._core.data import check_non_negative, fingerprint
+from .._core.data import check_non_negative
 from .._core.fit import journal
 from ..io import read_archive, write_archive
 from .checkpoint_migrations import identities
@@ -32,12 +32,7 @@ def checkpoint(path: str | os.PathLike, every: float = 30.0) -> Iterator[None]:
     path, every = Path(path), check_non_negative(every, "every")
     store = functools.partial(_write, path)
     saved = _read(path) if path.exists() else []
-    digests = (
-        identities
-        if any(entry.is_migrated for entry in saved)
-        else lambda _, course: [fingerprint(course)]
-    )
-    book = journal.Journal(str(path), list(saved), store, every, digests)
+    book = journal.Journal(str(path), list(saved), store, every, identities)
     store(book.entries)  # a path that cannot be written fails now, not after the first stretch
     token = journal.ACTIVE.set(book)
     try:

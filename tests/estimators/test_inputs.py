@@ -170,6 +170,9 @@ def test_an_edit_that_could_not_take_effect_is_refused(blobs):
             model.predict(blobs)
         setattr(model, name, own)
         np.testing.assert_array_equal(model.predict(blobs), model.labels_)
+    stochastic.model_ = stochastic.model_.with_codebook(swapped := stochastic.codebook_[::-1])
+    np.testing.assert_allclose(stochastic.codebook_, swapped, atol=1e-5)
+    np.testing.assert_array_equal(stochastic.predict(blobs), 2 - stochastic.labels_)
     with pytest.raises(ValueError, match="takes no lengths"):
         sequence.score(blobs, [100, 300])
     assigned = KMeans(3)

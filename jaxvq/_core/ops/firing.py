@@ -68,6 +68,12 @@ class Firing(eqx.Module):
         is_top = self.p == self.p.max(axis=1, keepdims=True)
         return jnp.where(is_top, self.code, self.n_codes).min(axis=1)
 
+    def largest(self, k: int) -> tuple[Int[Array, "rows k"], Float[Array, "rows k"]]:
+        """The `k` most probable codes and their p, with -1 and 0 once none is left that fires."""
+        missing = (0, 0), (0, max(0, k - self.p.shape[1]))
+        place, p = DenseFiring(jnp.pad(self.p, missing)).largest(k)
+        return jnp.where(place < 0, -1, jnp.take_along_axis(self.code, place, 1, mode="clip")), p
+
     def times(self, table: Float[Array, "codes d"]) -> Float[Array, "rows d"]:
         """p @ table."""
         return listed_product(Product.ROWS, self.code, self.p, table, self.n_codes)
@@ -117,6 +123,10 @@ class DenseFiring(NamedTuple):
 
     def likeliest(self) -> Int[Array, " rows"]:
         return self.p.argmax(axis=1).astype(jnp.int32)
+
+    def largest(self, k: int) -> tuple[Int[Array, "rows k"], Float[Array, "rows k"]]:
+        p, code = jax.lax.top_k(self.p, k)
+        return jnp.where(p > 0, code, -1), p
 
     def times(self, table: Float[Array, "codes d"]) -> Float[Array, "rows d"]:
         return quick_matmul(self.p, table)
