@@ -63,7 +63,8 @@ def energy(
     codes = dataset.checked_codes(prototypes, "prototypes")
     dataset = dataset_for(rule, dataset.wide_enough_for(codes))
     with dataset.computing():
-        check_hosts_agree(lambda: (rule, codes))
+        if not dataset.is_traced:
+            check_hosts_agree(lambda: (rule, codes))
         codes = dataset.site.enter(codes)
         sums, _ = sum_rule(rule, codes, dataset, needs_gradient=dataset.is_traced)
         total = to_host(_total_pull(rule, codes, sums).energy)

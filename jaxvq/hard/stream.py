@@ -79,8 +79,11 @@ def follow(
         return state, Report(np.empty((1, 0)) if kept is None else kept.reshape(1, -1))
 
     def identity() -> tuple:
-        stretches = (np.arange(where.start, where.stop) for where in blocks(steps, 2**20))
-        values = [fingerprint([sample(s, at, "A schedule") for s in schedules]) for at in stretches]
+        stretches = (np.arange(where.start, where.stop) for where in blocks(steps, RUN_LENGTH))
+        values = [
+            fingerprint([sample(s, at, "A schedule") for s in schedules if callable(s)])
+            for at in stretches
+        ]
         return (placed, *settings), steps, key, values
 
     watch = progress and (lambda done, _: progress(min(done * length, steps)))

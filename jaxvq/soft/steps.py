@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
@@ -120,7 +121,9 @@ def probe(optimizer: optax.GradientTransformation, model: eqx.Module, steps: int
             control.fori_loop(0, 2, descend, (eqx.filter(model, eqx.is_inexact_array), state))[0]
         )
 
-    return jax.lax.map(starting_at, jnp.arange(0, steps, -(-steps // _PROBED_STEPS)))
+    return jax.lax.map(
+        starting_at, np.unique(np.linspace(0, steps - 1, _PROBED_STEPS).astype(np.int32))
+    )
 
 
 @compiled

@@ -123,13 +123,13 @@ int wrong_lists(int64_t rows, int64_t d, int64_t m, int64_t width, std::mt19937&
                        code.data(), height.data()})
         .run(task);
   }
-  auto product = [&](Product wanted, std::vector<T>& a, std::vector<T>& b, std::vector<T>& out) {
+  auto product = [&](Output wanted, std::vector<T>& a, std::vector<T>& b, std::vector<T>& out) {
     for (int task = 0; task < 2; ++task)
       ListedProduct<T>{wanted, rows, width, m, d, 2, code.data(), a.data(), b.data(), out.data()}
           .run(task);
   };
-  product(Product::kShare, x, weight, dots), product(Product::kRows, height, weight, mixed);
-  product(Product::kTable, height, x, sums), product(Product::kPairs, height, height, pairs);
+  product(Output::kShare, x, weight, dots), product(Output::kRows, height, weight, mixed);
+  product(Output::kTable, height, x, sums), product(Output::kPairs, height, height, pairs);
   auto dot = [](const std::vector<T>& a, const T* b) {
     return std::inner_product(a.begin(), a.end(), b, 0.0);
   };

@@ -175,6 +175,15 @@ def test_a_checkpoint_of_other_settings_is_refused(version, tmp_path):
         jaxvq.SOM((3, 3), lattice="rect", random_state=0).fit(X)
 
 
+@pytest.mark.parametrize("name", ["SOM", "GrowingNeuralGas"])
+def test_a_checkpoint_resumes_though_its_start_is_now_rounded_differently(name, tmp_path):
+    path, calls = shutil.copy(FILES[2] / f"{name}.checkpoint.npz", tmp_path), []
+    with pytest.warns(match="earlier release"), jaxvq.checkpoint(path):
+        WRITER["estimators"](2)[name].fit(X * (1 + 1e-6), progress=lambda *a: calls.append(a))
+    whole, made = ANSWERS[2][f"{name}.calls"]
+    assert len(calls) == whole - made
+
+
 def test_kmeans_goes_on_from_old_passes_with_a_warning_but_refuses_new_ones_of_another_fit(
     tmp_path,
 ):

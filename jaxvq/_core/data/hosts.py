@@ -11,7 +11,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jaxtyping import PyTree
 
-from ..ops import AnyArray, is_traced, on_host, to_host
+from ..ops import AnyArray, on_host, to_host
 from .dataset import Dataset
 from .fingerprint import fingerprint
 
@@ -44,10 +44,7 @@ def agreed_start(
 
 
 def check_hosts_agree(identity: Callable[[], Any]) -> None:
-    """Traced values are not known yet, and so go unchecked."""
-    if jax.process_count() == 1 or is_traced(mine := identity()):
-        return
-    if np.ptp(_meet(fingerprint(mine)), axis=0).any():
+    if jax.process_count() > 1 and np.ptp(_meet(fingerprint(identity())), axis=0).any():
         raise ValueError(
             "The hosts were given different rows, settings or seeds. Every host must make the same "
             "call on the same rows, with any checkpoint where all can read it."

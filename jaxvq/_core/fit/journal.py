@@ -77,9 +77,17 @@ class Journal:
         def is_rival(saved: Entry) -> bool:
             return saved.identity is not None and (saved.name == name or not self.opened)
 
-        place = next((place for place, saved in enumerate(self.waiting) if is_own(saved)), None)
-        if place is not None:
-            entry = self.waiting.pop(place)._replace(name=name, identity=known[0])
+        def is_likely_own(saved: Entry) -> bool:
+            """An earlier release may have rounded the start differently, which changes a digest."""
+            return saved.is_migrated and bool(saved.history) and saved.fits(entry)
+
+        own = [place for place, saved in enumerate(self.waiting) if is_own(saved)]
+        likely = [place for place, saved in enumerate(self.waiting) if is_likely_own(saved)]
+        if own or likely:
+            if not own:
+                warn_of_unconfirmed_rows(self.name)
+            saved = self.waiting.pop((own or likely)[0])
+            entry = saved._replace(name=name, identity=known[0], is_migrated=False)
         elif any(map(is_rival, self.waiting)):
             raise ValueError(
                 f"{self.name} belongs to a fit with other rows, settings or seed. Repeat that "

@@ -69,7 +69,8 @@ def learn(
         sample_weight: One weight per row.
         progress: Called after each pass with the passes done and that pass's figures.
         schedule: From the learner, its state and the passes done, to the learner for this pass.
-        identity: Gives what tells this fit's checkpoint from another's, if not the learner itself.
+        identity: Gives what tells this fit's checkpoint from another's. The default, the learner
+            itself, does not cover a `schedule`.
 
     Returns:
         The learner's result, the figures of each pass, and whether it converged.
@@ -100,7 +101,7 @@ def learn(
         codebook: AnyArray = learner.result(outcome.state, dataset)
     if not (dataset.is_traced or np.isfinite(codebook).all()):
         raise FloatingPointError(
-            "The prototypes are no longer finite. Check that any psi of your own always is."
+            "The prototypes are no longer finite. Check any psi or update of your own."
         )
     return dataset.flag_bad_input(outcome._replace(state=codebook), jax.tree.leaves(state)[0])
 

@@ -14,6 +14,8 @@ from ..data import Dataset, Units, as_matrix, check_features, check_finite
 from ..ops import AnyArray, Chunk, Notes, Shards, compiled
 from .sweeps import window_in, window_rows
 
+_FEW_CODES = 1024
+
 
 def nearest_codes(
     dataset: Dataset, codebook: Float[AnyArray, "codes d"], k: int = 1, keep_in_jax: bool = False
@@ -41,7 +43,9 @@ def _nearest(dataset: Dataset, codebook: AnyArray, k: int, keep_in_jax: bool) ->
             codes, visits = np.asarray(codes), _direct_visits(dataset)
         else:
             codes = placement.replicate(codes) if len(dataset) > placement.chunk_rows else codes
-            visits = placement.visit()
+            # Ctrl-C is heard only between chunks, so on a CPU many codes get short ones.
+            is_slow = dataset.site.platform == "cpu" and len(codebook) > _FEW_CODES
+            visits = placement.visit(len(codebook) // 4 * is_slow)
         index, squared = _collect(dataset, search, visits, keep_in_jax)
     return index, squared if dataset.site.origin is None else squared.astype(dataset.dtype)
 

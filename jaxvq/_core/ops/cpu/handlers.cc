@@ -240,7 +240,7 @@ ffi::Future listed(ffi::ThreadPool pool, Indices code, Any a, Any b, ffi::Result
     using Product = ListedProduct<decltype(zero)>;
     const bool is_sum = out->dimensions().size() == 3;
     const Product product{
-        Product(wanted),          code.dimensions()[0],
+        Output(wanted),          code.dimensions()[0],
         code.dimensions()[1],    n_codes,
         b.dimensions()[1],       is_sum ? out->dimensions()[0] : spare_tasks(pool),
         code.typed_data(),       data<decltype(zero)>(a),

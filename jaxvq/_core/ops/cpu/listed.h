@@ -8,11 +8,11 @@
 
 #include "simd.h"
 
-enum class Product { kShare, kRows, kTable, kPairs };
+enum class Output { kShare, kRows, kTable, kPairs };
 
 template <class T>
 struct ListedProduct {
-  Product wanted;
+  Output wanted;
   int64_t rows, width, n_codes, d, tasks;
   const int32_t* code;  // (rows, width); a list ends at the first that is no code
   const T *a, *b;       // the two of share, x and table that are given; for pairs, two shares
@@ -20,7 +20,7 @@ struct ListedProduct {
 
   void run(int64_t task) const {
     const int64_t first = rows * task / tasks, stop = rows * (task + 1) / tasks;
-    if (wanted == Product::kPairs) return pairs(first, stop, out + task * n_codes * n_codes);
+    if (wanted == Output::kPairs) return pairs(first, stop, out + task * n_codes * n_codes);
     with_lanes<LANES * sizeof(float) / sizeof(T)>(first, stop, task);
   }
 
@@ -30,8 +30,8 @@ struct ListedProduct {
   void with_lanes(int64_t first, int64_t stop, int64_t task) const {
     if constexpr (N > 1)
       if (d < N) return with_lanes<N / 2>(first, stop, task);
-    if (wanted == Product::kShare) return products<N>(first, stop);
-    if (wanted == Product::kTable) std::fill_n(out + task * n_codes * d, n_codes * d, 0);
+    if (wanted == Output::kShare) return products<N>(first, stop);
+    if (wanted == Output::kTable) std::fill_n(out + task * n_codes * d, n_codes * d, 0);
     int64_t j = 0;
     for (; j + 8 * N <= d; j += 8 * N) strip<N, 8>(first, stop, task, j);
     if (j + 4 * N <= d) strip<N, 4>(first, stop, task, j), j += 4 * N;
@@ -65,7 +65,7 @@ struct ListedProduct {
       const int32_t* list = q.code + r * q.width;
       const T* share = q.a + r * q.width;
       V held[Count] = {};
-      if (q.wanted == Product::kRows) {
+      if (q.wanted == Output::kRows) {
         for (int64_t s = 0; q.is_listed(list, s); ++s) {
           const T* line = q.b + list[s] * q.d + j;
 #pragma GCC unroll 8
