@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from .._core.data import Dataset, check_count
 from .._core.fit import ROWS_A_CODE, check_no_progress, journal, kmeans_start, nearest_codes, seeds
-from .._core.ops import AnyArray, Draws, array_module, compiled, to_host, to_jax
+from .._core.ops import AnyArray, Draws, array_module, compiled, is_traced, to_host, to_jax
 from .batch import train_batch
 from .bounded import fit_bounded
+from .derivative import as_means
 from .rule import setting
 from .size_bounds import SizeBounds
 from .winner_takes_all import KMeansRule
@@ -62,7 +64,8 @@ def kmeans(
     from k-means++ alone.
 
     It works under `jit`, `vmap`, `scan` and `shard_map`, and on sharded rows. The results are JAX
-    arrays if `x` is one or the call is traced, and NumPy's otherwise.
+    arrays if `x` is one or the call is traced, and NumPy's otherwise. The centres and the inertia
+    of a fit that has converged have their true gradients, by the rows and by the weights.
 
     Args:
         x: The rows.
@@ -79,7 +82,9 @@ def kmeans(
             then padding, which counts for nothing and gets the label -1.
         progress: Called after each pass with the passes done and half the mean squared distance.
     """
-    dataset = Dataset.of(x, sample_weight, metric, other_inputs=(key, start, tol))
+    given = Dataset.of(x, sample_weight, metric, other_inputs=(key, start, tol))
+    dataset = given.detached()
+    start, tol = (jax.lax.stop_gradient(a) if is_traced(a) else a for a in (start, tol))
     n_codes, max_iter = check_count(n_codes, "n_codes"), check_count(max_iter, "max_iter")
     check_no_progress(progress, dataset)
     bounds, spent = (
@@ -121,6 +126,9 @@ def kmeans(
     if dataset.padding is not None:
         labels = jnp.where(dataset.padding, -1, labels)
     if dataset.is_traced:
+        codebook, inertia = as_means(
+            given.metric, (codebook, inertia), labels, given.reader.rows, given.weight
+        )
         return dataset.flag_bad_input(
             KMeansResult(codebook, labels, inertia, n_iter, converged), start
         )

@@ -9,10 +9,20 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import Dataset, check_count, check_non_negative
 from .._core.fit import AbstractLearner, Farthest, Report, learn, sum_tables
-from .._core.ops import AnyArray, Chunk, DenseFiring, cast_floats, matmul, to_host, to_jax
+from .._core.ops import (
+    AnyArray,
+    Chunk,
+    DenseFiring,
+    cast_floats,
+    is_traced,
+    matmul,
+    to_host,
+    to_jax,
+)
 from .descent import Watcher, saved_start
 from .evaluation import History
 from .exact import ExactEncoder, is_exact, through
+from .implicit import at_rest
 from .leak import Leaky
 from .loss import Terms
 from .objectives import Moments, weigh
@@ -38,7 +48,8 @@ def alternate(
     With one event this is Lloyd's k-means. With more, the codes gather momentum, and a round in
     which they overshoot is undone. Codes that never fire move to the worst-served rows.
     Local minima are common, so try several starts. It works under `jit` and `vmap`. Beside the
-    model it gives a `History`.
+    model it gives a `History`. Codes that have come to rest have their true gradient, by the rows
+    and by the weights; the history has none.
 
     For a `SequenceQuantizer`, it alternates the best paths with the best codes, sigma and prior.
     The description length never rises, a code that never fires stays where it is, and the history
@@ -59,7 +70,8 @@ def alternate(
         if sample_weight is not None:
             raise ValueError("A SequenceQuantizer takes no sample_weight.")
         return cast(Any, alternate_on_sequences(model, x, max_iter, tol, progress))
-    dataset = dataset_for(model, x, sample_weight)
+    given, model = dataset_for(model, x, sample_weight), _detached(model)
+    dataset = given.detached()
     codes, figures, _ = learn(
         _Alternation(model.plain(), np.asarray(tol)),
         saved_start(model, dataset).codes,
@@ -68,7 +80,13 @@ def alternate(
         progress=progress and (lambda done, terms: progress(done, History.of(model, terms))),
         identity=lambda: (model, tol),
     )
-    return to_jax(model.with_codes(to_jax(codes))), History.of(model, figures)
+    return to_jax(model.with_codes(at_rest(model, to_jax(codes), given))), History.of(
+        model, figures
+    )
+
+
+def _detached(model: Quantizer) -> Quantizer:
+    return jax.tree.map(lambda a: jax.lax.stop_gradient(a) if is_traced(a) else a, model)
 
 
 class _State(NamedTuple):

@@ -117,7 +117,7 @@ class Drawn(AbstractBatches):
         self._take, self._chances, self._boost = batcher(dataset, model.units), dataset, None
         if steps * n_rows >= 2 * len(dataset):  # or finding the cells would outlast the training
             codebook = model.frame.leave(model.codes)
-            self._boost = 1 + Partition.of(dataset, codebook).rarity()
+            self._boost = 1 + Partition.of(dataset.detached(), codebook).rarity()
             self._chances = dataclasses.replace(dataset, weight=dataset.weights() * self._boost)
 
     def run(self, draws: Draws, done: Count, count: int) -> Iterator[Part]:

@@ -79,7 +79,10 @@ class LocalCodes(AbstractLocal):
         )
 
     def moved_to(self, value: Float[AnyArray, "codes d"]) -> Self:
-        new = array_module(value).zeros_like(value), Constant(value, len(self.start.bits))
+        move = array_module(value).zeros_like(value)
+        if is_traced(value):  # a constant has no derivative, so the move of 0 carries it
+            move = (value - jax.lax.stop_gradient(value)) / self.reach.astype(value.dtype)
+        new = move, Constant(value, len(self.start.bits))
         return eqx.tree_at(lambda local: (local.move, local.start), self, new)
 
     def in_units_of(self, donor: Int[Array, " codes"]) -> Self:

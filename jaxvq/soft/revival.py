@@ -59,8 +59,20 @@ def revive(
         own, dead = jnp.split(dead, [layer.outline.shape[0]])
         revived = _revive_layer(plain(layer), own, model.stages(x)[number].x)
         layer = _in_neighbours_units(moved_to(layer, revived), own, revived.codes)
+        if is_local(codes := layer.held("codes")):
+            move = _with_unknown_derivative(codes.move, revived.codes)
+            layer = eqx.tree_at(lambda layer: layer.held("codes").move, layer, move)
         model = eqx.tree_at(lambda m, number=number: layers_of(m)[number], model, layer)
     return cast(Model, model.constrained()), jnp.where(is_dead(missed), 0, missed)
+
+
+@jax.custom_jvp
+def _with_unknown_derivative(move: Array, codes: Array) -> Array:
+    """New coordinates are constants, which lose the derivative. NaN says so, where 0 would not."""
+    return move
+
+
+_with_unknown_derivative.defjvps(None, lambda tangent, *_: jnp.nan * tangent)
 
 
 def shares_of(layer: Quantizer) -> Float[Array, " codes"]:
@@ -91,7 +103,7 @@ def _revive_layer(layer: Quantizer, dead: Bool[Array, " codes"], x: Array) -> Qu
     def one(turn: Array, arrays: list) -> list:
         return split(_revive_one(skeleton.fill(arrays), codes[turn], x))[0]
 
-    return skeleton.fill(control.fori_loop(0, dead.sum(), one, arrays))
+    return skeleton.fill(control.counted_loop(dead.sum(), len(dead), one, arrays))
 
 
 def _revive_one(layer: Quantizer, code: Array, x: Float[Array, "rows d"]) -> Quantizer:

@@ -164,6 +164,15 @@ class Dataset:
             None if rows is None else dataclasses.replace(self, reader=JaxReader(rows, self.dtype))
         )
 
+    def detached(self) -> Self:
+        """The same rows and weights, through which no gradient flows."""
+        if not self.is_traced:
+            return self
+        rows, weight = jax.lax.stop_gradient((self.reader.rows, self.weight))
+        return dataclasses.replace(
+            self, reader=dataclasses.replace(self.reader, rows=rows), weight=weight
+        )
+
     def flag_bad_input(self, results: PyTree, start: Any = 0.0) -> Any:
         """The results; but under a trace NaN and -1, if the host would have refused the input."""
         if not self.is_traced:

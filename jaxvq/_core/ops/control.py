@@ -4,6 +4,7 @@ In the latter, a value's type says across which devices it varies. A loop's firs
 vary as its later ones will, and both arms of a branch must vary alike. These see to that.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -54,6 +55,23 @@ def fori_loop(first: Any, stop: Any, step: Callable[[Any, State], State], state:
     if is_traced(first, stop) and _tracks_variation():
         first, stop = _varying([first, stop], [_axes(first) | _axes(stop)] * 2)
     return jax.lax.fori_loop(first, stop, step, _as_later(lambda s: step(first, s), state))
+
+
+def counted_loop(
+    count: Array, most: int, step: Callable[[Array, State], State], state: State
+) -> State:
+    """`fori_loop` to a traced count, with a reverse derivative that keeps 2 sqrt(most) states."""
+    size = math.isqrt(most - 1) + 1
+
+    def sweep(advance: Callable[[Array, State], State], starts: Array, state: State) -> State:
+        @jax.checkpoint
+        def unless_done(state: State, start: Array) -> tuple[State, None]:
+            return cond(start < count, lambda: advance(start, state), lambda: state), None
+
+        return scan(unless_done, state, starts)[0]
+
+    places = jnp.arange(size, dtype=jnp.int32)
+    return sweep(lambda start, state: sweep(step, start + places, state), size * places, state)
 
 
 def scan(step: Callable, state: PyTree, inputs: Any = None, **options: Any) -> tuple[Any, Any]:

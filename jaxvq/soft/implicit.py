@@ -1,0 +1,54 @@
+"""The derivative of a codebook that is at rest, which needs none of the rounds that led there.
+
+The loss's gradient by the codes is zero at rest, and the codes move so that it stays zero.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.sparse.linalg import cg
+from jaxtyping import Array, Float
+
+from .._core.data import Dataset
+from .._core.ops import split
+from .._core.ops.programs import Skeleton
+from .loss import loss
+from .quantizer import Quantizer
+
+Codes = Float[Array, "codes d"]
+
+
+def at_rest(model: Quantizer, codes: Codes, dataset: Dataset) -> Codes:
+    """The codes as they are, with their derivative by the rows and weights."""
+    if not dataset.is_traced:
+        return codes
+    arrays, skeleton = split(model.plain())
+    return _at_rest(skeleton, arrays, codes, dataset.reader.rows, dataset.weight)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _at_rest(
+    skeleton: Skeleton, arrays: list, codes: Codes, x: Array, weight: Array | None
+) -> Codes:
+    return codes
+
+
+@_at_rest.defjvp
+def _at_rest_jvp(skeleton: Skeleton, primals: tuple, tangents: tuple) -> tuple[Codes, Codes]:
+    model, codes, rows = skeleton.fill(primals[0]), _at_rest(skeleton, *primals), primals[2:]
+
+    @jax.grad
+    def slope(codes: Codes, x: Array, weight: Array | None) -> Array:
+        value = loss(model.with_codes(codes).constrained(), x, sample_weight=weight)
+        return value / model.frame.scale.astype(value.dtype) ** 2
+
+    def curvature(step: Codes) -> Codes:
+        return jax.jvp(lambda codes: slope(codes, *rows), (codes,), (step,))[1]
+
+    def solve(matrix: Callable, target: Codes) -> Codes:
+        return cg(matrix, target, tol=float(jnp.finfo(codes.dtype).eps) ** 0.6)[0]
+
+    tilt = jax.jvp(functools.partial(slope, codes), rows, tangents[2:])[1]
+    return codes, jax.lax.custom_linear_solve(curvature, -tilt, solve, symmetric=True)
