@@ -4,7 +4,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Self, final
+from typing import Any, Literal, Self, cast, final
 
 import jax
 import numpy as np
@@ -15,12 +15,21 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import ClassifierTags
 
 from .. import graphs, soft
-from .._core.data import Dataset, blocks, check_choice, check_count, check_non_negative, map_blocks
+from .._core.data import (
+    Dataset,
+    blocks,
+    check_choice,
+    check_count,
+    check_events,
+    check_non_negative,
+    map_blocks,
+)
 from .._core.fit import check_enough_rows, map_rows
 from .._core.ops import CHUNK_ELEMENTS, Chunk, Draws, to_host
 from ..recipes import Progress
 from ..recipes.stochastic import Recipe
 from ..recipes.stochastic_pieces import Learned, after_piece, brief
+from ..recipes.unmixing import unmix
 from ..soft.exact import is_exact
 from ..soft.routes import map_stages
 from ..soft.sparse_codes import sparse_probabilities
@@ -37,7 +46,9 @@ class StochasticVQ(AbstractCodebookEstimator):
 
     Args:
         n_codes: The number of codes: by default 32, or with `shape` one map for each group.
-        n_events: The number of events. With 1 the optimum is k-means.
+        n_events: The number of events. With 1 the optimum is k-means. It may be infinite.
+            "auto" unmixes: with the exact encoder, it takes the number that suits the rows' noise,
+            so that the codes are the sources of the rows and `transform` gives their shares.
         encoder: "piecewise-linear", "softmax" or "sigmoid", trained with Adam; or "exact",
             which is slower to apply and reaches the lowest distortion; or a `soft.Encoder` of
             your own, which is trained with Adam unless it is an exact one.
@@ -48,7 +59,8 @@ class StochasticVQ(AbstractCodebookEstimator):
             Either stops sooner once the loss has settled, and warns if it has not.
         learning_rate: A multiple of the default step, which is set from the data.
         batch_size: The rows in each of Adam's steps: by default one a code, from 256 to 2,048.
-        n_init: Train this many times and keep the lowest loss.
+        n_init: Train this many times and keep the lowest loss. With "auto" events, each one after
+            the first adds a random start.
         sparse_output: `transform` gives a CSR matrix, and builds no table of all rows by codes.
         metric: "euclidean", or "cosine", which scales rows to unit length; with one event, the
             codes too.
@@ -57,6 +69,7 @@ class StochasticVQ(AbstractCodebookEstimator):
     Attributes:
         codebook_: The codes, in the units of X.
         model_: The `soft.Quantizer`.
+        n_events_: The number of events, given or chosen.
         labels_: The most probable code of each training row.
         evaluation_: D1, D2, bits and code usage on the training rows.
         kmeans_loss_: The loss with one event and as many codes (k-means), for comparison.
@@ -73,7 +86,7 @@ class StochasticVQ(AbstractCodebookEstimator):
     def __init__(
         self,
         n_codes: int | None = None,
-        n_events: int = 4,
+        n_events: float | Literal["auto"] = 4,
         encoder: str | soft.Encoder = "piecewise-linear",
         *,
         shape: Sequence[int] | None = None,
@@ -140,7 +153,9 @@ class StochasticVQ(AbstractCodebookEstimator):
                 "cannot tell what a new piece should weigh. Fit it again."
             )
         recipe, piece = self._recipe(), self._dataset(X, sample_weight)
-        if recipe.n_codes != len(self.codebook_) or recipe.n_events != self.model_.n_events:
+        if self._unmixes:
+            recipe = recipe._replace(n_events=self.n_events_)
+        if recipe.n_codes != len(self.codebook_) or recipe.n_events != self.n_events_:
             raise ValueError("The numbers of codes or events have changed since the fit. Call fit.")
         learned = Learned(self.model_, self.counts_, self.total_loss_, self.moments_)
         key = Draws.of(self._key()).fork(self.n_iter_).key()
@@ -148,6 +163,10 @@ class StochasticVQ(AbstractCodebookEstimator):
         _, self.counts_, self.total_loss_, self.moments_ = to_host(learned)
         with (piece := dataset_for(learned.model, piece)).computing():
             return self._keep(learned.model, history, soft.evaluate(learned.model, piece), piece)
+
+    @property
+    def n_events_(self) -> float:
+        return cast(float, check_events(self.model_.n_events))
 
     def predict(self, X: ArrayLike) -> Int[np.ndarray, " rows"]:
         """The most probable code of each row."""
@@ -177,7 +196,7 @@ class StochasticVQ(AbstractCodebookEstimator):
             )
             draw = functools.partial(
                 soft.sample_events,
-                n_events=self.model_.n_events,
+                n_events=self._whole_events(),
                 key=jax.random.fold_in(key, number),
             )
             p = self._map(_probabilities, part)
@@ -190,7 +209,8 @@ class StochasticVQ(AbstractCodebookEstimator):
         They reconstruct the rows better than drawn events do, and are the same at every call.
         `beam` is how many partial choices the search keeps.
         """
-        return self._map(Partial(_chosen, check_count(beam, "beam")), self._dataset(X))
+        dataset, beam = self._dataset(X), check_count(beam, "beam")
+        return self._map(Partial(_chosen, beam, self._whole_events()), dataset)
 
     def inverse_transform(self, X: Any) -> Float[np.ndarray, "rows d"]:
         """Reconstruct rows from integer events, or from probabilities (their expected value)."""
@@ -235,7 +255,10 @@ class StochasticVQ(AbstractCodebookEstimator):
                 progress(done, recipe.max_iter, float(history.loss.mean()))
 
         draws = Draws.of(self._key())
-        fits = [recipe.fit(dataset, draws.fork(attempt).key(), report) for attempt in range(n_init)]
+        if self._unmixes:  # losses at different n cannot be compared, so the starts share one
+            fits = [unmix(recipe, dataset, n_init, draws.key(), report)]
+        else:
+            fits = [recipe.fit(dataset, draws.fork(i).key(), report) for i in range(n_init)]
         best = min(fits, key=lambda fit: fit.evaluation.loss)
         self.kmeans_loss_ = min(fit.kmeans_loss for fit in fits)
         self.n_iter_, self.counts_, self.total_loss_ = 0, np.zeros(recipe.n_codes), 0.0
@@ -259,6 +282,27 @@ class StochasticVQ(AbstractCodebookEstimator):
         with dataset.computing():
             return map_rows(function, self.model_, dataset, len(self.codebook_), self.model_.units)
 
+    @property
+    def _unmixes(self) -> bool:
+        return isinstance(self.n_events, str) and self.n_events == "auto"
+
+    def _whole_events(self) -> int:
+        if self.n_events_ == math.inf:
+            raise ValueError("Infinitely many events cannot be listed. Use transform instead.")
+        return self.model_.whole_events()
+
+    def _checked_events(self, n_codes: int, n_groups: int) -> float:
+        if isinstance(self.n_events, float) and self.n_events == math.inf:
+            return math.inf
+        if not self._unmixes:
+            return check_count(self.n_events, "n_events")
+        if self.encoder != "exact" or self.shape is not None or n_groups > 1 or n_codes < 2:
+            raise ValueError(
+                'n_events="auto" unmixes the rows, which needs encoder="exact", two codes or more, '
+                "and no shape or groups. Set those, or give n_events a number."
+            )
+        return math.nan  # until `unmix` has chosen
+
     def _recipe(self) -> Recipe:
         if not callable(self.encoder):
             check_choice(self.encoder, "encoder", soft.ENCODERS)
@@ -277,7 +321,7 @@ class StochasticVQ(AbstractCodebookEstimator):
         rows = min(max(256, n_codes), 2048)
         return Recipe(
             n_codes,
-            check_count(self.n_events, "n_events"),
+            self._checked_events(n_codes, n_groups),
             self.encoder,
             None if self.shape is None else graphs.grid(self.shape),
             check_non_negative(self.leak_width, "leak_width"),
@@ -296,5 +340,5 @@ def _most_probable(model: soft.Quantizer, chunk: Chunk) -> Int[Array, " rows"]:
     return map_stages(lambda stage: stage.firing.likeliest(), model, chunk.x).astype(int)
 
 
-def _chosen(beam: int, model: soft.Quantizer, chunk: Chunk) -> Int[Array, "rows n"]:
-    return soft.choose_events(chunk.x, model.codes, int(model.n_events), beam=beam).astype(int)
+def _chosen(beam: int, n_events: int, model: soft.Quantizer, chunk: Chunk) -> Int[Array, "rows n"]:
+    return soft.choose_events(chunk.x, model.codes, n_events, beam=beam).astype(int)

@@ -41,7 +41,7 @@ class Recipe(NamedTuple):
     """`StochasticVQ`'s parameters, checked and with their defaults filled in."""
 
     n_codes: int
-    n_events: int
+    n_events: float
     encoder: str | soft.Encoder
     lattice: Graph | None
     leak_width: float
