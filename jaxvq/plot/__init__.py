@@ -8,6 +8,7 @@ from .codebook import codebook_images, prototypes
 from .curves import training_curves
 from .encoding import codes_over_time, firing_probabilities
 from .maps import cluster_borders, clusters, component_planes, hits, labels, umatrix, unit_values
+from .mixtures import shares, sources
 
 __all__ = [
     "Classes",
@@ -22,6 +23,8 @@ __all__ = [
     "hits",
     "labels",
     "prototypes",
+    "shares",
+    "sources",
     "training_curves",
     "umatrix",
     "unit_values",

@@ -68,6 +68,11 @@ def cluster_colours(n_clusters: int) -> list[str]:
     return _CLUSTER_COLOURS[:n_clusters] + [to_hex(hsv_to_rgb((h, 0.4, 0.85))) for h in hues]  # pyright: ignore
 
 
+def distinct_colours(count: int) -> list[str]:
+    """Strong ones while they last."""
+    return [*_CLASS_COLOURS, *cluster_colours(count)][:count]
+
+
 def axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
     if ax is not None:
         return ax
