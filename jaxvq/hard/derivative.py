@@ -38,6 +38,6 @@ def _as_means_jvp(metric: AbstractMetric, primals: tuple, tangents: tuple) -> tu
         mass, offset, error = sum_shards(sum_cells, (x, labels, weight), fit[0])
         means = metric.project(fit[0] + offset / jnp.where(mass > 0, mass, 1)[:, None])
         # The centres minimise the inertia, so their own move adds nothing to its first derivative.
-        return means.astype(fit[0].dtype), error.sum().astype(fit[1].dtype)
+        return jnp.asarray(means, fit[0].dtype), error.sum().astype(fit[1].dtype)
 
     return fit, jax.jvp(refitted, primals[2:], tangents[2:])[1]

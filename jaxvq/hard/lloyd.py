@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from .._core.data import Dataset, check_count
 from .._core.fit import ROWS_A_CODE, check_no_progress, journal, kmeans_start, nearest_codes, seeds
-from .._core.ops import AnyArray, Draws, array_module, compiled, is_traced, to_host, to_jax
+from .._core.ops import AnyArray, Draws, array_module, compiled, detached, to_host, to_jax
 from .batch import train_batch
 from .bounded import fit_bounded
 from .derivative import as_means
@@ -84,7 +83,7 @@ def kmeans(
     """
     given = Dataset.of(x, sample_weight, metric, other_inputs=(key, start, tol))
     dataset = given.detached()
-    start, tol = (jax.lax.stop_gradient(a) if is_traced(a) else a for a in (start, tol))
+    start, tol = detached((start, tol))
     n_codes, max_iter = check_count(n_codes, "n_codes"), check_count(max_iter, "max_iter")
     check_no_progress(progress, dataset)
     bounds, spent = (

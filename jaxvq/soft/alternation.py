@@ -14,7 +14,7 @@ from .._core.ops import (
     Chunk,
     DenseFiring,
     cast_floats,
-    is_traced,
+    detached,
     matmul,
     to_host,
     to_jax,
@@ -70,7 +70,7 @@ def alternate(
         if sample_weight is not None:
             raise ValueError("A SequenceQuantizer takes no sample_weight.")
         return cast(Any, alternate_on_sequences(model, x, max_iter, tol, progress))
-    given, model = dataset_for(model, x, sample_weight), _detached(model)
+    given, model = dataset_for(model, x, sample_weight), detached(model)
     dataset = given.detached()
     codes, figures, _ = learn(
         _Alternation(model.plain(), np.asarray(tol)),
@@ -83,10 +83,6 @@ def alternate(
     return to_jax(model.with_codes(at_rest(model, to_jax(codes), given))), History.of(
         model, figures
     )
-
-
-def _detached(model: Quantizer) -> Quantizer:
-    return jax.tree.map(lambda a: jax.lax.stop_gradient(a) if is_traced(a) else a, model)
 
 
 class _State(NamedTuple):

@@ -168,7 +168,7 @@ class Dataset:
         """The same rows and weights, through which no gradient flows."""
         if not self.is_traced:
             return self
-        rows, weight = jax.lax.stop_gradient((self.reader.rows, self.weight))
+        rows, weight = ops.detached((self.reader.rows, self.weight))
         return dataclasses.replace(
             self, reader=dataclasses.replace(self.reader, rows=rows), weight=weight
         )

@@ -40,6 +40,7 @@ from .precision import (
     Count,
     array_module,
     cast_floats,
+    detached,
     float_dtype,
     has_float64,
     invalidated,

@@ -57,6 +57,11 @@ def to_jax(tree: PyTree) -> Any:
     return jax.tree.map(lambda a: put(a) if _is_numeric(a) else a, to_host(tree))
 
 
+def detached(tree: PyTree) -> PyTree:
+    """`stop_gradient` for the traced leaves alone, so that NumPy's keep their precision."""
+    return jax.tree.map(lambda a: jax.lax.stop_gradient(a) if is_traced(a) else a, tree)
+
+
 def invalidated(tree: PyTree, unless: Bool[Array, "*batch"]) -> Any:
     """The tree with NaN, -1 or False wherever `unless` fails: a trace's way to refuse input."""
 
