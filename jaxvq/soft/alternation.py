@@ -70,17 +70,17 @@ def alternate(
         if sample_weight is not None:
             raise ValueError("A SequenceQuantizer takes no sample_weight.")
         return cast(Any, alternate_on_sequences(model, x, max_iter, tol, progress))
-    given, model = dataset_for(model, x, sample_weight), detached(model)
+    given, start = dataset_for(model, x, sample_weight), detached(model)
     dataset = given.detached()
     codes, figures, _ = learn(
-        _Alternation(model.plain(), np.asarray(tol)),
-        saved_start(model, dataset).codes,
+        _Alternation(start.plain(), np.asarray(tol)),
+        saved_start(start, dataset).codes,
         dataset,
         max_iter,
         progress=progress and (lambda done, terms: progress(done, History.of(model, terms))),
         identity=lambda: (model, tol),
     )
-    return to_jax(model.with_codes(at_rest(model, to_jax(codes), given))), History.of(
+    return to_jax(start.with_codes(at_rest(start, to_jax(codes), given))), History.of(
         model, figures
     )
 

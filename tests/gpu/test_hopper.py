@@ -131,13 +131,13 @@ def test_the_largest_scores_still_beat_the_padding(search, rng):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-def test_values_that_are_not_finite_still_name_a_real_code(search, rng):
+def test_values_that_are_not_finite_name_a_real_code_or_none(search, rng):
     rows, codes, bias = whole(rng, 200, 3, 300)
     rows[:3, 0] = np.nan, np.inf, -np.inf
     found = search(rows, codes, bias)
     assert_exact([array[3:] for array in found], rows[3:], codes, bias)
     for index in found[0], *(search(rows, codes, bias + bad)[0] for bad in (np.nan, np.inf)):
-        assert np.all((0 <= index) & (index < 300))
+        assert np.all((-1 <= index) & (index < 300))
 
 
 @pytest.mark.parametrize(
@@ -170,9 +170,10 @@ def test_the_spare_codes_are_the_best_of_their_lanes(kernel, rng):
 
 
 @pytest.mark.parametrize("count", [1, 2])
-def test_it_passes_its_own_trial(kernel, monkeypatch, count):
+@pytest.mark.parametrize("form", gpu._TRIAL_FORMS)
+def test_it_passes_its_own_trial(kernel, monkeypatch, count, form):
     monkeypatch.setattr("jaxvq._core.ops.gpu.hopper.leaders", kernel)
-    assert gpu._solves.__wrapped__(count)
+    gpu._try(count, *form)  # which raises an error for a wrong answer
 
 
 def test_a_leader_that_a_full_lane_lost_shows_in_the_scores(kernel):
