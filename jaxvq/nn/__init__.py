@@ -12,6 +12,7 @@ from .interface import AbstractQuantizer, Quantized
 from .layer import VectorQuantizer
 from .residual import Residual, SharedResidual, StageDropout
 from .step import Step, pure
+from .tokens import Usage, usage_loss
 from .updates import GradientUpdate, MovingAverage, Revival, TaskUpdate
 
 __all__ = [
@@ -33,6 +34,8 @@ __all__ = [
     "StageDropout",
     "Step",
     "TaskUpdate",
+    "Usage",
     "VectorQuantizer",
     "pure",
+    "usage_loss",
 ]

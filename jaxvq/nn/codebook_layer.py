@@ -4,15 +4,18 @@ import abc
 from collections.abc import Callable, Hashable
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .. import soft
-from .._core.ops import Shards, by_shard, compiled
+from .._core.data import as_matrix, check_finite
+from .._core.ops import Shards, by_shard, compiled, is_traced
 from .interface import (
     NO_CODE,
     AbstractLayer,
     Quantized,
+    at_least_float32,
     check_range,
     checked_codes,
     on_devices,
@@ -47,6 +50,13 @@ class AbstractCodebookLayer(AbstractLayer):
     def code_shape(self) -> tuple[int, ...]:
         return () if self.n_events == 1 else (self.n_events,)
 
+    def _memory(self, state: eqx.nn.State) -> Memory:
+        """In float32 at least, even if it was cast with a network: 16 bits cannot hold its sums."""
+        return jax.tree.map(
+            lambda a: at_least_float32(a) if eqx.is_inexact_array(a) else a,
+            state.get(self.memory),
+        )
+
     def _call(
         self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
     ) -> tuple[Quantized, eqx.nn.State]:
@@ -56,7 +66,7 @@ class AbstractCodebookLayer(AbstractLayer):
         self, quantize: Callable, z: Array, state: eqx.nn.State, mask: Array, *rest: object
     ) -> tuple[Quantized, eqx.nn.State]:
         """Call a function like `_quantize` with the memory in the state, and keep the new one."""
-        memory = state.get(self.memory)
+        memory = self._memory(state)
         out, memory = on_devices(quantize, self, z, mask, self.axis_name, memory, *rest)
         return out, state if self.inference else replaced(state, self.memory, memory)
 
@@ -81,3 +91,14 @@ def _look_up(events: Int[Array, "*batch n"], codebook: Float[Array, "codes d"]) 
         return values.reshape(*events.shape[:-1], codebook.shape[1]), None
 
     return by_shard(on_device, events, codebook, batch_axes=events.ndim - 1)[0]
+
+
+def given_codebook(codebook: ArrayLike, shape: tuple[int, int]) -> Float[Array, "codes dim"]:
+    codebook = as_matrix(codebook, "codebook")
+    if codebook.shape != shape:
+        raise ValueError(
+            f"Expected a codebook of shape (n_codes, dim) = {shape}, got {codebook.shape}."
+        )
+    if not is_traced(codebook):
+        check_finite(codebook, "codebook")
+    return jnp.array(codebook, float)

@@ -17,11 +17,13 @@ from .interface import (
     AbstractLayer,
     AbstractQuantizer,
     Quantized,
+    Reach,
     at_least_float32,
     check_quantizer,
     checked_codes,
     is_index,
 )
+from .tokens import Alphabets
 
 
 class AbstractComposite(AbstractLayer):
@@ -53,6 +55,13 @@ class AbstractComposite(AbstractLayer):
     @property
     def code_shape(self) -> tuple[int, ...]:
         return len(self.parts), *self.parts[0].code_shape
+
+    @property
+    def _has_stages(self) -> bool:
+        return True
+
+    def _alphabets(self) -> Alphabets:
+        return tuple(stage for part in self.parts for stage in part._alphabets())
 
     def _correction(self, state: eqx.nn.State) -> Correction | None:
         if not self.is_straight_through:  # then each part is called whole, and corrects itself
@@ -100,6 +109,11 @@ class Grouped(AbstractComposite):
         self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
     ) -> tuple[Quantized, eqx.nn.State]:
         return self._side_by_side([part._uncorrected for part in self.parts], z, state, mask, key)
+
+    def _narrowed(self, reach: Reach) -> tuple["Grouped", Reach]:
+        rest = iter(reach)
+        pairs = [part._narrowed(tuple(itertools.islice(rest, part.dim))) for part in self.parts]
+        return Grouped(part for part, _ in pairs), tuple(r for _, left in pairs for r in left)
 
     def _side_by_side(
         self,
@@ -179,6 +193,13 @@ class Projected(AbstractLayer):
     @property
     def is_straight_through(self) -> bool:
         return False
+
+    @property
+    def _has_stages(self) -> bool:
+        return self.part._has_stages
+
+    def _alphabets(self) -> Alphabets:
+        return self.part._alphabets()
 
     def _call(
         self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None

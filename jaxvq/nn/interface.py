@@ -1,6 +1,7 @@
 """What every quantising layer takes and returns."""
 
 import abc
+import math
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -14,8 +15,11 @@ from .._core.ops import Shards, by_shard, compiled, is_traced
 from .batch import with_axis
 from .correction import Correction
 from .memory import Memory
+from .tokens import Alphabet, Alphabets, Usage, by_stage, events_of, tokens_of, usage_of
 
 NO_CODE = -1
+
+Reach = tuple[float, ...]  # for each feature, the share of a grid's range that its input spans
 
 
 class Quantized(NamedTuple):
@@ -70,11 +74,65 @@ class AbstractQuantizer(eqx.Module):
     ) -> Float[Array, "*batch dim"]:
         """The values that codes stand for."""
 
+    @property
+    def n_tokens(self) -> int | tuple[int, ...]:
+        """How many tokens there are. A layer made of others has a number for each stage."""
+        sizes = tuple(stage.size for stage in self._alphabets())
+        return sizes if self._has_stages else sizes[0]
+
+    def to_tokens(self, codes: Int[ArrayLike, "..."]) -> Int[Array, "..."]:
+        """One integer below `n_tokens` for each vector, whatever the order of its events.
+
+        A layer made of others gives its stages on one last axis. The code -1 gives -1, and so
+        under `jit` does any other that is unknown.
+        """
+        tokens = tokens_of(self._events(codes), self._alphabets())
+        return tokens if self._has_stages else tokens[..., 0]
+
+    def from_tokens(self, tokens: Int[ArrayLike, "..."]) -> Int[Array, "..."]:
+        """The codes of these tokens, for `decode`. Each stage's events are sorted."""
+        stages = self._alphabets()
+        tokens = checked_codes(tokens, (len(stages),) * self._has_stages, "tokens")
+        tokens = tokens if self._has_stages else tokens[..., None]
+        for i, stage in enumerate(stages):
+            check_range(tokens[..., i], stage.size, "Tokens")
+        return events_of(tokens, stages).reshape(tokens.shape[:-1] + self.code_shape)
+
+    def usage(self, codes: Int[ArrayLike, "..."]) -> Usage:
+        """How evenly each stage's codes occur among these. The code -1 is not counted."""
+        usage = usage_of(self._events(codes), self._alphabets())
+        return usage if self._has_stages else Usage(*(figures[0] for figures in usage))
+
+    @property
+    def _has_stages(self) -> bool:
+        return False
+
+    def _alphabets(self) -> Alphabets:
+        """Those of its stages, in the order of their events in a vector's flattened code."""
+        if (n_codes := getattr(self, "n_codes", None)) is None:
+            raise ValueError(f"To have tokens, {type(self).__name__} needs an attribute n_codes.")
+        return (Alphabet(n_codes, math.prod(self.code_shape)),)
+
+    def _events(self, codes: Int[ArrayLike, "..."]) -> Int[Array, "*batch events"]:
+        codes = checked_codes(codes, self.code_shape)
+        batch = codes.shape[: codes.ndim - len(self.code_shape)]
+        events = codes.reshape(*batch, math.prod(self.code_shape))
+        for stage, own in by_stage(events, self._alphabets()):
+            check_range(own, stage.n_codes)
+        return events
+
     def _uncorrected(
         self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
     ) -> tuple[Quantized, eqx.nn.State]:
         """A call as a stage of a `Residual`, which applies `_correction` to all stages at once."""
         return self(z, state, mask=mask, key=key)
+
+    def _narrowed(self, reach: Reach) -> tuple["AbstractQuantizer", Reach]:
+        """Itself as a stage whose input is this small, and how small the next stage's will be.
+
+        Only a fixed grid needs to be told. Whatever learns finds the scale by itself.
+        """
+        return self, reach
 
     def _correction(self, state: eqx.nn.State) -> Correction | None:
         """The correction to the gradient that `_uncorrected` leaves to its caller."""
@@ -92,7 +150,7 @@ class AbstractLayer(AbstractQuantizer):
         mask: Bool[ArrayLike, "*batch"] | None = None,
         key: PRNGKeyArray | None = None,
     ) -> tuple[Quantized, eqx.nn.State]:
-        z, mask = _checked_input(self, z, mask)
+        z, mask = checked_input(self, z, mask)
         return self._call(z, state, mask, key)
 
     @abc.abstractmethod
@@ -123,7 +181,7 @@ def on_devices(
     return Quantized(*per_row, *figures), memory
 
 
-def _checked_input(
+def checked_input(
     layer: AbstractQuantizer, z: ArrayLike, mask: ArrayLike | None
 ) -> tuple[Float[Array, "*batch dim"], Bool[Array, "*batch"]]:
     """z as floats and the mask as booleans, once their shapes are known to suit the layer."""
@@ -155,8 +213,8 @@ def is_index(node: object) -> bool:
 
 
 def replaced(state: eqx.nn.State, index: eqx.nn.StateIndex, value: object) -> eqx.nn.State:
-    """`state.set`, for a value that may have moved onto the batch's mesh."""
-    new, old = (jax.typeof(jax.tree.leaves(tree)[-1]) for tree in (value, state.get(index)))
+    """`state.set`, for a value that may have been widened, or have moved onto the batch's mesh."""
+    new, old = ([*map(jax.typeof, jax.tree.leaves(tree))] for tree in (value, state.get(index)))
     if new != old:  # `set` refuses a value of another type, and the mesh is part of the type
         state = eqx.tree_at(lambda state: state.get(index), state, value)
     return state.set(index, value)
@@ -170,22 +228,24 @@ def check_quantizer(part: object, owner: str) -> None:
         )
 
 
-def checked_codes(codes: ArrayLike, shape: tuple[int, ...] = ()) -> Int[Array, "..."]:
+def checked_codes(
+    codes: ArrayLike, shape: tuple[int, ...] = (), name: str = "codes"
+) -> Int[Array, "..."]:
     """The codes as integers, once their last axes are known to have this shape."""
     codes = jnp.asarray(codes)
     if not jnp.issubdtype(codes.dtype, jnp.integer):
-        raise ValueError(f"Expected integer codes, got dtype {codes.dtype}.")
+        raise ValueError(f"Expected integer {name}, got dtype {codes.dtype}.")
     if shape and codes.shape[-len(shape) :] != shape:
         expected = ", ".join(map(str, shape))
-        raise ValueError(f"Expected codes of shape (..., {expected}), got {codes.shape}.")
+        raise ValueError(f"Expected {name} of shape (..., {expected}), got {codes.shape}.")
     return codes.astype(int)
 
 
-def check_range(codes: Int[Array, "..."], n_codes: int) -> None:
+def check_range(codes: Int[Array, "..."], n_codes: int, name: str = "Codes") -> None:
     if not is_traced(codes) and codes.size:
         low, high = np.min(np.asarray(codes)), np.max(np.asarray(codes))
         if low < NO_CODE or high >= n_codes:
-            raise ValueError(f"Codes must lie between -1 and {n_codes - 1}, got {low} to {high}.")
+            raise ValueError(f"{name} must lie between -1 and {n_codes - 1}, got {low} to {high}.")
 
 
 def at_least_float32(z: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:

@@ -15,18 +15,16 @@ from .. import soft
 from .._core.data import (
     Constant,
     Scalar,
-    as_matrix,
     check_count,
     check_factor,
-    check_finite,
     held,
     metric_named,
     value_of,
 )
-from .._core.ops import Shards, compiled, is_traced
+from .._core.ops import Shards, compiled
 from ..soft.events import events_at
 from .batch import Batch, perplexity
-from .codebook_layer import COMMITTING_STEPS, AbstractCodebookLayer
+from .codebook_layer import COMMITTING_STEPS, AbstractCodebookLayer, given_codebook
 from .correction import Correction
 from .events import AbstractEvents, ChosenEvents, Fired
 from .interface import NO_CODE, Quantized, at_least_float32, straight_through
@@ -116,7 +114,11 @@ class VectorQuantizer(AbstractCodebookLayer):
         self.axis_name, self.inference = axis_name, inference
 
         shape, (code_key, memory_key) = (self.n_codes, self.dim), jax.random.split(key)
-        codes = jax.random.normal(code_key, shape) if codebook is None else _given(codebook, shape)
+        codes = (
+            jax.random.normal(code_key, shape)
+            if codebook is None
+            else given_codebook(codebook, shape)
+        )
         self.shift = jnp.zeros_like(codes) if isinstance(update, AbstractTrainedUpdate) else None
         memory = Memory.fresh(codes, codebook is not None, self.shift, memory_key)
         self.memory = eqx.nn.StateIndex(memory)
@@ -127,7 +129,7 @@ class VectorQuantizer(AbstractCodebookLayer):
 
     def codebook(self, state: eqx.nn.State) -> Float[Array, "codes dim"]:
         """The codes as they stand, in the units of z."""
-        return _current(self, state.get(self.memory)).codebook
+        return _current(self, self._memory(state)).codebook
 
     def _uncorrected(
         self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
@@ -135,7 +137,7 @@ class VectorQuantizer(AbstractCodebookLayer):
         return self._run(VectorQuantizer._round, z, state, mask, key)
 
     def _correction(self, state: eqx.nn.State) -> Correction | None:
-        return self._correction_from(state.get(self.memory))
+        return self._correction_from(self._memory(state))
 
     def _correction_from(self, memory: Memory) -> Correction | None:
         is_wanted = self.is_corrected and not self.inference
@@ -220,7 +222,8 @@ class VectorQuantizer(AbstractCodebookLayer):
         codebook = stop_gradient(memory.codebook)
         if self.shift is None or self.inference:
             return codebook
-        moved = self._on_surface(codebook + memory.moves(self.shift - stop_gradient(self.shift)))
+        shift = at_least_float32(self.shift)
+        moved = self._on_surface(codebook + memory.moves(shift - stop_gradient(shift)))
         return codebook + (moved - stop_gradient(moved))
 
 
@@ -228,17 +231,6 @@ class VectorQuantizer(AbstractCodebookLayer):
 def _current(layer: VectorQuantizer, memory: Memory) -> Memory:
     memory = memory.shifted(layer.shift)
     return memory._replace(codebook=layer._on_surface(memory.codebook))
-
-
-def _given(codebook: ArrayLike, shape: tuple[int, int]) -> Float[Array, "codes dim"]:
-    codebook = as_matrix(codebook, "codebook")
-    if codebook.shape != shape:
-        raise ValueError(
-            f"Expected a codebook of shape (n_codes, dim) = {shape}, got {codebook.shape}."
-        )
-    if not is_traced(codebook):
-        check_finite(codebook, "codebook")
-    return jnp.array(codebook, float)
 
 
 def _check_kind(value: object, name: str, kind: type | UnionType, choices: str) -> None:

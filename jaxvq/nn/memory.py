@@ -21,8 +21,8 @@ class Memory(NamedTuple):
     """A layer's state. Time passes in turns: one turn is one event for every code."""
 
     codebook: Float[Array, "codes d"]
-    is_placed: Bool[Array, ""]  # if not, the codes are stand-ins until the first batch
-    counts: Float[Array, " codes"]  # running mean of each code's events per batch
+    is_placed: Bool[Array, ""]  # if not, the first batch picks the codes, or gives them its units
+    counts: Float[Array, " codes"]  # each code's recent events; in a soft layer, only wild ones
     idle: Float[Array, " codes"]  # turns since each code last fired
     age: Float[Array, ""]  # turns so far
     origin: Float[Array, " d"]  # running mean of the input

@@ -1,6 +1,7 @@
 """Stages, each of which quantises what the earlier ones missed."""
 
 import abc
+import functools
 from collections.abc import Iterable
 from typing import final
 
@@ -16,9 +17,17 @@ from .._core.ops import Shards
 from .batch import Batch
 from .composite import AbstractComposite, by_part, total
 from .correction import Correction, corrected
-from .interface import AbstractLayer, AbstractQuantizer, Quantized, at_least_float32, replaced
+from .interface import (
+    AbstractLayer,
+    AbstractQuantizer,
+    Quantized,
+    Reach,
+    at_least_float32,
+    replaced,
+)
 from .layer import VectorQuantizer
 from .memory import Memory
+from .tokens import Alphabets
 
 _SHARED_COMMITMENT = 0.04
 
@@ -29,7 +38,7 @@ class AbstractStages(AbstractLayer):
     """Its values are a sum over stages, which lie on the first axis of a vector's code."""
 
     @abc.abstractmethod
-    def _stage(self, number: int) -> AbstractQuantizer: ...
+    def _stages(self) -> list[AbstractQuantizer]: ...
 
     @abc.abstractmethod
     def _leading(
@@ -52,7 +61,8 @@ class AbstractStages(AbstractLayer):
     ) -> Float[Array, "*batch dim"]:
         """The sum of the stages' values. The codes of the first few give a coarser version."""
         columns = by_part(codes, self.code_shape, at_least=1)
-        return total(self._stage(i).decode(column, state) for i, column in enumerate(columns))
+        stages = zip(self._stages(), columns, strict=False)
+        return total(stage.decode(column, state) for stage, column in stages)
 
 
 @final
@@ -76,14 +86,22 @@ class Residual(AbstractComposite, AbstractStages):
     def dim(self) -> int:
         return self.parts[0].dim
 
-    def _stage(self, number: int) -> AbstractQuantizer:
-        return self.parts[number]
+    def _stages(self) -> list[AbstractQuantizer]:
+        reach, stages = (1.0,) * self.dim, []
+        for part in self.parts:
+            stage, reach = part._narrowed(reach)
+            stages.append(stage)
+        return stages
+
+    def _narrowed(self, reach: Reach) -> tuple["Residual", Reach]:
+        left = functools.reduce(lambda left, part: part._narrowed(left)[1], self.parts, reach)
+        return Residual(part._narrowed(reach)[0] for part in self.parts), left
 
     def _leading(
         self, depth: Depth, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
     ) -> tuple[Quantized, eqx.nn.State]:
         missed, outs = z, []
-        for i, (part, part_key) in enumerate(zip(self.parts, self._keys(key), strict=True)):
+        for i, (part, part_key) in enumerate(zip(self._stages(), self._keys(key), strict=True)):
             call = part._uncorrected if self.is_straight_through else part
             out, state = call(missed, state, mask=mask & (i < depth), key=part_key)
             # A straight-through gradient would cancel z's, and no later stage's loss would reach z.
@@ -138,8 +156,15 @@ class SharedResidual(AbstractStages):
     def code_shape(self) -> tuple[int, ...]:
         return self.n_stages, *self.part.code_shape
 
-    def _stage(self, number: int) -> AbstractQuantizer:
-        return self.part
+    @property
+    def _has_stages(self) -> bool:
+        return True
+
+    def _alphabets(self) -> Alphabets:
+        return self.part._alphabets() * self.n_stages
+
+    def _stages(self) -> list[AbstractQuantizer]:
+        return [self.part] * self.n_stages
 
     def _leading(
         self, depth: Depth, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
@@ -198,10 +223,21 @@ class StageDropout(AbstractLayer):
     def is_straight_through(self) -> bool:
         return self.stages.is_straight_through
 
+    @property
+    def _has_stages(self) -> bool:
+        return True
+
+    def _alphabets(self) -> Alphabets:
+        return self.stages._alphabets()
+
     def _call(
         self, z: Array, state: eqx.nn.State, mask: Array, key: PRNGKeyArray | None
     ) -> tuple[Quantized, eqx.nn.State]:
         return _call_outermost(self, z, state, mask, key)
+
+    def _narrowed(self, reach: Reach) -> tuple["StageDropout", Reach]:
+        stages, left = self.stages._narrowed(reach)
+        return eqx.tree_at(lambda layer: layer.stages, self, stages), left
 
     def _correction(self, state: eqx.nn.State) -> Correction | None:
         return self.stages._correction(state)

@@ -11,17 +11,44 @@ from jax.tree_util import KeyPath
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, PyTreeDef
 
 from .. import soft
+from .bottleneck import SoftQuantizer
 from .codebook_layer import AbstractCodebookLayer
 from .interface import AbstractQuantizer, Quantized, check_quantizer, is_index
 from .stochastic import StochasticLayer
+from .tokens import Usage
 
 Arrays = dict[str, Array]
+
+
+class AbstractTokeniser:
+    """Whatever stands for a layer answers for its tokens, which need none of its arrays."""
+
+    def _outline(self) -> AbstractQuantizer:
+        """The layer, with shapes in place of its arrays."""
+        raise NotImplementedError  # Flax's modules cannot mix with an abc.ABC
+
+    @property
+    def n_tokens(self) -> int | tuple[int, ...]:
+        """How many tokens there are. A layer made of others has a number for each stage."""
+        return self._outline().n_tokens
+
+    def to_tokens(self, codes: Int[ArrayLike, "..."]) -> Int[Array, "..."]:
+        """One integer for each vector and stage."""
+        return self._outline().to_tokens(codes)
+
+    def from_tokens(self, tokens: Int[ArrayLike, "..."]) -> Int[Array, "..."]:
+        """The codes of these tokens, for `decode`."""
+        return self._outline().from_tokens(tokens)
+
+    def usage(self, codes: Int[ArrayLike, "..."]) -> Usage:
+        """How evenly each stage's codes occur among these."""
+        return self._outline().usage(codes)
 
 
 @final
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, repr=False)
-class Step:
+class Step(AbstractTokeniser):
     """A quantiser without its arrays, as `pure` gives it. It may be an argument under `jit`.
 
     `out, state = step(params, state, z, mask=None, key=None, inference=False)` is the layer's call.
@@ -69,16 +96,40 @@ class Step:
             )
         return layer.codebook(inner)
 
+    def probabilities(
+        self,
+        params: Arrays,
+        state: Arrays,
+        z: Float[ArrayLike, "*batch dim"],
+        *,
+        mask: Bool[ArrayLike, "*batch"] | None = None,
+        inference: bool = False,
+    ) -> Float[Array, "... codes"]:
+        """The Pr(y|x) of a `SoftQuantizer`."""
+        layer, inner = self.layer(params, state)
+        if not isinstance(layer, SoftQuantizer):
+            raise ValueError(
+                f"Expected a SoftQuantizer, got a {type(layer).__name__}. Reach a part or a model "
+                "through `layer, state = step.layer(params, state)`."
+            )
+        return eqx.nn.inference_mode(layer, inference).probabilities(z, inner, mask=mask)
+
     def layer(self, params: Arrays, state: Arrays) -> tuple[AbstractQuantizer, eqx.nn.State]:
         """The Equinox layer and state that hold these arrays."""
         self._check(params, "params", is_param=True)
         self._check(state, "state", is_param=False)
         return self.structure.unflatten(
-            jnp.asarray((params if leaf.is_param else state)[leaf.name])
+            leaf.filled((params if leaf.is_param else state)[leaf.name])
             if isinstance(leaf, _Slot)
             else leaf
             for leaf in self.leaves
         )
+
+    def _outline(self) -> AbstractQuantizer:
+        return self.structure.unflatten(
+            jax.ShapeDtypeStruct(leaf.shape, float) if isinstance(leaf, _Slot) else leaf
+            for leaf in self.leaves
+        )[0]
 
     def __repr__(self) -> str:
         return f"Step({self.structure.children()[0].node_data()[0].__name__})"
@@ -105,6 +156,14 @@ class _Slot:
     name: str
     shape: tuple[int, ...]
     is_param: bool
+    exact: str | None  # the dtype, if it holds integers or booleans
+
+    def filled(self, array: ArrayLike) -> Array:
+        """A moving average over a whole model turns counters into floats. This turns them back."""
+        array = jnp.asarray(array)
+        if self.exact is None or not eqx.is_inexact_array(array):
+            return array
+        return array > 0 if self.exact == "bool" else jnp.round(array).astype(self.exact)
 
 
 def pure(
@@ -144,7 +203,8 @@ def pure(
             name = jax.tree_util.keystr(path, simple=True, separator="_")
             if name in arrays[is_param]:
                 raise ValueError(f"Two of the layer's arrays would be called {name}. Rename one.")
-            arrays[is_param][name], leaves[i] = leaf, _Slot(name, leaf.shape, is_param)
+            exact = None if eqx.is_inexact_array(leaf) else str(leaf.dtype)
+            arrays[is_param][name], leaves[i] = leaf, _Slot(name, leaf.shape, is_param, exact)
     return Step(structure, tuple(leaves)), arrays[True], arrays[False]
 
 

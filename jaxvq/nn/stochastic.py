@@ -37,6 +37,10 @@ class StochasticLayer(AbstractLayer):
         self.dim, self.code_shape = model.outline.shape[1], (model.whole_events(),)
 
     @property
+    def n_codes(self) -> int:
+        return self.model.outline.shape[0]
+
+    @property
     def is_straight_through(self) -> bool:
         return False
 
@@ -48,7 +52,7 @@ class StochasticLayer(AbstractLayer):
     def decode(
         self, codes: Int[ArrayLike, "*batch n"], state: eqx.nn.State
     ) -> Float[Array, "*batch dim"]:
-        check_range(codes := checked_codes(codes, self.code_shape), self.model.outline.shape[0])
+        check_range(codes := checked_codes(codes, self.code_shape), self.n_codes)
         return _decode(self.model, codes)
 
     def codebook(self, state: eqx.nn.State) -> Float[Array, "codes dim"]:

@@ -1,5 +1,7 @@
 import functools
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import chex
@@ -140,3 +142,50 @@ def test_both_shells_train_a_soft_quantizer(blobs, key):
         params = optax.apply_updates(params, change)
     found = module.codebook(), shell.apply(variables | {"params": params}, method="codebook")
     np.testing.assert_allclose(found, [expected] * 2, atol=1e-3)
+
+
+def test_a_module_can_be_tabulated_and_used_afterwards(key, blobs):
+    model = Quantizer(projected(key))
+    assert "Quantizer" in nnx.tabulate(model, np.float32(blobs))
+    assert Quantizer(PLAIN(key=key))(blobs).perplexity > 2 and model(blobs).perplexity > 2
+
+
+@pytest.mark.parametrize(
+    "make", [PLAIN, lambda key: nn.StageDropout(nn.SharedResidual(PLAIN(key=key), 2), key=key)]
+)
+def test_a_moving_average_of_the_whole_state_is_a_working_module(key, blobs, make):
+    model = Quantizer(make(key=key))
+    model(blobs)
+    before, codes = jax.tree.map(np.array, nnx.state(model)), model(blobs).codes
+    ends = [nnx.merge(nnx.graphdef(model), state) for state in (before, nnx.state(model))]
+    expected = np.mean([end.decode(codes) for end in ends], axis=0)
+    averaged = nnx.merge(
+        nnx.graphdef(model), optax.incremental_update(nnx.state(model), before, 0.5)
+    )
+    np.testing.assert_allclose(averaged.decode(codes), expected, atol=1e-5)
+    assert averaged(blobs, True).perplexity > 2 and averaged(blobs).perplexity > 2
+
+
+def test_linen_starts_its_statistics_when_it_is_given_only_parameters(key, blobs):
+    module = LinenQuantizer(projected)
+    params = module.init(key, blobs, False)["params"]
+    out, changed = module.apply({"params": params}, blobs, False, mutable="batch_stats")
+    assert out.perplexity > 2 and changed["batch_stats"]["part_memory_steps"] == 1
+
+
+def test_linen_needs_no_nnx():
+    program = "import sys; sys.modules['flax.nnx'] = None; from jaxvq.nn.flax import LinenQuantizer"
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+
+
+def test_both_shells_give_tokens_and_probabilities(key, blobs):
+    make = functools.partial(nn.SoftQuantizer, 3, 16, 3)
+    module, shell = Quantizer(make(key=key)), LinenQuantizer(make, use_running_average=False)
+    codes = np.array([[0, 0, 0], [15, 15, 15]])
+    for each in module, shell:
+        assert each.n_tokens == 816 and each.to_tokens(codes).tolist() == [0, 815]
+        assert (each.from_tokens([0, 815]) == codes).all() and each.usage(codes).in_use == 2 / 16
+    variables = dict(zip(("params", "batch_stats"), module.arrays(), strict=True))
+    p = shell.apply(variables, blobs, method="probabilities")
+    np.testing.assert_array_equal(p, module.probabilities(blobs))
+    np.testing.assert_allclose(p.sum(axis=2), np.ones((len(blobs), 3)), 1e-5)

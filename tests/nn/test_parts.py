@@ -193,3 +193,50 @@ def test_the_parts_are_saved_and_loaded(tmp_path):
 def test_mistakes_are_named(build, message):
     with pytest.raises(ValueError, match=message):
         build(given(0, 1))
+
+
+def grids(*levels):
+    return [nn.FiniteScalar(levels) for _ in range(4)]
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.Residual(grids(5, 5)),
+        nn.Residual(grids(2, 8)),
+        nn.Residual(nn.Grouped(grids(5)[:2]) for _ in range(4)),
+        nn.Residual([nn.Residual(grids(5, 5)[:2])] * 2),
+        nn.Residual(nn.StageDropout(nn.Residual(grids(5, 5)[:2]), key=KEY) for _ in range(2)),
+    ],
+)
+def test_each_grid_of_a_residual_refines_the_last(layer, rng):
+    z, (step, *arrays) = np.float32(rng.uniform(-0.9, 0.9, (2000, 2))), nn.pure(layer)
+    out, _ = step(*arrays, z, inference=True)
+    decoded = [step.decode(*arrays, out.codes[:, : i + 1]) for i in range(len(layer.parts))]
+    errors = np.mean((np.array(decoded) - z) ** 2, axis=(1, 2))
+    np.testing.assert_allclose(decoded[-1], out.values, atol=1e-6)
+    assert (np.diff(errors) < 0).all() and errors[-1] < 0.003
+
+
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: given(0, 10),
+        lambda: nn.Residual([given(0, 10, update=nn.GradientUpdate())]),
+        lambda: nn.SharedResidual(given(0, 10), 1),
+        lambda: nn.SoftQuantizer(1, 2, codebook=[[0.0], [10]], key=KEY),
+    ],
+)
+def test_a_layer_cast_to_16_bits_answers_as_in_32(build, dtype):
+    def run(dtype):
+        cast = jax.tree.map(
+            lambda a: a.astype(dtype) if eqx.is_inexact_array(a) else a,
+            eqx.nn.make_with_state(build)(),
+        )
+        layer, state = cast
+        out, state = layer(jnp.array([[1], [9]], dtype), state)
+        assert out.codes.ravel().tolist() == [0, 1] and out.values.dtype == dtype
+        return out.distortion, *layer.decode(out.codes, state).ravel()
+
+    np.testing.assert_allclose(run(dtype), run(jnp.float32), 1e-5)

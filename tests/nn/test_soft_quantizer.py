@@ -8,6 +8,8 @@ import numpy as np
 import optax
 import pytest
 from jax.test_util import check_grads
+from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
 import jaxvq
 from jaxvq import nn
@@ -117,6 +119,77 @@ def test_a_batch_without_variance_stays_finite(count):
     z = jnp.full((16, 3), 0.3, jnp.bfloat16)
     results = with_gradient(*fresh(), z, np.arange(16) < count)
     assert all(jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(results))
+
+
+@pytest.mark.parametrize("n_events", [1, 3])
+@pytest.mark.parametrize("factor", [1e2, 1e6, 1e15])
+def test_one_wild_vector_changes_the_state_as_a_masked_one_would(n_events, factor):
+    step, params, state = nn.pure(*fresh(n_events))
+    batches = np.float32(np.random.default_rng(0).normal(size=(21, 64, 3)))
+    for z in batches[:-1]:
+        _, state = step(params, state, z)
+    z = batches[-1]
+    z[0] = factor
+    (out, after), (masked, expected) = (
+        step(params, state, z, mask=np.arange(64) >= first) for first in (0, 1)
+    )
+    np.testing.assert_allclose(out.values[1:], masked.values[1:], atol=1e-5)
+    assert out.loss == pytest.approx(masked.loss) and (out.codes >= 0).all()
+    np.testing.assert_allclose(*(step.codebook(params, s) for s in (after, expected)), atol=1e-5)
+    assert after["memory_level"] == pytest.approx(expected["memory_level"])
+
+
+@pytest.mark.parametrize("n_events", [1, 3])
+def test_a_wild_vector_that_returns_gets_a_code_and_leaves_the_others_alone(n_events):
+    batches = np.float32(np.random.default_rng(0).normal(size=(60, 64, 3)))
+
+    def errors(batches):
+        step, params, state = nn.pure(*fresh(n_events))
+        for z in batches:
+            _, state = step(params, state, z)
+        z = batches[-5]
+        return np.sum((step(params, state, z, inference=True)[0].values - z) ** 2, axis=1)
+
+    usual = errors(batches)
+    batches[::5, 0] = 1e5
+    found = errors(batches)
+    assert found[0] < 1 and found[1:].mean() < 1.5 * usual[1:].mean()
+
+
+def test_given_codes_keep_their_place_when_the_first_batch_sets_the_units():
+    codes, z = 5 * Z[0, :8] + 100, 2 * Z + 101
+    step, params, state = nn.pure(*fresh(codebook=codes))
+    np.testing.assert_allclose(step.codebook(params, state), codes, 1e-6)
+    _, state = step(params, state, z, mask=np.zeros(z.shape[:2], bool))
+    out, state = step(params, state, z[:1])
+    np.testing.assert_array_equal(out.codes[0], cdist(z[0], codes).argmin(axis=1))
+    np.testing.assert_allclose(step.codebook(params, state), codes, 1e-6)
+    with pytest.raises(ValueError, match="shape"):
+        fresh(codebook=codes[:3])
+
+
+@pytest.mark.parametrize("n_events", [1, 3])
+def test_probabilities_are_a_softmax_over_each_events_choices(n_events):
+    step, params, state = nn.pure(*fresh(n_events))
+    z = 3 * Z.reshape(-1, 3) + 5
+    out, state = step(params, state, z)
+    codes, mask = np.float64(step.codebook(params, state)), np.arange(len(z)) > 0
+    events = np.reshape(step(params, state, z, inference=True)[0].codes, (len(z), -1))
+    others = codes[events].sum(axis=1, keepdims=True) - codes[events]
+    squares = cdist((n_events * z[:, None] - others).reshape(-1, 3), codes, "sqeuclidean")
+    cell = state["memory_level"] * state["memory_spread"] ** 2
+    expected = softmax(-1.5 * squares / float(cell), axis=1).reshape(*out.codes.shape, 8)
+    p = step.probabilities(params, state, z, mask=mask, inference=True)
+    np.testing.assert_allclose(p[1:], expected[1:], atol=1e-4)
+    assert not p[0].any()
+    np.testing.assert_allclose(step.probabilities(params, state, 7 * z - 1), expected, atol=1e-4)
+
+
+def test_probabilities_have_true_gradients_from_given_codes():
+    with jax.enable_x64():
+        step, params, state = nn.pure(*fresh(2, codebook=Z[1, :8]))
+        loss = jax.jit(lambda params, z: nn.usage_loss(step.probabilities(params, state, z)))
+        check_grads(loss, (params, jnp.float64(Z[0])), 1, ["rev"], eps=1e-7)
 
 
 TWO_DEVICES = """

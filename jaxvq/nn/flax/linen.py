@@ -1,6 +1,7 @@
 """The shell for Flax linen."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import final
 
 import equinox as eqx
@@ -10,11 +11,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ... import soft
 from ..interface import AbstractQuantizer, Quantized
-from ..step import Arrays, pure
+from ..step import AbstractTokeniser, Arrays, Step, pure
 
 
 @final
-class LinenQuantizer(linen.Module):
+class LinenQuantizer(linen.Module, AbstractTokeniser):
     """Any quantiser of `jaxvq.nn`, or a `soft.Quantizer`, used as `linen.BatchNorm` is.
 
     Its state lies in the collection "batch_stats". `init` learns nothing from its example input.
@@ -33,13 +34,18 @@ class LinenQuantizer(linen.Module):
                 "LinenQuantizer needs a function that builds the layer from key=, such as "
                 f"partial(nn.VectorQuantizer, 8, 64); got a {type(self.make).__name__}."
             )
-        if self.is_initializing():
-            self.step, params, state = pure(self.make(key=self.make_rng("params")))
-        else:
-            outline = eqx.filter_eval_shape(lambda: pure(self.make(key=jax.random.key(0))))
-            self.step, params, state = outline
-        self.weights = {k: self.variable("params", k, lambda v=v: v) for k, v in params.items()}
-        self.stats = {k: self.variable("batch_stats", k, lambda v=v: v) for k, v in state.items()}
+
+        @functools.cache
+        def fresh() -> dict[str, Arrays]:
+            """Built only if a variable is missing: in `init`, or in `apply` without statistics."""
+            key = self.make_rng("params") if self.has_rng("params") else jax.random.key(0)
+            return dict(zip(("params", "batch_stats"), pure(self.make(key=key))[1:], strict=True))
+
+        def variables(kind: str, names: Iterable[str]) -> dict:
+            return {k: self.variable(kind, k, lambda k=k: fresh()[kind][k]) for k in names}
+
+        self.step, params, state = _shapes(self.make)
+        self.weights, self.stats = variables("params", params), variables("batch_stats", state)
 
     def __call__(
         self,
@@ -50,15 +56,23 @@ class LinenQuantizer(linen.Module):
         key: PRNGKeyArray | None = None,
     ) -> Quantized:
         """Quantise a whole batch and, unless frozen, learn from it."""
-        frozen = linen.merge_param(
-            "use_running_average", self.use_running_average, use_running_average
-        )
-        frozen = frozen or self.is_initializing()
+        frozen = self._is_frozen(use_running_average)
         out, state = self.step(*self._arrays(), z, mask=mask, key=key, inference=frozen)
         if not frozen:
             for name, array in state.items():
                 self.stats[name].value = array
         return out
+
+    def probabilities(
+        self,
+        z: Float[ArrayLike, "*batch dim"],
+        use_running_average: bool | None = None,
+        *,
+        mask: Bool[ArrayLike, "*batch"] | None = None,
+    ) -> Float[Array, "... codes"]:
+        """The Pr(y|x) of a `SoftQuantizer`. It learns nothing."""
+        frozen = self._is_frozen(use_running_average)
+        return self.step.probabilities(*self._arrays(), z, mask=mask, inference=frozen)
 
     def decode(self, codes: Int[ArrayLike, "..."]) -> Float[Array, "*batch dim"]:
         """The values that codes stand for."""
@@ -71,3 +85,15 @@ class LinenQuantizer(linen.Module):
     def _arrays(self) -> tuple[Arrays, Arrays]:
         params, state = ({k: v.value for k, v in d.items()} for d in (self.weights, self.stats))
         return params, state
+
+    def _is_frozen(self, given: bool | None) -> bool:
+        frozen = linen.merge_param("use_running_average", self.use_running_average, given)
+        return frozen or self.is_initializing()
+
+    @linen.nowrap
+    def _outline(self) -> AbstractQuantizer:
+        return _shapes(self.make)[0]._outline()
+
+
+def _shapes(make: Callable[..., AbstractQuantizer | soft.Quantizer]) -> tuple[Step, dict, dict]:
+    return eqx.filter_eval_shape(lambda: pure(make(key=jax.random.key(0))))

@@ -7,11 +7,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ... import soft
 from ..interface import AbstractQuantizer, Quantized
-from ..step import Arrays, pure
+from ..step import AbstractTokeniser, Arrays, pure
 
 
 @final
-class Quantizer(nnx.Module):
+class Quantizer(nnx.Module, AbstractTokeniser):
     """Any quantiser of `jaxvq.nn`, or a `soft.Quantizer`, as an NNX module with its own state.
 
     As in `nnx.BatchNorm`, what the optimiser trains is an `nnx.Param`, the rest is an
@@ -26,8 +26,8 @@ class Quantizer(nnx.Module):
         self, layer: AbstractQuantizer | soft.Quantizer, *, use_running_average: bool = False
     ):
         self.step, params, state = pure(layer)
-        self.params = nnx.Dict({name: nnx.Param(array) for name, array in params.items()})
-        self.state = nnx.Dict({name: nnx.BatchStat(array) for name, array in state.items()})
+        self.params = nnx.data({name: nnx.Param(array) for name, array in params.items()})
+        self.state = nnx.data({name: nnx.BatchStat(array) for name, array in state.items()})
         self.use_running_average = use_running_average
 
     def __call__(
@@ -39,12 +39,23 @@ class Quantizer(nnx.Module):
         key: PRNGKeyArray | None = None,
     ) -> Quantized:
         """Quantise a whole batch and, unless frozen, learn from it."""
-        frozen = self.use_running_average if use_running_average is None else use_running_average
+        frozen = self._is_frozen(use_running_average)
         out, state = self.step(*self.arrays(), z, mask=mask, key=key, inference=frozen)
         if not frozen:
             for name, array in state.items():
                 self.state[name].set_value(array)  # `[...] =` fails on restored NumPy arrays
         return out
+
+    def probabilities(
+        self,
+        z: Float[ArrayLike, "*batch dim"],
+        use_running_average: bool | None = None,
+        *,
+        mask: Bool[ArrayLike, "*batch"] | None = None,
+    ) -> Float[Array, "... codes"]:
+        """The Pr(y|x) of a `SoftQuantizer`. It learns nothing."""
+        frozen = self._is_frozen(use_running_average)
+        return self.step.probabilities(*self.arrays(), z, mask=mask, inference=frozen)
 
     def decode(self, codes: Int[ArrayLike, "..."]) -> Float[Array, "*batch dim"]:
         """The values that codes stand for."""
@@ -67,3 +78,9 @@ class Quantizer(nnx.Module):
         """
         if use_running_average is not None:
             self.use_running_average = use_running_average
+
+    def _is_frozen(self, given: bool | None) -> bool:
+        return self.use_running_average if given is None else given
+
+    def _outline(self) -> AbstractQuantizer:
+        return self.step._outline()
