@@ -37,12 +37,16 @@ test-xla: $(VENV)/.dev
 # Python: make test-newest PYTHON=python3.15
 test-lowest: RESOLUTION = lowest-direct
 test-newest: RESOLUTION = highest
+# Flax comes last, since its extra may hold JAX back.
+test-newest: WITH_FLAX = .venv-$@/bin/uv pip install --quiet --python .venv-$@ --editable '.[test,flax]' \
+	&& .venv-$@/bin/python -m pytest tests/nn/test_flax.py
 test-lowest test-newest:
 	$(PYTHON) -m venv --clear .venv-$@
 	.venv-$@/bin/pip install --quiet uv
 	.venv-$@/bin/uv pip install --quiet --python .venv-$@ --resolution $(RESOLUTION) --editable '.[test]'
 	JAXVQ_EXPECT_KERNEL=1 .venv-$@/bin/python $(PYTEST)
 	JAX_NUM_CPU_DEVICES=4 .venv-$@/bin/python $(PYTEST) tests/_core/on_four_devices.py
+	$(WITH_FLAX)
 
 # Compiles for an H100 and runs its kernel in Pallas's interpreter, with no card. The first run needs
 # Python 3.12 or later: make h100 PYTHON=python3.13
