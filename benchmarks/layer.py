@@ -29,6 +29,7 @@ ADAM = optax.adam(LEARNING_RATE)
 PEER_TUNED = {"kmeans_init": True, "rotation_trick": False}
 PEER_COMMITMENTS = (1.0, 0.3, 0.1, 0.03, 0.01)
 PEER_REVIVALS = (None, 2)  # its own rule, or a threshold that suits some shapes better
+PEER_DIVEQ = {"directional_reparam": True, "threshold_ema_dead_code": 2}  # it insists on revival
 PEER_CACHE = platformdirs.user_cache_path("jaxvq-benchmarks") / "layer"
 
 
@@ -166,12 +167,19 @@ def _step(
 
 
 class Peer:
-    def __init__(self, task: Task, seed: int, **settings: Any):
+    def __init__(self, task: Task, seed: int, bridge: int = 0, **settings: Any):
+        """`bridge` is the width of a transformer layer that the codebook passes through."""
         import torch
         from vector_quantize_pytorch import VectorQuantize
 
         torch.manual_seed(seed)
         self.torch, self.task = torch, task
+        if bridge:
+            settings["vq_bridge"] = torch.nn.Sequential(
+                torch.nn.Linear(task.dim, bridge),
+                torch.nn.TransformerEncoderLayer(bridge, 4, 4 * bridge, 0, batch_first=True),
+                torch.nn.Linear(bridge, task.dim),
+            )
         self.layer = VectorQuantize(dim=task.dim, codebook_size=task.n_codes, **settings)
         self.weights = [
             [torch.tensor(a, requires_grad=True) for a in pair] for pair in task.weights(seed)
@@ -227,7 +235,13 @@ def peer_settings() -> dict[str, dict[str, Any]]:
     for weight, threshold in itertools.product(PEER_COMMITMENTS, PEER_REVIVALS):
         chosen = {"commitment_weight": weight, "threshold_ema_dead_code": threshold}
         settings[f"commitment {weight:g}, threshold {threshold}"] = PEER_TUNED | chosen
-    return settings
+    return settings | {
+        "DiVeQ": PEER_DIVEQ,
+        "DiVeQ, k-means start": PEER_DIVEQ | PEER_TUNED,
+        "DiVeQ, bridge": PEER_DIVEQ | {"bridge": 32},
+        "bridge": {"bridge": 32, "rotation_trick": False},
+        "bridge, commitment 0.1": {"bridge": 32, "rotation_trick": False, "commitment_weight": 0.1},
+    }
 
 
 def peer_trained(task: Task, seed: int, settings: dict[str, Any]) -> Score:
