@@ -1,7 +1,7 @@
 """The sources of mixed rows, and each row's shares of them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse
@@ -39,7 +39,7 @@ def shares(
     Up to 400 rows become stacked bars, sorted by their largest source. With `image_shape`, each
     row is a pixel instead, whose colour is the mix of its sources' colours.
     """
-    p = np.asarray(p.toarray() if scipy.sparse.issparse(p) else p, float)
+    p = np.asarray(cast(Any, p).toarray() if scipy.sparse.issparse(p) else p, float)
     if p.ndim != 2 or not p.size or not np.allclose(p.sum(axis=1), 1, 1e-3):
         raise ValueError(f"Expected rows of shares that sum to 1, got an array of shape {p.shape}.")
     if image_shape is not None and len(p) != np.prod(image_shape):

@@ -20,7 +20,7 @@ from ..soft.descent import Watcher
 from .stochastic import Attempt, Recipe
 
 _FEWEST_EVENTS, _FIRST_EVENTS, _MOST_EVENTS, _RUNG = 2, 512, 32_768, 4
-_MOST_ROWS, _MOST_VALUES = 8192, 2**25  # that the search looks at
+_MOST_ROWS, _MOST_VALUES = 8192, 2**24  # that the search looks at
 _POWER_STEPS = 4
 _FLAT = 1e-10  # a variance that is this share of the largest is rounding
 _OVERSHOOT = 0.4, 0.674  # its median over the noise, with few rows near a face and many on it
@@ -63,13 +63,16 @@ class _Span(NamedTuple):
 
     Attributes:
         weight: Of each row. They sum to 1.
-        noise: The standard deviation along the next M axes, where no mixture can reach.
+        own_noise: The variance of each value by itself, as its squared residual tells it.
+        shared_noise: What more the rows vary along the next M axes, where no mixture can reach,
+            because features stray together. It is taken to be the same in every direction.
         origin, axes: The way back to the user's units.
     """
 
     rows: Float[np.ndarray, "rows span"]
     weight: Float[np.ndarray, " rows"]
-    noise: float
+    own_noise: Float[np.ndarray, "rows d"]
+    shared_noise: float
     origin: Float[np.ndarray, " d"]
     axes: Float[np.ndarray, "span d"]
 
@@ -90,9 +93,12 @@ class _Span(NamedTuple):
                 f"The rows vary in {rank} directions, so they can be unmixed into at most "
                 f"{rank + 1} sources, but n_codes={n_codes}. Lower it, or give n_events a number."
             )
-        scale, outside = np.sqrt(variance[:size].sum()), variance[size:]
-        noise = np.sqrt(max(outside.mean() if outside.size else 0, _FLAT * variance[0]))
-        return cls(x @ axes[:size].T / scale, weight, noise / scale, origin, scale * axes[:size])
+        total, (axes, beyond) = variance[:size].sum(), np.split(axes, [size])
+        rows = x @ axes.T
+        own = (x - rows @ axes) ** 2 / np.maximum(1 - np.sum(axes**2, axis=0), _FLAT)
+        unexplained = variance[size:] - beyond**2 @ (weight @ own)
+        shared = max(unexplained.mean() / total if rank > size else 0, _FLAT)
+        return cls(rows / total**0.5, weight, own / total, shared, origin, axes * total**0.5)
 
     @property
     def spread(self) -> Float[np.ndarray, " span"]:
@@ -144,14 +150,18 @@ class _Span(NamedTuple):
         # The encoder reads shares off the simplex shrunk by 1 / n towards its circumcentre.
         centre = to_shares[:-1] @ np.sum(sources**2, axis=1) / 2
         shares = _lifted(self.rows + (self.rows - centre) / (n - 1)) @ to_shares
-        row, face = np.nonzero(shares < 0)
+        row, face = np.nonzero(is_out := shares < 0)
         if not len(row):
             return -np.inf
-        heights = (1 - 1 / n) / np.linalg.norm(to_shares[:-1], axis=0)
-        overshoot, weight = -shares[row, face] * heights[face], self.weight[row]
+        # Each face has its own noise: that of the rows beyond it, along its normal.
+        normals = to_shares[:-1].T @ self.axes / np.linalg.norm(self.axes[0])
+        beyond = is_out.T * self.weight
+        own = np.sum(beyond @ self.own_noise * normals**2, axis=1)[face] / beyond.sum(axis=1)[face]
+        noise = own + self.shared_noise * np.sum(normals**2, axis=1)[face]
+        overshoot, weight = (1 / n - 1) * shares[row, face] / np.sqrt(noise), self.weight[row]
         median = np.quantile(overshoot, 0.5, weights=weight, method="inverted_cdf")
         cut_off = weight.sum() / len(sources)
-        allowed = min(_OVERSHOOT[0] + 2 * cut_off, _OVERSHOOT[1]) * self.noise
+        allowed = min(_OVERSHOOT[0] + 2 * cut_off, _OVERSHOOT[1])
         return float(np.log(median / allowed))
 
 
