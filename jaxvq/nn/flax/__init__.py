@@ -6,7 +6,7 @@ try:
     import flax  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        f"jaxvq.nn.flax needs {error.name}. Run: pip install flax", name=error.name
+        f"jaxvq.nn.flax needs {error.name}. Run: pip install flax 'jax<0.12.2'", name=error.name
     ) from error
 
 from .linen import LinenQuantizer
