@@ -66,7 +66,7 @@ def _stochastic_figures(estimator: estimators.StochasticVQ) -> list[Figure]:
     result = estimator.evaluation_
     return [
         Figure("codes_in_use", "codes in use", int(result.in_use.sum())),
-        Figure("events", "events", estimator.n_events),
+        Figure("events", "events", estimator.n_events_),
         Figure("d1", "D1", result.d1),
         Figure("d2", "D2", result.d2),
         Figure("error", "D1 + D2", result.loss),
