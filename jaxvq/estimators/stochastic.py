@@ -234,9 +234,8 @@ class StochasticVQ(AbstractCodebookEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.classifier_tags = (
-            ClassifierTags()
-        )  # which scikit-learn reads if there is `predict_proba`
+        # scikit-learn reads these wherever there is a `predict_proba`.
+        tags.classifier_tags = ClassifierTags()
         return tags
 
     def _reported(self) -> dict[str, tuple[Any, Any]]:

@@ -151,7 +151,10 @@ class _Means(AbstractLearner):
     def result(self, state: _State, dataset: Dataset) -> Codebook:
         return dataset.site.leave(state.trial if state.means is None else state.means)
 
-    def suits_numpy(self, start: Codebook) -> bool:
+    def sums_in_numpy(self) -> bool:
+        return isinstance(self.rule, AbstractNearestRule)
+
+    def updates_in_numpy(self, start: Codebook) -> bool:
         return isinstance(self.rule, KMeansRule) and start.size <= _MOST_IN_NUMPY
 
     def _means(

@@ -43,8 +43,12 @@ class AbstractLearner(eqx.Module):
     def result(self, state: PyTree, dataset: Dataset) -> Any:
         return dataset.site.leave(state)
 
-    def suits_numpy(self, start: Any) -> bool:
-        """Whether `update` can run in NumPy, and would finish before a program could start."""
+    def sums_in_numpy(self) -> bool:
+        """Whether `sweep` uses a CPU's kernel directly, so that no pass can be queued ahead."""
+        return False
+
+    def updates_in_numpy(self, start: Any) -> bool:
+        """Whether `update` can then run in NumPy too, and would end before a program started."""
         return False
 
 
@@ -83,10 +87,10 @@ def learn(
         return update(now, state, now.sweep(state, dataset))
 
     with dataset.computing():
-        state, is_direct = learner.first_state(start, dataset), dataset.placement.is_direct
-        placed, update = learner, _update
-        if not (is_direct and learner.suits_numpy(start)):
-            placed, update = dataset.placement.replicate(learner), _compiled_update
+        state, placed, update = learner.first_state(start, dataset), learner, type(learner).update
+        is_direct = dataset.placement.is_direct and learner.sums_in_numpy()
+        if not (is_direct and learner.updates_in_numpy(start)):
+            placed, update = dataset.placement.replicate(learner), _update
         outcome = repeat(
             step,
             state,
@@ -110,10 +114,8 @@ def _summarise(given: tuple[AbstractLearner, Any], chunk: Chunk) -> Any:
     return given[0].summarise(given[1], chunk)
 
 
+@compiled
 def _update(learner: AbstractLearner, state: PyTree, sums: PyTree) -> tuple[Any, Report]:
     after, report = learner.update(state, sums)
     # The sums are in the widest float, which must not spread to the state.
-    return jax.tree.map(lambda new, old: new.astype(old.dtype, copy=False), after, state), report
-
-
-_compiled_update = compiled(_update)
+    return jax.tree.map(lambda new, old: new.astype(old.dtype), after, state), report
