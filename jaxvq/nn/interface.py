@@ -232,13 +232,16 @@ def checked_codes(
     codes: ArrayLike, shape: tuple[int, ...] = (), name: str = "codes"
 ) -> Int[Array, "..."]:
     """The codes as integers, once their last axes are known to have this shape."""
-    codes = jnp.asarray(codes)
+    codes = codes if isinstance(codes, np.ndarray) else jnp.asarray(codes)
     if not jnp.issubdtype(codes.dtype, jnp.integer):
         raise ValueError(f"Expected integer {name}, got dtype {codes.dtype}.")
     if shape and codes.shape[-len(shape) :] != shape:
         expected = ", ".join(map(str, shape))
         raise ValueError(f"Expected {name} of shape (..., {expected}), got {codes.shape}.")
-    return codes.astype(int)
+    narrowed = codes.astype(jax.dtypes.canonicalize_dtype(int))
+    if isinstance(codes, np.ndarray) and (narrowed != codes).any():
+        raise ValueError(f"The {name} must fit in {narrowed.dtype}, got {codes.max()}.")
+    return jnp.asarray(narrowed)
 
 
 def check_range(codes: Int[Array, "..."], n_codes: int, name: str = "Codes") -> None:

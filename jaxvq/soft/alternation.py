@@ -48,8 +48,8 @@ def alternate(
     With one event this is Lloyd's k-means. With more, the codes gather momentum, and a round in
     which they overshoot is undone. Codes that never fire move to the worst-served rows.
     Local minima are common, so try several starts. It works under `jit` and `vmap`. Beside the
-    model it gives a `History`. Codes that have come to rest have their true gradient, by the rows
-    and by the weights; the history has none.
+    model it gives a `History`. Codes that have come to rest, as they do with `tol=0`, have their
+    true gradient by the rows and by the weights; the history has none.
 
     For a `SequenceQuantizer`, it alternates the best paths with the best codes, sigma and prior.
     The description length never rises, a code that never fires stays where it is, and the history

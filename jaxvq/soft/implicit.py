@@ -39,6 +39,7 @@ def _at_rest(
 def _at_rest_jvp(skeleton: Skeleton, primals: tuple, tangents: tuple) -> tuple[Codes, Codes]:
     model, codes, rows = skeleton.fill(primals[0]), _at_rest(skeleton, *primals), primals[2:]
 
+    @jax.jit  # or known weights would be checked inside the solver's trace
     @jax.grad
     def slope(codes: Codes, x: Array, weight: Array | None) -> Array:
         value = loss(model.with_codes(codes).constrained(), x, sample_weight=weight)
@@ -48,7 +49,8 @@ def _at_rest_jvp(skeleton: Skeleton, primals: tuple, tangents: tuple) -> tuple[C
         return jax.jvp(lambda codes: slope(codes, *rows), (codes,), (step,))[1]
 
     def solve(matrix: Callable, target: Codes) -> Codes:
-        return cg(matrix, target, tol=float(jnp.finfo(codes.dtype).eps) ** 0.6)[0]
+        unit = jnp.where(target.any(), jnp.abs(target).max(), 1)  # so that no square underflows
+        return unit * cg(matrix, target / unit, tol=float(jnp.finfo(codes.dtype).eps) ** 0.6)[0]
 
     tilt = jax.jvp(functools.partial(slope, codes), rows, tangents[2:])[1]
     return codes, jax.lax.custom_linear_solve(curvature, -tilt, solve, symmetric=True)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._core.data import (
@@ -21,8 +22,19 @@ from .._core.data import (
     metric_named,
     real_array,
 )
-from .._core.ops import AnyFiring, Chunk, array_module, compiled, invalidated, is_traced, is_tracing
+from .._core.ops import (
+    AnyFiring,
+    Chunk,
+    array_module,
+    compiled,
+    detached,
+    invalidated,
+    is_traced,
+    is_tracing,
+)
 from .terms import row_terms, summed_terms
+
+_FAR = 1e4  # in working units
 
 
 class Stage(NamedTuple):
@@ -126,7 +138,11 @@ class AbstractModel(eqx.Module):
             self.frame.origin.value + self.frame.scale.value,
         )
         xp = array_module(x, weight, filler)
-        rows = self.enter(xp.where(weight[:, None] == 0, filler, _as_rows(x)))
+        # An ordinary row stays, since its weight has a gradient at 0 too.
+        with np.errstate(invalid="ignore", over="ignore"):
+            size = xp.abs(self.units.enter(self.units.metric.enter(detached(_as_rows(x)))))
+        is_padding = (weight == 0) & ~(size < _FAR).all(axis=1)
+        rows = self.enter(xp.where(is_padding[:, None], filler, _as_rows(x)))
         weight = xp.where(weight >= 0, weight / xp.where(weight.any(), weight.mean(), 1), jnp.nan)
         return Chunk(rows, jnp.asarray(weight, rows.dtype))
 

@@ -124,3 +124,8 @@ for a, b in zip(*(jax.tree.leaves(results(rows)) for rows in (z, sharded)), stri
 @pytest.mark.devices
 def test_two_devices_give_the_tokens_and_probabilities_of_one():
     subprocess.run([sys.executable, "-c", TWO_DEVICES], check=True, timeout=300)
+
+
+def test_a_huge_token_does_not_wrap_round_to_a_real_one():
+    with pytest.raises(ValueError, match="must fit in int32"):
+        nn.FiniteScalar([5, 5]).from_tokens(np.array([2**32 + 5]))

@@ -62,6 +62,28 @@ def test_through_alternation(blobs, rng, key, n_events, metric):
     assert_true_gradient(outcome, blobs[:120], rng.uniform(0.5, 2, 120), rtol=5e-3, step=1e-4)
 
 
+def test_alternation_without_jit_by_a_weight_of_zero(blobs, key):
+    x, weight = blobs[:60], np.arange(60) % 3.0
+    start = soft.Quantizer.init(x, 3, 2, "exact", key=key)
+
+    def outcome(weight):
+        model, _ = soft.alternate(start, x, sample_weight=weight, max_iter=500, tol=0)
+        return jnp.sum(jnp.sin(model.codebook))
+
+    expected = (outcome(weight + 1e-3 * np.eye(60)[0]) - outcome(weight)) / 1e-3
+    assert jax.grad(outcome)(weight)[0] == pytest.approx(float(expected), rel=0.02)
+
+
+def test_padding_without_a_direction_spoils_no_gradient(blobs):
+    def outcome(scale, x, weight):
+        fit = hard.kmeans(x * scale, 4, start=blobs[:4], metric="cosine", sample_weight=weight)
+        return jnp.sum(jnp.sin(fit.codebook))
+
+    gradient, weight = jax.jit(jax.grad(outcome)), 1.0 * (np.arange(400) < 397)
+    padded, plain = (gradient(np.ones(3), x, weight) for x in (blobs * weight[:, None], blobs))
+    np.testing.assert_allclose(padded, plain, equal_nan=False)
+
+
 def test_through_training_with_a_revival(blobs, rng, key):
     start = soft.Quantizer.init(blobs, 6, 3, "softmax", key=key).plain()
     start = eqx.tree_at(lambda m: m.encoder.bias, start, start.encoder.bias.at[0].add(-200))

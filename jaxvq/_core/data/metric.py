@@ -4,10 +4,11 @@ import abc
 import dataclasses
 from typing import Any, ClassVar, final
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ..ops import AnyArray, array_module
+from ..ops import AnyArray, array_module, is_traced
 from .validation import check_choice
 
 
@@ -65,11 +66,11 @@ class Cosine(AbstractMetric):
     is_flat: ClassVar[bool] = False
 
     def enter(self, x: Float[AnyArray, "*batch d"]) -> Float[AnyArray, "*batch d"]:
-        xp = array_module(x)
         x = x.astype(float)
-        with np.errstate(invalid="ignore"):
-            x = x / xp.abs(x).max(axis=-1, keepdims=True)  # so that no square overflows
-        return x / xp.sqrt(xp.sum(x * x, axis=-1, keepdims=True))
+        if is_traced(x):  # a row that is left out later must not spoil the others' gradient
+            has_place = jnp.isfinite(x).all(axis=-1, keepdims=True) & x.any(axis=-1, keepdims=True)
+            return jnp.where(has_place, _to_unit_length(jnp.where(has_place, x, 1)), np.nan)
+        return _to_unit_length(x)
 
     def enter_sparse(self, x: Any) -> Any:
         def per_row(reduce: np.ufunc, values: np.ndarray) -> np.ndarray:
@@ -94,6 +95,13 @@ class Cosine(AbstractMetric):
         first_axis = np.arange(codes.shape[1]) == 0
         outward = xp.where(outward.any(axis=1, keepdims=True), outward, first_axis)
         return (centre + radius * self.enter(outward)).astype(codes.dtype)
+
+
+def _to_unit_length(x: Float[AnyArray, "*batch d"]) -> Float[AnyArray, "*batch d"]:
+    xp = array_module(x)
+    with np.errstate(invalid="ignore"):
+        x = x / xp.abs(x).max(axis=-1, keepdims=True)  # so that no square overflows
+    return x / xp.sqrt(xp.sum(x * x, axis=-1, keepdims=True))
 
 
 METRICS: dict[str, AbstractMetric] = {metric.name: metric for metric in (Euclidean(), Cosine())}
