@@ -10,7 +10,7 @@ import optax
 
 import jaxvq
 from jaxvq import graphs, hard, nn, soft
-from jaxvq.codec.cascade import quantise
+from jaxvq.codec.stage import quantise
 
 KEY = jax.random.key(0)
 _ADAM = optax.adam(1e-3)

@@ -1,15 +1,14 @@
 """A trained codec: stages of chosen events, each coding what the stages before it left."""
 
+import dataclasses
+import functools
 import hashlib
-from typing import final
+from typing import Any, final
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, UInt8
+from jaxtyping import ArrayLike, Float, Int, UInt8
 
-from .. import soft
 from .._core.data import (
     METRICS,
     AbstractMetric,
@@ -21,12 +20,14 @@ from .._core.data import (
     check_count,
     check_features,
     check_untraced,
-    map_blocks,
 )
-from .._core.ops import beam_search, compiled, to_host
+from .._core.ops import block_rows, to_host
 from .codes import Codes, check_codes
 from .decoder import Decoder
+from .fields import pack_fields, unpack_fields
+from .lengths import length_levels, split_lengths
 from .multisets import Multisets
+from .stage import Stage
 from .trellis import Trellis
 
 MANY_FEATURES = 128
@@ -47,6 +48,7 @@ class Cascade(eqx.Module):
         trellis: Codes what the stages leave, in the last bytes; or None.
         metric: "euclidean", "cosine" or "dot".
         beam: The default for `encode`; None stands for `narrow_beam`.
+        length_bytes: The very last bytes, which hold a factor for that sum; none but for "dot".
     """
 
     frame: Frame
@@ -56,6 +58,11 @@ class Cascade(eqx.Module):
     trellis: Trellis | None = None
     metric: str = eqx.field(static=True, default="euclidean")
     beam: int | None = eqx.field(static=True, default=None)
+    length_bytes: int = eqx.field(static=True, default=0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the tables, which are soon made again."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @property
     def n_features(self) -> int:
@@ -64,15 +71,15 @@ class Cascade(eqx.Module):
     @property
     def n_bytes(self) -> int:
         last = 0 if self.trellis is None else self.trellis.n_bytes
-        return sum(stage.n_bytes for stage in self.stages) + last
+        return sum(stage.n_bytes for stage in self.stages) + last + self.length_bytes
 
-    @property
+    @functools.cached_property
     def fingerprint(self) -> str:
         """A digest of everything that gives the bytes their meaning."""
         digest = hashlib.sha256(np.array(self.stages, "<i8").tobytes())
         if self.trellis is not None:
             digest.update(bytes(self.trellis.rates))
-        digest.update(self.parameters())
+        digest.update(self.parameters() + bytes(self.length_bytes))
         return digest.hexdigest()[:16]
 
     def parameters(self) -> bytes:
@@ -85,22 +92,47 @@ class Cascade(eqx.Module):
 
     def encode(self, x: Float[ArrayLike, "rows d"] | Dataset, beam: int | None = None) -> Codes:
         """Each row's events, and its path through the trellis, as bytes."""
-        rows, codebooks = self.rows(x), jax.device_put(self.codebooks)
         beam = self.beam if beam is None else check_count(beam, "beam")
-        beam = beam or narrow_beam(self.n_features)
+        rows, beam = self.rows(x), beam or narrow_beam(self.n_features)
+        packed = np.empty((len(rows), self.n_bytes), np.uint8)
+        for where in blocks(len(rows), block_rows(*rows.shape)):
+            rest, parts, last = self.enter(rows[where]), [], []
+            if self.metric == "dot":
+                self._check_reach(rest, where.start)
+            if self.length_bytes:
+                level, rest = split_lengths(rest, self.length_bytes)
+                last = [pack_fields(level[None], np.array([8 * self.length_bytes]))]
+            for layout, stage in zip(self.stages, self._stages, strict=True):
+                events, rest = stage(rest, beam)
+                parts.append(layout.pack(events))
+            if self.trellis is not None:
+                parts.append(self.trellis.encode(rest.astype(np.float32)))
+            packed[where] = np.hstack(parts + last)
+        return Codes(packed, self.fingerprint)
 
-        def pack(block: np.ndarray) -> np.ndarray:
-            rest, chosen = self.enter(block).astype(np.float32), []
-            for stage, codebook in zip(self.stages, codebooks, strict=True):
-                events, rest = quantise(rest, codebook, stage.n_events, beam)
-                chosen.append(events)
-            # Every stage is queued before the host waits for the first.
-            pairs = zip(self.stages, chosen, strict=True)
-            parts = [stage.pack(np.asarray(events)) for stage, events in pairs]
-            last = [] if self.trellis is None else [self.trellis.encode(np.asarray(rest))]
-            return np.hstack(parts + last)
+    def _check_reach(self, entered: Float[np.ndarray, "rows d"], first: int) -> None:
+        """A long row that was silently cut short would lose every search that it should win."""
+        lengths = np.sqrt(np.vecdot(entered, entered))
+        if (too_long := np.flatnonzero(lengths > self._reach)).size:
+            raise ValueError(
+                f"Row {first + too_long[0]} lies {lengths[too_long[0]]:.3g} times the training "
+                f"rows' spread from their mean, and this codec keeps lengths up to "
+                f"{self._reach:.3g}. Check its units, or fit a codec with more bits to such rows."
+            )
 
-        return Codes(map_blocks(pack, rows), self.fingerprint)
+    @functools.cached_property
+    def _reach(self) -> float:
+        if self.length_bytes:
+            return length_levels(self.length_bytes)[-1]
+        reach = sum(np.linalg.norm(codes, axis=1).max() for codes in self.codebooks)
+        if self.trellis is not None:
+            reach += self.trellis.gains[-1] * np.linalg.norm(self.trellis.spreads)
+        return 2 * max(reach, 2)
+
+    @functools.cached_property
+    def _stages(self) -> list[Stage]:
+        pairs = zip(self.stages, self.codebooks, strict=True)
+        return [Stage(codebook, stage.n_events) for stage, codebook in pairs]
 
     def rows(self, x: Float[ArrayLike, "rows d"] | Dataset) -> Float[np.ndarray, "rows d"]:
         """Checked rows or queries, as the user gave them."""
@@ -119,15 +151,17 @@ class Cascade(eqx.Module):
 
     def decode(self, codes: ArrayLike) -> Float[np.ndarray, "rows d"]:
         """The vectors. They are added up on the host, so every device gives the same."""
-        packed, decoder = self.checked(codes), self.decoder()
+        packed, decoder = self.checked(codes), self.decoder
         vectors = np.empty((len(packed), self.n_features), self.dtype)
         for where in blocks(len(packed), max(_BLOCK_SYMBOLS // len(decoder.widths), 1024)):
             decoder.fill(self.symbols(packed[where]), vectors[where])
         return vectors
 
+    @functools.cached_property
     def decoder(self) -> Decoder:
         origin, scale = np.asarray(self.frame.origin.value), float(self.frame.scale.value)
-        return Decoder(self.stages, self.terms(), self.first_terms(), self.trellis, origin, scale)
+        parts = self.stages, self.terms(), self.first_terms(), self.trellis, self.length_bytes
+        return Decoder(*parts, origin, scale)
 
     def checked(self, codes: ArrayLike) -> np.ndarray:
         return check_codes(codes, self.n_bytes, self.fingerprint)
@@ -145,29 +179,18 @@ class Cascade(eqx.Module):
 
     def events(self, packed: np.ndarray) -> Int[np.ndarray, "rows all_events"]:
         """The rows of `terms` that these bytes name."""
-        symbols, first = self.symbols(packed), self.first_terms()
-        return symbols[len(symbols) - len(first) :].T + first
+        return self.decoder.events(self.symbols(packed)).T
 
     def symbols(self, packed: UInt8[np.ndarray, "rows bytes"]) -> Int[np.ndarray, "symbols rows"]:
-        """What the bytes name: any levels and gain of the trellis, then each stage's events."""
+        """What the bytes name: any levels and gain of the trellis, each stage's events, and any
+        length."""
         ends = np.cumsum([stage.n_bytes for stage in self.stages], dtype=int)
-        *parts, last = np.split(packed, ends, axis=1)
-        events = [stage.unpack(part).T for stage, part in zip(self.stages, parts, strict=True)]
-        return np.vstack(events if self.trellis is None else [self.trellis.unpack(last), *events])
-
-
-@compiled
-def quantise(
-    x: Float[Array, "rows d"], codebook: Float[Array, "codes d"], n_events: int, beam: int
-) -> tuple[Int[Array, "rows n"], Float[Array, "rows d"]]:
-    """One stage's events, and what they leave of the rows."""
-
-    def by_searches(x: Array, codebook: Array) -> Array:
-        origin = jnp.zeros_like(codebook[0])
-        return soft.choose_events(x, codebook, n_events, beam=beam, sweeps=0, origin=origin)
-
-    events = beam_search(x, codebook, n_events, min(beam, len(codebook)), by_searches)
-    return events, x - soft.mean_code(events, codebook)
+        *parts, path, length = np.split(packed, [*ends, self.n_bytes - self.length_bytes], axis=1)
+        symbols = [] if self.trellis is None else [self.trellis.unpack(path)]
+        symbols += [stage.unpack(part).T for stage, part in zip(self.stages, parts, strict=True)]
+        if self.length_bytes:
+            symbols.append(unpack_fields(length, np.array([8 * self.length_bytes])))
+        return np.vstack(symbols)
 
 
 def row_metric(name: str) -> AbstractMetric:
@@ -186,7 +209,7 @@ def host_rows(x: Float[ArrayLike, "rows d"] | Dataset, metric: str = "euclidean"
 
 def check_near(entered: Float[np.ndarray, "rows d"]) -> Float[np.ndarray, "rows d"]:
     """Rows in working units, unless they lie too far out."""
-    if (size := np.abs(entered).max()) > _FARTHEST:
+    if (size := max(entered.max(), -entered.min())) > _FARTHEST:
         raise ValueError(
             f"A value lies {size:.3g} times the training rows' spread from their mean: "
             "too far to code or search for. Check its units."

@@ -96,6 +96,7 @@ def _write(
         "trellis": trellis and {"rates": trellis.rates, "gains": len(trellis.gains)},
         "metric": cascade.metric,
         "beam": cascade.beam,
+        "length_bytes": cascade.length_bytes,
         "dtype": cascade.dtype,
     }
 
@@ -119,8 +120,8 @@ def read_compressed(path: str | os.PathLike) -> Compressed:
     """Check the whole file, and open it. The codes stay on disk."""
     content = io.read_sealed(path)
     end = len(content) - 4 - int.from_bytes(content[-4:].tobytes(), "little")
-    # A file of format 1 lacks these keys.
-    about = {"trellis": None, "metric": "euclidean", "beam": None}
+    # Files of formats 1 and 2 lack some of these keys.
+    about = {"trellis": None, "metric": "euclidean", "beam": None, "length_bytes": 0}
     about |= json.loads(content[end:-4].tobytes())
     d, stages = about["features"], tuple(Multisets(*stage) for stage in about["stages"])
     packed = content[:end]
@@ -136,7 +137,7 @@ def read_compressed(path: str | os.PathLike) -> Compressed:
         rates, gains = tuple(about["trellis"]["rates"]), about["trellis"]["gains"]
         levels = sum(2 << rate for rate in rates)
         trellis = Trellis(rates, take(len(rates), d), take(len(rates)), take(levels), take(gains))
-    settings = about["dtype"], trellis, about["metric"], about["beam"]
+    settings = about["dtype"], trellis, about["metric"], about["beam"], about["length_bytes"]
     cascade = Cascade(Frame(frame[:-1], frame[-1]), stages, codebooks, *settings)
     codes = Codes(packed.reshape(-1, cascade.n_bytes), cascade.fingerprint)
     return Compressed(cascade, codes, about["error"], about["variance"], about["names"])

@@ -1,10 +1,13 @@
-"""Exhaustive search among coded vectors, from look-up tables."""
+"""Codes that are prepared for search."""
 
-from collections.abc import Callable, Iterable
-from typing import Self, final
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, Self, final
 
 import numpy as np
-from jaxtyping import ArrayLike, Float, Int, UInt8
+from jaxtyping import ArrayLike, Bool, Float, UInt8
 
 from .._core.data import (
     as_matrix,
@@ -14,38 +17,37 @@ from .._core.data import (
     check_finite,
     check_untraced,
 )
-from .._core.ops import AnyArray, Lookups, scan_records
+from .._core.ops import Records
 from .cascade import Cascade, row_metric
-from .fields import pack_fields, unpack_fields
-from .scores import SCORES
+from .records import joined
+from .searching import Neighbours, Searcher, Stored, merged
 
-_SPARE = 4  # candidates beyond the k wanted, since the float32 scan may misorder near ties
-_QUERIES = 256  # bounds the tables' memory
-_BLOCK_ELEMENTS = 2**19  # of decoded vectors
 _SEGMENT_BYTES = 2**26  # of codes; it bounds what `add` copies, and what `search` holds
-
-Records = UInt8[np.ndarray, "rows bytes"]
-Neighbours = tuple[Int[np.ndarray, "queries k"], Float[np.ndarray, "queries k"]]
+_CANDIDATES = 100
+_ADDING = threading.Lock()  # one for all, so that an index can be pickled
 
 
 @final
+@dataclasses.dataclass(eq=False, repr=False)
 class Index:
-    """Codes that are prepared for search. `Codec.index` makes one.
+    """Codes that are prepared for search. `Codec.index` makes one, and `jaxvq.save` stores it.
 
-    Rows are numbered in the order in which they were added.
+    Rows are numbered in the order in which they were added. Threads may add and search at once.
 
     Args:
         cascade: The codec.
         check: Applied to the queries first, for example to check their column names.
     """
 
-    def __init__(self, cascade: Cascade, check: Callable[[ArrayLike], ArrayLike] | None = None):
-        self._cascade, self._check, self._decoder = cascade, check, cascade.decoder()
-        self._metric, self._score = row_metric(cascade.metric), SCORES[cascade.metric]
-        self._segments: list[Records] = []
+    cascade: Cascade
+    check: Callable[[ArrayLike], ArrayLike] | None = None
+    _segments: tuple[Records, ...] = dataclasses.field(default=(), init=False)
 
     def __len__(self) -> int:
-        return sum(map(len, self._segments))
+        return sum(segment.n_rows for segment in self._segments)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_searcher"}
 
     @property
     def nbytes(self) -> int:
@@ -54,13 +56,15 @@ class Index:
 
     def add(self, codes: ArrayLike) -> Self:
         """Append these codes. If they are refused, none is added."""
-        segments = self._segments + list(self._prepare(self._cascade.checked(codes)))
-        # Joining neighbours of like size keeps them few, and copies no row often.
-        while len(segments) > 1 and segments[-2].nbytes < min(
-            2 * segments[-1].nbytes, _SEGMENT_BYTES
-        ):
-            segments[-2:] = [np.concatenate(segments[-2:])]
-        self._segments = segments
+        new = list(self._prepare(self.cascade.checked(codes)))
+        with _ADDING:
+            segments = [*self._segments, *new]
+            # Joining neighbours of like size keeps them few, and copies no row often.
+            while len(segments) > 1 and segments[-2].nbytes < min(
+                2 * segments[-1].nbytes, _SEGMENT_BYTES
+            ):
+                segments[-2:] = [joined(segments[-2:])]
+            self._segments = tuple(segments)
         return self
 
     def search(
@@ -68,6 +72,7 @@ class Index:
         queries: Float[ArrayLike, "queries d"],
         k: int = 10,
         *,
+        mask: Bool[ArrayLike, " rows"] | None = None,
         rerank: Float[ArrayLike, "rows d"] | None = None,
         candidates: int | None = None,
     ) -> Neighbours:
@@ -76,122 +81,80 @@ class Index:
         Args:
             queries: One in each row.
             k: The number of neighbours. Ties go to the lowest row.
+            mask: True for each row that may be found.
             rerank: The original vectors of all the rows, which may be a memory map. The candidates
                 are then measured against these, and only their rows are read.
             candidates: How many to rerank for each query; by default 100, or `k` if that is more.
         """
-        rows, k = self._checked(queries), _check_k(k, len(self))
+        rows, segments = self._checked(queries), self._segments
+        n_rows = sum(segment.n_rows for segment in segments)
+        stored = Stored(segments, *_checked_mask(mask, n_rows, k))
         if rerank is None:
             if candidates is not None:
                 raise ValueError("candidates is for reranking. Pass the vectors too, as rerank.")
-            return self._search(rows, self._segments, k, k + _SPARE)
-        originals, shape = as_matrix(rerank, "rerank"), (len(self), self._cascade.n_features)
+            return self._searcher.nearest(rows, stored, k)
+        originals, shape = as_matrix(rerank, "rerank"), (n_rows, self.cascade.n_features)
         if originals.shape != shape:
             raise ValueError(
                 f"Expected rerank to hold the vector of every row in the index, in order, of "
                 f"shape {shape}; got {originals.shape}."
             )
-        count = max(k, 100) if candidates is None else check_count(candidates, "candidates", k)
-        found, _ = self._search(rows, self._segments, count, count, exact=False)
-        return _least(found, self._distances(rows, found, lambda i: self._read(originals, i)), k)
+        count = max(k, _CANDIDATES) if candidates is None else candidates
+        return self._searcher.reranked(
+            rows, stored, k, check_count(count, "candidates", k), originals
+        )
+
+    @functools.cached_property
+    def _searcher(self) -> Searcher:
+        return Searcher(self.cascade)
 
     def _checked(self, queries: ArrayLike) -> Float[np.ndarray, "queries d"]:
         """Checked without a `Dataset`, since making one takes as long as answering a query."""
         check_untraced("A search of codes", "jaxvq.nearest(x, decoded_vectors)", queries)
-        rows = np.asarray(as_matrix(queries if self._check is None else self._check(queries)))
-        check_features(rows, len(self._decoder.origin))
+        rows = np.asarray(as_matrix(queries if self.check is None else self.check(queries)))
+        check_features(rows, self.cascade.n_features)
         check_finite(rows, "queries")
-        self._metric.check(lambda: ~rows.any(axis=1), "queries")
-        return self._cascade.on_surface(rows)
+        row_metric(self.cascade.metric).check(lambda: ~rows.any(axis=1), "queries")
+        return self.cascade.on_surface(rows)
 
-    def _prepare(self, packed: UInt8[np.ndarray, "rows bytes"]) -> Iterable[Records]:
-        """Segments of records: each row's symbols as bit fields, then its score's correction."""
-        cascade, decoder = self._cascade, self._decoder
-        width = -(-decoder.widths.sum() // 8)
-        for part in blocks(len(packed), _SEGMENT_BYTES // packed.shape[1]):
-            records = np.empty((len(packed[part]), width + 4), np.uint8)
-            for where in blocks(len(records), _BLOCK_ELEMENTS // cascade.n_features):
-                symbols = cascade.symbols(packed[part][where])
-                vectors = decoder.vectors(symbols)
-                corrections = self._score.corrections(vectors, decoder.origin, decoder.scale)
-                records[where, :width] = pack_fields(symbols, decoder.widths)
-                records[where, width:] = corrections.astype(np.float32)[:, None].view(np.uint8)
-            yield records
-
-    def _search(
-        self,
-        queries: np.ndarray,
-        segments: Iterable[Records],
-        k: int,
-        count: int,
-        exact: bool = True,
-    ) -> Neighbours:
-        """The best `k` of each segment's best `count`, with true distances if `exact`."""
-        best, first = (np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0))), 0
-        for records in segments:
-            scans = (
-                self._scan(queries[some], records, min(count, len(records)))
-                for some in blocks(len(queries), _QUERIES)
-            )
-            found, score = map(np.vstack, zip(*scans, strict=True))
-            if exact:
-                score = self._distances(queries, found, lambda i, r=records: self._decode(r[i]))
-            best = _least(np.hstack([best[0], first + found]), np.hstack([best[1], score]), k)
-            first += len(records)
-        return best
-
-    def _scan(self, queries: np.ndarray, records: Records, k: int) -> Neighbours:
-        decoder = self._decoder
-        probes, base = self._score.probes(queries, decoder.origin, decoder.scale)
-        layout = decoder.widths, decoder.starts, decoder.n_axes
-        lookups = Lookups(*layout, decoder.products(probes), base, self._score.multiplies)
-        found, score = scan_records(records, lookups, k)
-        return _least(found, score, k)
-
-    def _distances(
-        self, queries: np.ndarray, found: Int[np.ndarray, "queries k"], read: Callable
-    ) -> Float[np.ndarray, "queries k"]:
-        """The distances to the vectors that `read` gives for these rows."""
-        distances, size = np.empty(found.shape), _BLOCK_ELEMENTS // queries.shape[1]
-        for some in blocks(len(found), size // found.shape[1]):
-            for ranks in blocks(found.shape[1], size):
-                rows = found[some, ranks]
-                vectors = read(rows.ravel()).reshape(*rows.shape, -1)
-                distances[some, ranks] = self._score.distances(queries[some], vectors)
-        return distances
-
-    def _decode(self, records: Records) -> Float[np.ndarray, "rows d"]:
-        return self._decoder.vectors(unpack_fields(records, self._decoder.widths))
-
-    def _read(
-        self, originals: AnyArray, rows: Int[np.ndarray, " some"]
-    ) -> Float[np.ndarray, "some d"]:
-        vectors = np.array(originals[rows], np.float64)
-        if not (is_finite := np.isfinite(vectors).all(axis=1)).all():
-            raise ValueError(
-                f"Row {rows[~is_finite][0]} of rerank holds NaN or infinity. "
-                "Pass the vectors that were encoded."
-            )
-        return vectors
+    def _prepare(self, packed: UInt8[np.ndarray, "rows bytes"]) -> Iterator[Records]:
+        for where in blocks(len(packed), _SEGMENT_BYTES // packed.shape[1]):
+            yield self._searcher.records(packed[where])
 
 
 def search(
-    cascade: Cascade, queries: Float[ArrayLike, "queries d"], codes: ArrayLike, k: int
+    cascade: Cascade,
+    queries: Float[ArrayLike, "queries d"],
+    codes: ArrayLike,
+    k: int,
+    *,
+    mask: Bool[ArrayLike, " rows"] | None = None,
 ) -> Neighbours:
     """`Index.search` for one use. It prepares a segment at a time, so codes may outgrow memory."""
     index, packed = Index(cascade), cascade.checked(codes)
-    rows, k = index._checked(queries), _check_k(k, len(packed))
-    return index._search(rows, index._prepare(packed), k, k + _SPARE)
+    rows, (mask, _) = index._checked(queries), _checked_mask(mask, len(packed), k)
+    best = np.empty((len(rows), 0), np.int64), np.empty((len(rows), 0))
+    for where in blocks(len(packed), _SEGMENT_BYTES // packed.shape[1]):
+        wanted = np.arange(where.start, where.stop)[slice(None) if mask is None else mask[where]]
+        if wanted.size:
+            stored = Stored([index._searcher.records(packed[wanted])], None, len(wanted))
+            found, distances = index._searcher.nearest(rows, stored, min(k, len(wanted)))
+            best = merged(best, (wanted[found], distances), k)
+    return best
 
 
-def _check_k(k: int, n_rows: int) -> int:
-    if (k := check_count(k, "k")) > n_rows:
-        raise ValueError(f"Cannot find k={k} neighbours among {n_rows} codes.")
-    return k
-
-
-def _least(
-    rows: Int[np.ndarray, "queries n"], score: Float[np.ndarray, "queries n"], k: int
-) -> Neighbours:
-    order = np.arange(len(rows))[:, None], np.lexsort((rows, score))[:, :k]
-    return rows[order], score[order]
+def _checked_mask(
+    mask: ArrayLike | None, n_rows: int, k: int
+) -> tuple[Bool[np.ndarray, " rows"] | None, int]:
+    """The mask, and the number of rows that may be found, once `k` are known to be there."""
+    if mask is not None:
+        if (mask := np.asarray(mask)).dtype != bool or mask.shape != (n_rows,):
+            raise ValueError(
+                f"Expected mask to hold True or False for each of the {n_rows} rows; "
+                f"got {mask.dtype} of shape {mask.shape}."
+            )
+        n_rows = np.count_nonzero(mask)
+    if check_count(k, "k") > n_rows:
+        among = "codes" if mask is None else "rows that the mask allows"
+        raise ValueError(f"Cannot find k={k} neighbours among {n_rows} {among}.")
+    return mask, int(n_rows)

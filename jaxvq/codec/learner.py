@@ -10,7 +10,7 @@ from .._core.data import Batches
 from .._core.fit import Cuts, Moves, Report, sum_batch
 from .._core.ops import AnyArray, Chunk, Firing, Halves, cast_floats, compiled, halves_of, matmul
 from ..soft.objectives import Moments
-from .cascade import quantise
+from .stage import quantise
 
 _WEIGHT_SPREAD = 0.85  # the standard deviation of the rows' log weights: about a factor of two
 _STEEPEST = 3.0  # the highest power of the error that may be used to reach it
@@ -123,5 +123,5 @@ def run_round(round_: Round, state: StageState, batch: Batches) -> tuple[StageSt
     statistics = sum_batch(
         lambda g, chunk: g[0].summarise(g[1], chunk), given, batch.pool, jnp.asarray(batch.order)
     )
-    state, report = round_.update(state, cast_floats(statistics, float))
-    return cast_floats(state, jnp.float32), report
+    after, report = round_.update(state, cast_floats(statistics, float))
+    return cast_floats(after, state.codebook.dtype), report

@@ -4,14 +4,17 @@ import abc
 from typing import ClassVar, final
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
+from .._core.nearest import nearest
 from .cascade import check_near
 
 Rows = Float[np.ndarray, "rows d"]
 Origin = Float[np.ndarray, " d"]
 Numbers = Float[np.ndarray, " rows"]
 Candidates = Float[np.ndarray, "rows k d"]
+
+_ROUNDING = 2.0**-40  # more than float64 loses in a distance
 
 
 class AbstractScore(abc.ABC):
@@ -32,6 +35,14 @@ class AbstractScore(abc.ABC):
         """The number to store with each vector."""
 
     @abc.abstractmethod
+    def scores(self, queries: Rows, distances: Numbers, origin: Origin, scale: float) -> Numbers:
+        """The score of a vector at this distance from each query."""
+
+    @abc.abstractmethod
+    def nearest(self, queries: Rows, vectors: Rows, k: int) -> Int[np.ndarray, "rows k"]:
+        """By a search of all these vectors."""
+
+    @abc.abstractmethod
     def distances(self, queries: Rows, vectors: Candidates) -> Float[np.ndarray, "rows k"]:
         """In float64, as `jaxvq.nearest` defines them. It may overwrite `vectors`."""
 
@@ -42,7 +53,13 @@ class _Euclidean(AbstractScore):
         return -2 * check_near((queries - origin) / scale), np.zeros(len(queries))
 
     def corrections(self, vectors: Rows, origin: Origin, scale: float) -> Numbers:
-        return _squares(vectors - origin) / scale**2
+        return _squares((vectors - origin) / scale)
+
+    def scores(self, queries: Rows, distances: Numbers, origin: Origin, scale: float) -> Numbers:
+        return (distances * (1 + _ROUNDING) - _squares(queries - origin)) / scale**2
+
+    def nearest(self, queries: Rows, vectors: Rows, k: int) -> Int[np.ndarray, "rows k"]:
+        return _nearest(queries, vectors, k, "euclidean")
 
     def distances(self, queries: Rows, vectors: Candidates) -> Float[np.ndarray, "rows k"]:
         return _squares(np.subtract(vectors, queries[:, None], out=vectors))
@@ -58,6 +75,12 @@ class _Cosine(AbstractScore):
     def corrections(self, vectors: Rows, origin: Origin, scale: float) -> Numbers:
         return _inverse_lengths(vectors)
 
+    def scores(self, queries: Rows, distances: Numbers, origin: Origin, scale: float) -> Numbers:
+        return distances / 2 - 1 + _ROUNDING
+
+    def nearest(self, queries: Rows, vectors: Rows, k: int) -> Int[np.ndarray, "rows k"]:
+        return _nearest(queries, vectors * _inverse_lengths(vectors)[:, None], k, "dot")
+
     def distances(self, queries: Rows, vectors: Candidates) -> Float[np.ndarray, "rows k"]:
         cosines = _products(queries, vectors) * _inverse_lengths(vectors)
         return np.maximum(2 - 2 * cosines, 0)
@@ -65,12 +88,21 @@ class _Cosine(AbstractScore):
 
 @final
 class _Dot(AbstractScore):
+    """A query is scaled to a largest entry of 1, which keeps the order."""
+
+    multiplies: ClassVar[bool] = True
+
     def probes(self, queries: Rows, origin: Origin, scale: float) -> tuple[Rows, Numbers]:
-        sizes = np.abs(queries).max(axis=1, keepdims=True)  # Scaling keeps the order.
-        return -queries / np.where(sizes > 0, sizes, 1), np.zeros(len(queries))
+        return -queries / _largest(queries)[:, None], np.zeros(len(queries))
 
     def corrections(self, vectors: Rows, origin: Origin, scale: float) -> Numbers:
-        return np.zeros(len(vectors))
+        return np.ones(len(vectors))
+
+    def scores(self, queries: Rows, distances: Numbers, origin: Origin, scale: float) -> Numbers:
+        return (distances + queries @ origin) / _largest(queries) / scale
+
+    def nearest(self, queries: Rows, vectors: Rows, k: int) -> Int[np.ndarray, "rows k"]:
+        return _nearest(queries, vectors, k, "dot")
 
     def distances(self, queries: Rows, vectors: Candidates) -> Float[np.ndarray, "rows k"]:
         return -_products(queries, vectors)
@@ -79,12 +111,21 @@ class _Dot(AbstractScore):
 SCORES: dict[str, AbstractScore] = {"euclidean": _Euclidean(), "cosine": _Cosine(), "dot": _Dot()}
 
 
+def _nearest(queries: Rows, vectors: Rows, k: int, metric: str) -> Int[np.ndarray, "rows k"]:
+    return np.reshape(nearest(queries, vectors, k, metric=metric)[0], (-1, k))
+
+
+def _largest(queries: Rows) -> Numbers:
+    sizes = np.abs(queries).max(axis=-1)
+    return np.where(sizes > 0, sizes, 1)
+
+
 def _squares(x: Float[np.ndarray, "*batch d"]) -> Float[np.ndarray, "*batch"]:
-    return np.einsum("...j,...j->...", x, x)
+    return np.vecdot(x, x)
 
 
 def _products(queries: Rows, vectors: Candidates) -> Float[np.ndarray, "rows k"]:
-    return np.einsum("ij,ikj->ik", queries, vectors)
+    return np.vecdot(queries[:, None], vectors)
 
 
 def _inverse_lengths(x: Float[np.ndarray, "*batch d"]) -> Float[np.ndarray, "*batch"]:

@@ -9,10 +9,12 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from .._core.data import AbstractMetric, Dataset, batcher, check_count, from_first_host, map_blocks
 from .._core.fit import Report, journal, kmeans_start, nearest_codes, repeat
 from .._core.ops import Draws, float_dtype, host_generator, wide_beams_are_cheap
-from .cascade import MANY_FEATURES, Cascade, host_rows, narrow_beam, quantise, row_metric
+from .cascade import MANY_FEATURES, Cascade, host_rows, narrow_beam, row_metric
 from .learner import Round, StageState, run_round
+from .lengths import length_bytes, split_lengths
 from .multisets import STAGE_BYTES, Multisets, plan
-from .trellis_training import Rows, fit_trellis
+from .stage import FINEST, Stage
+from .trellis_training import MOST_AXES, Rows, fit_trellis
 
 _SAMPLE_ELEMENTS, _SAMPLE_ROWS = 2**26, (2**14, 2**17)
 _BATCH = 4096
@@ -20,7 +22,6 @@ _WILD = 30  # one row this far beyond the rest would set the scale for them all
 _LAST_STEP = 0.3
 _REVIVING = 0.7  # the share of the rounds in which rare codes move
 _START_ROWS, _START_PASSES = 8192, 5
-_MOST_AXES = 2048  # with more features, finding the principal axes costs more than it gains
 _MOST_STAGES = 16
 _WORTH = 0.98  # a stage slows every search, so it must leave at most this share of the error
 _UNSEEN_SHARE, _MOST_UNSEEN = 16, 2048  # one row in so many is kept back, to judge the stages
@@ -46,9 +47,11 @@ def train(
     journal.remembered("codec rows", (), lambda: dataset.signature)
     rows, rng = host_rows(dataset, metric), host_generator(key)
     n_bytes, rounds = check_count(n_bytes, "n_bytes"), check_count(rounds, "rounds")
-    sample = _sample(rows, row_metric(metric), rng)
+    n_bytes -= (last_bytes := length_bytes(metric, n_bytes, rows.shape[1]))
+    sample = _sample(rows, row_metric(metric), rng, keeps_lengths=last_bytes > 0)
     frame = Dataset.trusted(sample).frame
     rest = map_blocks(lambda block: frame.enter(block, np.float32), sample)
+    rest = split_lengths(rest, last_bytes)[1] if last_bytes else rest
     # A trellis takes at most four bits a feature, so at least this many stages hold the rest.
     least = max(0, -(-(n_bytes - rows.shape[1] // 2) // STAGE_BYTES))
     may_use_trellis = n_bytes > max(least, 1) * STAGE_BYTES
@@ -84,7 +87,8 @@ def train(
         rest, n_bytes = left, n_bytes - stage.n_bytes
     trellis = None if last is None else last.trellis
     kept = tuple(stages[: len(codebooks)])
-    return Cascade(frame, kept, tuple(codebooks), float_dtype(rows).name, trellis, metric, beam)
+    settings = float_dtype(rows).name, trellis, metric, beam, last_bytes
+    return Cascade(frame, kept, tuple(codebooks), *settings)
 
 
 def _beams(dataset: Dataset) -> tuple[int, int]:
@@ -94,7 +98,9 @@ def _beams(dataset: Dataset) -> tuple[int, int]:
     return beam, 1 if dataset.n_features > MANY_FEATURES else beam
 
 
-def _sample(rows: Rows, metric: AbstractMetric, rng: np.random.Generator) -> Rows:
+def _sample(
+    rows: Rows, metric: AbstractMetric, rng: np.random.Generator, keeps_lengths: bool
+) -> Rows:
     most = int(np.clip(_SAMPLE_ELEMENTS // rows.shape[1], *_SAMPLE_ROWS))
     index = np.arange(len(rows))
     if len(rows) > most:
@@ -104,17 +110,19 @@ def _sample(rows: Rows, metric: AbstractMetric, rng: np.random.Generator) -> Row
     radii = map_blocks(lambda block: np.linalg.norm(block - centre, axis=1)[:, None], rows)[:, 0]
     usual = np.quantile(radii, 0.99, method="lower")
     if usual > 0 and (wild := radii > _WILD * usual).any():
-        warnings.warn(
-            f"Row {index[wild][0]} lies over {_WILD} times as far out as nearly all the others. "
-            f"Such rows ({wild.sum()} found) are left out of training, and will be coded poorly.",
-            stacklevel=5,
-        )
+        if not keeps_lengths:
+            warnings.warn(
+                f"Row {index[wild][0]} lies over {_WILD} times as far out as nearly all the others. "
+                f"Such rows ({wild.sum()} found) are left out of training, and will be coded poorly.",
+                stacklevel=5,
+            )
         rows = rows[~wild]
     return rows
 
 
 def _left_by(rows: Rows, codebook: np.ndarray, stage: Multisets, beam: int) -> Rows:
-    return map_blocks(lambda block: quantise(block, codebook, stage.n_events, beam)[1], rows)
+    choose = Stage(codebook, stage.n_events)
+    return map_blocks(lambda block: choose(block, beam)[1], rows)
 
 
 def _train_stage(
@@ -126,15 +134,13 @@ def _train_stage(
     rng: np.random.Generator,
     report: Callable[[int, float], None],
 ) -> Float[np.ndarray, "codes d"]:
-    axes = np.linalg.eigh(rows.T @ rows)[1] if rows.shape[1] <= _MOST_AXES else None
+    axes = np.linalg.eigh(rows.T @ rows)[1] if rows.shape[1] <= MOST_AXES else None
     rows = rows if axes is None else rows @ axes
     codebook, error = _residual_start(rows, stage, rng)
-    start = StageState(
-        codebook,
-        np.zeros(stage.n_codes, np.float32),
-        np.array(error, np.float32),
-        power=np.zeros((), np.float32),
-    )
+    if error < FINEST * np.vdot(rows, rows) / len(rows):
+        rows = rows.astype(np.float64)
+    first = codebook, np.zeros(stage.n_codes), error, 0
+    start = StageState(*(np.array(a, rows.dtype) for a in first))
     dataset, ages = Dataset.trusted(rows), np.linspace(0, 1, rounds)
     batches = batcher(dataset, None)
     order, size = rng.permutation(len(rows)), min(len(rows), _BATCH)

@@ -5,6 +5,7 @@ convolutional code, which names the subset, and the others choose within that. S
 twice the levels that its bits could name, and the encoder picks the best path through them all.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, final
 
 import equinox as eqx
@@ -16,6 +17,7 @@ from .fields import pack_fields, unpack_fields
 
 # Ungerboeck's code of 256 states: the past bits whose parities are a subset's low and high bit.
 _MEMORY, _TAPS = 8, (0o362, 0o515)
+_INVERSE_TAPS = 0o147, 0o53  # the past low and high bits whose parity is the driving bit again
 
 
 class Paths(NamedTuple):
@@ -70,32 +72,35 @@ class Trellis(eqx.Module):
         self, along: Float[np.ndarray, "axes rows"], gain: Int[np.ndarray, " rows"]
     ) -> Paths:
         """The best paths at these gains, for rows that are given along the axes."""
-        values, counts, gains = self.values().astype(np.float32), self.counts, self.gains[gain]
-        # Beyond this the outermost level wins anyway, and float32 could no longer tell so.
-        reach = 1e3 * self.spreads[:, None]
-        chosen = best_path(np.clip(along / gains, -reach, reach), values, counts, _SUBSETS)
-        misses = along - gains * values.take(chosen + (np.cumsum(counts) - counts)[:, None])
-        return Paths(gain, chosen, np.einsum("ij,ij->j", misses, misses, dtype=np.float64))
+        chosen, error = self._path_finder(along)(np.arange(len(gain)), gain)
+        return Paths(gain, chosen.T.astype(np.int32), error)
 
     def search(self, along: Float[np.ndarray, "axes rows"]) -> Paths:
         """From the gain that matches a row's size, go up, or else down, while the error falls."""
         first = np.searchsorted(
             np.sqrt(self.gains[1:] * self.gains[:-1]), sizes(along, self.spreads)
         )
-        best = self.follow(along, first.copy())
+        find, gain = self._path_finder(along), first.copy()
+        chosen, error = find(np.arange(len(gain)), gain)
         for step in (1, -1):
-            rows = np.flatnonzero(best.gain == first)
-            while (rows := rows[np.isin(best.gain[rows] + step, range(len(self.gains)))]).size:
-                other = self.follow(along.take(rows, axis=1), best.gain[rows] + step)
-                is_better = other.error < best.error[rows]
-                rows = rows[is_better]
-                for kept, found in zip(best, other, strict=True):
-                    kept[..., rows] = found[..., is_better]
-        return best
+            rows = np.flatnonzero(gain == first)
+            while (rows := rows[gain[rows] != (len(self.gains) - 1 if step > 0 else 0)]).size:
+                path, miss = find(rows, gain[rows] + step)
+                rows = rows[is_better := miss < error[rows]]
+                chosen[rows], error[rows] = path[is_better], miss[is_better]
+                gain[rows] += step
+        return Paths(gain, chosen.T, error)
 
     def encode(self, x: Float[np.ndarray, "rows d"]) -> UInt8[np.ndarray, "rows bytes"]:
-        gain, chosen, _ = self.search(self.axes @ x.T)
-        return pack_fields(np.vstack([chosen >> 2 << 1 | _driving_bits(chosen), gain]), self.widths)
+        gain, chosen, _ = self.search((x @ self.axes.T).T)
+        driving = _filter(chosen, _INVERSE_TAPS[0]) ^ _filter(chosen >> 1, _INVERSE_TAPS[1])
+        fields = np.column_stack([(chosen >> 2 << 1 | driving & 1).T, gain.astype(chosen.dtype)])
+        return pack_fields(fields.T, self.widths)
+
+    def _path_finder(self, along: Float[np.ndarray, "axes rows"]) -> Callable:
+        """From some of the rows, and a gain for each, to their levels and errors."""
+        x, given = np.ascontiguousarray(along.T, np.float32), (self.values(), self.counts, _SUBSETS)
+        return lambda rows, gain: best_path(x, rows, self.gains[gain], *given)
 
     def unpack(self, packed: UInt8[np.ndarray, "rows bytes"]) -> Int[np.ndarray, "axes+1 rows"]:
         """Each axis's level, then the gain."""
@@ -109,25 +114,17 @@ def sizes(
     along: Float[np.ndarray, "axes rows"], spreads: Float[np.ndarray, " axes"]
 ) -> Float[np.ndarray, " rows"]:
     """Each row's root mean square, in units of the spreads."""
-    return np.sqrt(np.mean(np.square(along / spreads[:, None], dtype=np.float64), axis=0))
+    relative = along / spreads[:, None]
+    return np.sqrt(np.einsum("ij,ij->j", relative, relative) / len(along))
 
 
-def _filter(bits: UInt8[np.ndarray, "steps rows"], taps: int) -> UInt8[np.ndarray, "steps rows"]:
+def _filter(bits: Int[np.ndarray, "steps rows"], taps: int) -> Int[np.ndarray, "steps rows"]:
     """A convolution modulo 2."""
     parity = np.zeros_like(bits)
     for delay in range(min(_MEMORY + 1, len(bits))):
         if taps >> delay & 1:
             parity[delay:] ^= bits[: len(bits) - delay]
     return parity
-
-
-def _driving_bits(chosen: Int[np.ndarray, "steps rows"]) -> Int[np.ndarray, "steps rows"]:
-    """The bits that lead along this path. A state's two branches differ in a subset's high bit."""
-    bits, state = chosen >> 1 & 1, np.zeros_like(chosen[0])
-    for step in bits:
-        step ^= _SUBSETS[2 * state] >> 1
-        state = (2 * state + step) % 2**_MEMORY
-    return bits
 
 
 # A branch is the last nine bits, the newest lowest.

@@ -12,6 +12,8 @@ from .trellis import Trellis, sizes
 # The share of a Gaussian's variance that is left at 0, 1, 2... bits.
 _LEFT = np.array([1, 1.13, 1.28, 1.41, 1.5, 1.57, 1.61, 1.63, 1.65]) / 4.0 ** np.arange(9)
 _ROUNDS, _ROUND_VALUES, _ROUND_ROWS = 5, 2**19, 2**13
+MOST_AXES = 2048  # with more features, finding all the principal axes costs more than it gains
+_POWER_ITERATIONS = 3
 _INERTIA = 10.0  # in rows: how firmly a level holds its place
 _TRUST = 32  # the unseen rows whose variances count as much as those of the training rows
 _FLOOR = 1e-12  # a variance, in working units, that is only rounding
@@ -32,23 +34,35 @@ def fit_trellis(rows: Rows, n_unseen: int, n_bytes: int) -> Fit:
     total = np.sum(np.square(unseen, dtype=np.float64))
     if not n_bytes:
         return Fit(None, total / len(unseen))
-    axes, variances = _spectrum(rows[n_unseen:], unseen)
+    axes, variances = _spectrum(rows[n_unseen:], unseen, 8 * n_bytes)
     rates = _rates(variances, 8 * n_bytes - _gain_bits(n_bytes))
     used, rates = rates > 0, rates[rates > 0]
     axes, spreads = axes[used].astype(np.float32), np.sqrt(variances[used]).astype(np.float32)
-    along = axes @ rows.T
+    along = (rows @ axes.T).T
     gains = _gains(sizes(along, spreads), 2 ** _gain_bits(n_bytes))
     levels = np.concatenate([_gaussian_levels(rate) for rate in rates], dtype=np.float32)
     trellis = Trellis(tuple(rates.tolist()), axes, spreads, levels, gains)
     trellis = _refine(trellis, along[:, : min(_ROUND_ROWS, _ROUND_VALUES // len(rates))])
     along = along[:, : len(unseen)]
-    outside = total - np.sum(np.square(along, dtype=np.float64)) if not used.all() else 0.0
-    return Fit(trellis, (outside + trellis.search(along).error.sum()) / len(unseen))
+    outside = (
+        total - np.sum(np.square(along, dtype=np.float64)) if len(axes) < rows.shape[1] else 0.0
+    )
+    return Fit(trellis, (outside + trellis.search(along).error.sum(dtype=float)) / len(unseen))
 
 
-def _spectrum(seen: Rows, unseen: Rows) -> tuple[Float[np.ndarray, "d d"], Float[np.ndarray, " d"]]:
+def _spectrum(
+    seen: Rows, unseen: Rows, n_bits: int
+) -> tuple[Float[np.ndarray, "axes d"], Float[np.ndarray, " axes"]]:
     """Principal axes, and the variance that new rows will have along each, the largest first."""
+    basis = None
+    if seen.shape[1] > max(MOST_AXES, n_bits):
+        # No more axes can get a bit, so they are sought in a subspace that power iterations find.
+        basis = np.random.default_rng(0).standard_normal((seen.shape[1], n_bits), np.float32)
+        for _ in range(_POWER_ITERATIONS):
+            basis = np.linalg.qr(seen.T @ (seen @ basis))[0]
+        seen = seen @ basis
     own, axes = np.linalg.eigh((seen.T @ seen).astype(np.float64))
+    axes = axes if basis is None else basis @ axes
     own = np.maximum(own, 0) + _FLOOR
     # The earlier stages and these axes overfit the seen rows, so measure on the unseen ones.
     new = np.mean(np.square(unseen @ axes), axis=0)

@@ -1,7 +1,7 @@
 """The scikit-learn face of jaxvq."""
 
 from ..storage import register
-from .codec import Codec
+from .codec import Codec, ColumnCheck
 from .growing import GrowingCellStructures, GrowingGrid, GrowingNeuralGas, GrowingSOM
 from .kmeans import KMeans
 from .neural_gas import NeuralGas
@@ -26,6 +26,7 @@ __all__ = [
 
 register(
     Codec=Codec,
+    ColumnCheck=ColumnCheck,
     GrowingCellStructures=GrowingCellStructures,
     GrowingGrid=GrowingGrid,
     GrowingNeuralGas=GrowingNeuralGas,

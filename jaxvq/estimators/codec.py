@@ -1,9 +1,9 @@
 """A vector codec, with scikit-learn's conventions."""
 
 import copy
-import functools
+import dataclasses
 import os
-from typing import Self, final
+from typing import Any, Self, final
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
@@ -16,6 +16,17 @@ from .inputs import feature_names, validated
 from .seeds import Seed
 
 _MOST_BITS, _MOST_BITS_PER_FEATURE = 1024, 4  # whichever allows more
+
+
+@final
+@dataclasses.dataclass(frozen=True)
+class ColumnCheck:
+    """Refuses queries whose columns are not those that this estimator was fitted to."""
+
+    estimator: Any
+
+    def __call__(self, X: ArrayLike) -> ArrayLike:
+        return validated(self.estimator, X, reset=False)
 
 
 @final
@@ -91,20 +102,24 @@ class Codec(AbstractEstimator):
         return self._model.decode(codes)
 
     def search(
-        self, queries: ArrayLike, codes: ArrayLike, k: int = 10
+        self, queries: ArrayLike, codes: ArrayLike, k: int = 10, *, mask: ArrayLike | None = None
     ) -> tuple[Int[np.ndarray, "queries k"], Float[np.ndarray, "queries k"]]:
         """The `k` coded vectors nearest to each query. To search again, `index` is quicker.
+
+        A `mask` is True for each row of `codes` that may be found.
 
         Returns:
             Their rows in `codes` and their distances, nearest first. As in `jaxvq.nearest`, these
             are squared distances, those between unit vectors, or minus the products.
         """
-        return codec.search(self._model, self._dataset(queries).reader.rows, codes, k)
+        return codec.search(self._model, self._dataset(queries).reader.rows, codes, k, mask=mask)
 
     def index(self, codes: ArrayLike | None = None) -> codec.Index:
         """The codes, prepared once for many searches. More can be added later."""
         # With a copy of the column names, which a refit would replace.
-        index = codec.Index(self._model, functools.partial(validated, copy.copy(self), reset=False))
+        model, columns = self._model, copy.copy(self)
+        del columns.model_
+        index = codec.Index(model, ColumnCheck(columns))
         return index if codes is None else index.add(codes)
 
     def score(self, X: ArrayLike, y: None = None) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from .atomic import atomic_write
 
 _SIGNATURE = b"\x89JAXVQ\r\n"
-_VERSION = 2
+_VERSION = 3
 _OPENING = _SIGNATURE + _VERSION.to_bytes(4, "little")
 _SEAL = hashlib.sha256().digest_size
 

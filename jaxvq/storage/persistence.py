@@ -18,13 +18,15 @@ from .saved_classes import LAYER_CLASSES, SAVED_CLASSES
 
 
 def save(model: Any, path: str | os.PathLike) -> None:
-    """Write an estimator, a pipeline of a scaler and one, or any Equinox model.
+    """Write an estimator, a pipeline of a scaler and one, an index, or any Equinox model.
 
     The scaler may be a `StandardScaler` or the command's `ColumnScaler`. The file appears whole
     or not at all.
     """
     description = _Description()
     content = description.of(model)
+    if isinstance(content, dict) and "foreign" in content and not callable(model):
+        raise ValueError(f"jaxvq.save cannot store a {type(model).__name__}. Use pickle for that.")
     if description.foreign and isinstance(model, BaseEstimator):
         other = ", or save its model_ and load that with like=" * hasattr(model, "model_")
         raise ValueError(

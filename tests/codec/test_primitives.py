@@ -8,7 +8,7 @@ import pytest
 
 from jaxvq._core.ops import Lookups, cpu, xla
 from jaxvq.codec import trellis
-from jaxvq.codec.cascade import quantise
+from jaxvq.codec.stage import quantise
 from jaxvq.codec.fields import pack_fields, unpack_fields
 
 

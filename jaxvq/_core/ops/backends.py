@@ -23,6 +23,7 @@ Notes: TypeAlias = Any
 
 _Form = TypeVar("_Form", bound=Callable)
 
+Beam = cpu.Beam
 distance_table = cpu.distances
 plain_listed_product = xla.listed_product
 
@@ -185,6 +186,6 @@ def beam_search(
 ) -> Int[Array, "rows n"]:
     """Events whose mean code is near each row. `in_xla` finds them by nearest-code searches."""
     in_kernel = functools.partial(cpu.beam_search, n_events=n_events, width=width)
-    return _operation(in_xla, in_kernel, lambda *_: x.dtype == codebook.dtype == np.float32)(
+    return _operation(in_xla, in_kernel, lambda *_: x.dtype == codebook.dtype and _is_wide(x))(
         x, codebook
     )

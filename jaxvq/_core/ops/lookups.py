@@ -1,23 +1,61 @@
-"""How a scan of packed records scores them."""
+"""Packed records, and how a scan scores them."""
 
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Int8, UInt8, UInt32
+
+OWN_BYTES = 3
+MOST_LEVEL_BITS = 8
+
+
+class Records(NamedTuple):
+    """Each record is a column, so that a scan reads only the lines that it needs.
+
+    Attributes:
+        fields: The high three bytes of a float32 of its own, then little-endian bit fields.
+        planes: Slots of four bits. Slot s is bit s mod 8 of each byte of word s // 8.
+    """
+
+    fields: UInt8[np.ndarray, "bytes rows"]
+    planes: UInt32[np.ndarray, "words rows"]
+
+    @property
+    def n_rows(self) -> int:
+        return self.fields.shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        return self.fields.nbytes + self.planes.nbytes
+
+
+class RecordLayout(NamedTuple):
+    """What the bits of a record name.
+
+    Attributes:
+        widths: Each field's bits, at most 16.
+        starts: Field f with the value v names the entry `starts[f] + v` of a query's table.
+        steps: A count of bits, a first level, and the slots of those bits, the lowest first. So
+            each step gives four numbers, which name four `levels` from the first one on.
+        levels: Whole numbers under 128. At least 16 follow each first level.
+    """
+
+    widths: Int[np.ndarray, " fields"]
+    starts: Int[np.ndarray, " fields"]
+    steps: Int[np.ndarray, "steps 10"]
+    levels: UInt8[np.ndarray, " levels"]
 
 
 class Lookups(NamedTuple):
-    """A record is a row of little-endian bit fields, and in its last four bytes a float32.
+    """A record's score is `base` plus the entries that its fields name, plus its own float, or
+    with `multiplies` times that.
 
-    Field f with the value v names the entry `table[query, starts[f] + v]`. The entries of the
-    first `n_scaled` fields are added up, and multiplied by that of the next field, if there are
-    any. The other fields' entries and `base` are added. Last, the record's float is added too, or
-    with `multiplies` is a factor.
+    If there are steps, the first field's entry counts unit (weights . levels) + offset times.
     """
 
-    widths: Int[np.ndarray, " fields"]  # in bits, at most 16
-    starts: Int[np.ndarray, " fields"]
-    n_scaled: int
+    weights: Int8[np.ndarray, "queries steps 4"]
+    unit: Float[np.ndarray, " queries"]
+    offset: Float[np.ndarray, " queries"]
     table: Float[np.ndarray, "queries entries"]
     base: Float[np.ndarray, " queries"]
     multiplies: bool

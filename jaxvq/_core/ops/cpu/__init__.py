@@ -1,6 +1,6 @@
 """The CPU kernels: C++ behind `jax.ffi`, or called directly. Without them, XLA does it all."""
 
-from .coding import add_terms, beam_search, best_path, scan
+from .coding import Beam, add_terms, beam_search, best_path, scan
 from .direct import distances, sum_halves
 from .firing import MOST_MIXED, leading_logits, listed_product, mix
 from .loading import build
@@ -18,6 +18,7 @@ from .sparse import sparse_product
 __all__ = [
     "MOST_MIXED",
     "MOST_RANKS",
+    "Beam",
     "Notes",
     "add_terms",
     "beam_search",

@@ -10,37 +10,41 @@
 
 #include "simd.h"
 
+template <class T>
 struct BeamProblem {
   static constexpr int64_t kPanel = 64, kTile = 48;  // terms in a panel, and rows in a task
 
   int64_t rows, d, padded, n_events, width;
-  const float *x, *panels;  // (rows, d), and -2 t as (padded / kPanel, d, kPanel)
-  const float *lengths;     // (padded): |t|^2, and infinity for the padding
-  const float* products;    // (terms, padded): 2 t.t
-  int32_t* events;          // (rows, n_events)
+  const T *x, *panels;  // (rows, d), and -2 t as (padded / kPanel, d, kPanel)
+  const T *lengths;     // (padded): |t|^2, and infinity for the padding
+  const T* products;    // (terms, padded): 2 t.t
+  int32_t* events;      // (rows, n_events)
 };
 
+template <class T>
 class BeamSearch {
-  static constexpr int64_t kPanel = BeamProblem::kPanel, kTile = BeamProblem::kTile;
+  static constexpr int kLanes = sizeof(Floats) / sizeof(T);
+  using V = Vector<T, kLanes>;
+  static constexpr int64_t kPanel = BeamProblem<T>::kPanel, kTile = BeamProblem<T>::kTile;
   static constexpr int kRows = 6, kVectors = LANES == 16 ? 4 : 2;
-  static constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  static constexpr T kInfinity = std::numeric_limits<T>::infinity();
   struct Choice {
-    float error;
+    T error;
     uint32_t mark;  // a sum of hashes, which is the same for any order of the events
     int32_t parent, event;
   };
 
  public:
-  explicit BeamSearch(const BeamProblem& problem)
+  explicit BeamSearch(const BeamProblem<T>& problem)
       : p(problem),
-        line_(p.padded / LANES),
+        line_(p.padded / kLanes),
         first_(kTile * line_),
         changes_(2 * p.width * line_),
         choices_((p.n_events + 1) * p.width) {}
 
   void run(int64_t task) {
     const int64_t first = task * kTile, rows = std::min(kTile, p.rows - first);
-    for (int64_t y = 0; y < p.padded; y += kVectors * LANES)
+    for (int64_t y = 0; y < p.padded; y += kVectors * kLanes)
       for (int64_t r = 0; r < rows; r += kRows) multiply(first, r, y);
     for (int64_t r = 0; r < rows; ++r)
       choose(&first_[r * line_], p.events + (first + r) * p.n_events);
@@ -48,25 +52,25 @@ class BeamSearch {
 
  private:
   void multiply(int64_t first, int64_t r, int64_t y) {
-    const float *panel = p.panels + y / kPanel * kPanel * p.d + y % kPanel, *row[kRows];
+    const T *panel = p.panels + y / kPanel * kPanel * p.d + y % kPanel, *row[kRows];
     for (int i = 0; i < kRows; ++i) row[i] = p.x + std::min(first + r + i, p.rows - 1) * p.d;
-    Floats sums[kRows][kVectors] = {};
+    V sums[kRows][kVectors] = {};
     for (int64_t j = 0, d = p.d; j < d; ++j, panel += kPanel)
 #pragma GCC unroll 6
       for (int i = 0; i < kRows; ++i)
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v)
-          sums[i][v] += row[i][j] * load<Floats>(panel + v * LANES);
+          sums[i][v] += row[i][j] * load<V>(panel + v * kLanes);
 #pragma GCC unroll 6
     for (int i = 0; i < kRows; ++i)
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v)
-        first_[(r + i) * line_ + y / LANES + v] =
-            sums[i][v] + load<Floats>(p.lengths + y + v * LANES);
+        first_[(r + i) * line_ + y / kLanes + v] =
+            sums[i][v] + load<V>(p.lengths + y + v * kLanes);
   }
 
-  void choose(const Floats* first, int32_t* events) {
-    Floats *before = changes_.data(), *now = before + p.width * line_;
+  void choose(const V* first, int32_t* events) {
+    V *before = changes_.data(), *now = before + p.width * line_;
     choices_[0] = {};
     int64_t parents = 1;
     for (int64_t e = 0; e < p.n_events; ++e, std::swap(before, now)) {
@@ -74,8 +78,8 @@ class BeamSearch {
       kept_ = &choices_[(e + 1) * p.width];
       count_ = 0, room_ = e + 1 < p.n_events ? p.width : 1, bound_ = kInfinity;
       for (int32_t b = 0; b < parents; ++b) {
-        Floats* changes = now + b * line_;
-        const Floats least = e ? step<true>(before + from[b].parent * line_, from[b].event, changes)
+        V* changes = now + b * line_;
+        const V least = e ? step<true>(before + from[b].parent * line_, from[b].event, changes)
                                : step<false>(first, 0, changes);
         offer(changes, least, from[b], b);
       }
@@ -88,42 +92,42 @@ class BeamSearch {
 
   // What each term would change once `event` has fired too, and the least of that in each lane.
   template <bool Fired>
-  Floats step(const Floats* before, int64_t event, Floats* changes) const {
-    const float* products = p.products + event * p.padded;
-    Floats least[4];
-    std::fill_n(least, 4, Floats{} + kInfinity);
+  V step(const V* before, int64_t event, V* changes) const {
+    const T* products = p.products + event * p.padded;
+    V least[4];
+    std::fill_n(least, 4, V{} + kInfinity);
     for (int64_t v = 0, line = line_; v < line; v += 4)
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) {
-        Floats change = before[v + i];
-        if (Fired) change += load<Floats>(products + (v + i) * LANES);
+        V change = before[v + i];
+        if (Fired) change += load<V>(products + (v + i) * kLanes);
         changes[v + i] = change, least[i] = lesser(change, least[i]);
       }
     return lesser(lesser(least[0], least[1]), lesser(least[2], least[3]));
   }
 
-  void offer(const Floats* changes, Floats least, const Choice& parent, int32_t place) {
-    const Floats lowest = least + parent.error;
-    if (!count_ && room_ <= LANES) {
+  void offer(const V* changes, V least, const Choice& parent, int32_t place) {
+    const V lowest = least + parent.error;
+    if (!count_ && room_ <= kLanes) {
       // Each lane holds a different choice, so those past the best few cannot be kept.
-      float limit = kInfinity;
-      for (int lane = 0; lane < LANES; ++lane)
-        if (LANES - __builtin_popcount(below(Floats{} + lowest[lane], lowest)) >= room_)
+      T limit = kInfinity;
+      for (int lane = 0; lane < kLanes; ++lane)
+        if (kLanes - __builtin_popcount(below(V{} + lowest[lane], lowest)) >= room_)
           limit = std::min(limit, lowest[lane]);
       bound_ = std::nextafter(limit, kInfinity);
     }
-    if (!below(lowest, Floats{} + bound_)) return;
+    if (!below(lowest, V{} + bound_)) return;
     // Listed without branches, which would be mispredicted.
     for (int64_t first = 0; first < line_; first += 64) {
-      const Floats bound = Floats{} + bound_;
+      const V bound = V{} + bound_;
       uint64_t hits = 0;
       for (int64_t v = std::min(first + 64, line_); v-- > first;)
         hits = 2 * hits + (below(changes[v] + parent.error, bound) != 0);
       for (; hits; hits &= hits - 1) {
         const int64_t v = first + __builtin_ctzll(hits);
-        const Floats errors = changes[v] + parent.error;
-        for (uint32_t lanes = below(errors, Floats{} + bound_); lanes; lanes &= lanes - 1) {
-          const int32_t lane = __builtin_ctz(lanes), event = v * LANES + lane;
+        const V errors = changes[v] + parent.error;
+        for (uint32_t lanes = below(errors, V{} + bound_); lanes; lanes &= lanes - 1) {
+          const int32_t lane = __builtin_ctz(lanes), event = v * kLanes + lane;
           keep({errors[lane], parent.mark + hashed(event), place, event});
         }
       }
@@ -146,11 +150,11 @@ class BeamSearch {
     return h ^ h >> 13;
   }
 
-  const BeamProblem p;
+  const BeamProblem<T> p;
   const int64_t line_;  // the vectors that hold one number for each term
-  std::vector<Floats> first_, changes_;
+  std::vector<V> first_, changes_;
   std::vector<Choice> choices_;  // `width` for each step, best first
   Choice* kept_ = nullptr;
   int64_t count_ = 0, room_ = 0;
-  float bound_ = 0;
+  T bound_ = 0;
 };

@@ -1,72 +1,107 @@
 """The calls of beam.h, scan.h, terms.h and viterbi.h. Their twins are in xla/coding.py."""
 
 import ctypes
+import math
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Bool, Float, Int, UInt16
 
 from ..arithmetic import matmul
-from ..lookups import Lookups
+from ..lookups import Lookups, RecordLayout, Records
+from ..precision import array_module
 from .calls import kernel, result
 from .direct import address, call, structure, threads_for
 
 _PANEL = 64  # as in beam.h
+_GROUP = 64  # as in scan.h
 _FEW_QUERIES = 4  # up to so many, each has a pass of its own
+_Beam = structure("rows d padded n_events width", "", "x panels lengths products events")
 _Scan = structure(
-    "rows bytes n_fields n_scaled queries entries k shares",
+    "rows bytes words n_fields n_steps queries entries k group shares",
     "multiplies",
-    "records widths starts table base index score",
+    "fields planes mask widths starts steps levels weights unit offset table base index score",
 )
-_Path = structure("rows steps states", "", "x levels counts subsets chosen")
+_Path = structure("rows steps states", "", "x places gains levels counts subsets chosen error")
 _Terms = structure("rows n_events d", "", "events terms start scale origin sums")
 
 
 def beam_search(
     x: Float[Array, "rows d"], codebook: Float[Array, "codes d"], n_events: int, width: int
 ) -> Int[Array, "rows n"]:
-    terms = codebook / n_events
-    spare = -len(terms) % _PANEL
-    padded = jnp.pad(terms, ((0, spare), (0, 0)))
-    panels = -2 * padded.reshape(-1, _PANEL, terms.shape[1]).swapaxes(1, 2)
-    lengths = jnp.pad(jnp.sum(terms**2, axis=1), (0, spare), constant_values=np.inf)
     events = result((len(x), n_events), np.int32, x, codebook)
-    products = matmul(2 * terms, padded.T)
-    return kernel("beam", events)(x, panels, lengths, products, width=np.int64(width))
+    return kernel("beam", events)(x, *_beam_tables(codebook / n_events), width=np.int64(width))
+
+
+class Beam:
+    """The same search on NumPy's rows, in the precision of these terms, whose tables it keeps."""
+
+    def __init__(self, terms: Float[np.ndarray, "terms d"]):
+        self._dtype, self._tables = terms.dtype, _contiguous(terms.dtype, *_beam_tables(terms))
+
+    def __call__(
+        self, x: Float[np.ndarray, "rows d"], n_events: int, width: int
+    ) -> Int[np.ndarray, "rows n"]:
+        events, padded = np.empty((len(x), n_events), np.int32), len(self._tables[1])
+        arrays = [*_contiguous(self._dtype, x), *self._tables, events]
+        problem = _Beam(*x.shape, padded, n_events, width, *map(address, arrays))
+        threads = threads_for(len(x), padded, x.shape[1] + n_events * width)
+        call("beam", ctypes.byref(problem), self._dtype.itemsize, threads)
+        return events
+
+
+def _beam_tables(terms: Any) -> tuple[Any, Any, Any]:
+    xp, spare = array_module(terms), -len(terms) % _PANEL
+    padded = xp.pad(terms, ((0, spare), (0, 0)))
+    panels = -2 * padded.reshape(-1, _PANEL, terms.shape[1]).swapaxes(1, 2)
+    lengths = xp.pad(xp.sum(terms**2, axis=1), (0, spare), constant_values=np.inf)
+    return panels, lengths, (np.matmul if xp is np else matmul)(2 * terms, padded.T)
 
 
 def scan(
-    records: UInt8[np.ndarray, "rows bytes"], lookups: Lookups, k: int
+    records: Records,
+    mask: Bool[np.ndarray, " rows"] | None,
+    layout: RecordLayout,
+    lookups: Lookups,
+    k: int,
 ) -> tuple[Int[np.ndarray, "queries found"], Float[np.ndarray, "queries found"]]:
-    (queries, entries), fields = lookups.table.shape, len(lookups.widths)
-    threads = threads_for(len(records), queries, fields)
-    in_lanes = queries > _FEW_QUERIES
-    shares = -(-threads // (-(-queries // 16) if in_lanes else queries))
+    (queries, entries), counts = lookups.table.shape, (len(layout.widths), len(layout.steps))
+    threads = threads_for(records.n_rows, queries, 2 * sum(counts))
+    group = _GROUP if queries > _FEW_QUERIES else 1
+    groups = -(-queries // group)
+    shares = threads // math.gcd(threads, groups) if groups < 4 * threads else 1
     index, score = (np.empty((queries, shares * k), kind) for kind in (np.int64, np.float32))
     arrays = [
-        np.ascontiguousarray(records),
-        *_contiguous(np.int32, lookups.widths, lookups.starts),
-        *_contiguous(np.float32, lookups.table, lookups.base),
+        *_contiguous(None, *records, mask),
+        *_contiguous(np.int32, *layout[:3]),
+        *_contiguous(None, layout.levels, lookups.weights),
+        *_contiguous(np.float32, *lookups[1:5]),
     ]
-    sizes = *records.shape, fields, lookups.n_scaled, queries, entries, k, shares
+    sizes = records.n_rows, *map(len, records), *counts, queries, entries, k, group, shares
     problem = _Scan(*sizes, lookups.multiplies, *map(address, [*arrays, index, score]))
-    call("scan", ctypes.byref(problem), in_lanes, threads)
+    call("scan", ctypes.byref(problem), threads)
     return index, score
 
 
 def best_path(
-    x: Float[np.ndarray, "steps rows"],
+    x: Float[np.ndarray, "all_rows steps"],
+    rows: Int[np.ndarray, " rows"],
+    gains: Float[np.ndarray, " rows"],
     levels: Float[np.ndarray, " levels"],
     counts: Int[np.ndarray, " steps"],
     subsets: Int[np.ndarray, " branches"],
-) -> Int[np.ndarray, "steps rows"]:
-    (steps, rows), chosen = x.shape, np.empty(x.shape, np.int32)
-    arrays = [*_contiguous(np.float32, x, levels), *_contiguous(np.int32, counts, subsets), chosen]
-    problem = _Path(rows, steps, len(subsets) // 2, *map(address, arrays))
-    call("path", ctypes.byref(problem), threads_for(rows, len(subsets), steps))
-    return chosen
+) -> tuple[UInt16[np.ndarray, "rows steps"], Float[np.ndarray, " rows"]]:
+    found = np.empty((len(rows), len(counts)), np.uint16), np.empty(len(rows), np.float32)
+    arrays = [
+        *_contiguous(np.float32, x),
+        *_contiguous(np.int64, rows),
+        *_contiguous(np.float32, gains, levels),
+        *_contiguous(np.int32, counts, subsets),
+    ]
+    problem = _Path(len(rows), len(counts), len(subsets) // 2, *map(address, [*arrays, *found]))
+    call("path", ctypes.byref(problem), threads_for(len(rows), len(subsets), len(counts)))
+    return found
 
 
 def add_terms(
@@ -83,5 +118,5 @@ def add_terms(
     call("terms", ctypes.byref(problem), out.itemsize, threads)
 
 
-def _contiguous(dtype: DTypeLike, *arrays: Any) -> list[Any]:
+def _contiguous(dtype: DTypeLike | None, *arrays: Any) -> list[Any]:
     return [None if a is None else np.ascontiguousarray(a, dtype) for a in arrays]

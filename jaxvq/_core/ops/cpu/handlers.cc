@@ -266,14 +266,21 @@ ffi::Future sparse(ffi::ThreadPool pool, Any values, Indices columns, Indices st
   return values.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
 }
 
+template <class T, class Pool>
+auto launch_beam(Pool& pool, const BeamProblem<T>& p) {
+  return share_out(pool, (p.rows - 1) / p.kTile + 1, p.rows * p.padded * (p.d + 64),
+                   [=] { return std::make_unique<BeamSearch<T>>(p); });
+}
+
 ffi::Future beam(ffi::ThreadPool pool, Any x, Any panels, Any lengths, Any products,
                  ffi::Result<Indices> events, int64_t width) {
-  const BeamProblem p{x.dimensions()[0],       x.dimensions()[1],    lengths.dimensions()[0],
-                      events->dimensions()[1], width,                data<float>(x),
-                      data<float>(panels),     data<float>(lengths), data<float>(products),
-                      events->typed_data()};
-  return share_out(pool, (p.rows - 1) / p.kTile + 1, p.rows * p.padded * (p.d + 64),
-                   [=] { return std::make_unique<BeamSearch>(p); });
+  auto typed = [&](auto zero) {
+    using T = decltype(zero);
+    return launch_beam<T>(pool, {x.dimensions()[0], x.dimensions()[1], lengths.dimensions()[0],
+                                 events->dimensions()[1], width, data<T>(x), data<T>(panels),
+                                 data<T>(lengths), data<T>(products), events->typed_data()});
+  };
+  return x.element_type() == ffi::F64 ? typed(0.0) : typed(0.0f);
 }
 
 void put_in_groups(const void* codebook, int32_t* order, int bytes, int64_t n, int64_t d) {
@@ -417,13 +424,21 @@ EXPORT int jaxvq_terms_directly(const void* problem, int bytes, int count) {
   return succeeds([&] { bytes == 8 ? typed(0.0) : typed(0.0f); });
 }
 
-EXPORT int jaxvq_scan_directly(const void* problem, int in_lanes, int count) {
-  auto typed = [&](auto zero) {
-    using Pass = Scan<decltype(zero)>;
-    const auto p = load<ScanProblem>(problem);
-    share_out(OwnThreads{count}, Pass::tasks(p), 0, [=] { return std::make_unique<Pass>(p); });
+EXPORT int jaxvq_beam_directly(const void* problem, int bytes, int count) {
+  OwnThreads threads{count};
+  auto typed = [&](auto zero) { launch_beam(threads, load<BeamProblem<decltype(zero)>>(problem)); };
+  return succeeds([&] { bytes == 8 ? typed(0.0) : typed(0.0f); });
+}
+
+EXPORT int jaxvq_scan_directly(const void* problem, int count) {
+  const auto p = load<ScanProblem>(problem);
+  auto with = [&](auto quads) {
+    share_out(OwnThreads{count}, p.tasks(), 0, [=] { return std::make_unique<Scan<quads()>>(p); });
   };
-  return succeeds([&] { in_lanes ? typed(Floats{}) : typed(0.0f); });
+#ifdef JAXVQ_BYTES
+  if (has_quad_products()) return succeeds([&] { with(std::true_type{}); });
+#endif
+  return succeeds([&] { with(std::false_type{}); });
 }
 
 EXPORT int jaxvq_path_directly(const void* problem, int count) {

@@ -1,4 +1,4 @@
-// The records whose fields name the table entries of least sum: see `scan` in xla/coding.py.
+// The records of least score: see lookups.py, and `scan` in xla/coding.py.
 #pragma once
 
 #include <algorithm>
@@ -8,231 +8,292 @@
 #include "simd.h"
 
 struct ScanProblem {
-  int64_t rows, bytes, n_fields, n_scaled, queries, entries, k, shares;
+  static constexpr int64_t kGroup = 64;  // the most queries that share a pass
+
+  struct Step {
+    int32_t n_bits, first_level, slots[8];
+  };
+
+  int64_t rows, bytes, words, n_fields, n_steps, queries, entries, k, group, shares;
   bool multiplies;
-  const uint8_t* records;  // (rows, bytes)
+  const uint8_t* fields;   // (bytes, rows)
+  const uint32_t* planes;  // (words, rows)
+  const uint8_t* mask;     // (rows), or null
   const int32_t *widths, *starts;
-  const float *table, *base;  // (queries, entries) and (queries)
-  int64_t* index;             // (queries, shares, k), in no order
-  float* score;               // likewise; infinite where a share has fewer than k rows
+  const Step* steps;
+  const uint8_t* levels;
+  const int32_t* weights;                       // (queries, n_steps), four bytes each
+  const float *unit, *offset, *table, *base;  // the table is (queries, entries)
+  int64_t* index;                               // (queries, shares, k), in no order
+  float* score;                                 // likewise; infinite where no row is left
+
+  int64_t tasks() const { return (queries + group - 1) / group * shares; }
 };
 
-#if defined(X86) && LANES == 16
-#define PERMUTES 1  // one instruction looks up 16 values among 32
-#else
-#define PERMUTES 0
-#endif
-
-// V holds one query's number, or those of LANES queries. A task is their pass over one share.
-template <class V>
-class Scan {
-  static constexpr int kQueries = sizeof(V) / sizeof(float), kRows = 8;
-  static constexpr bool kPermutes = PERMUTES && kQueries == 1;
-  // Neighbouring fields are read as one, while their table fits in registers or in the cache.
-  static constexpr int kFusedBits = kPermutes ? 5 : kQueries == 1 ? 8 : 6;
-  struct Field {
-    uint32_t byte, shift, mask, start;
-  };
-  using Found = std::pair<float, int64_t>;
-
+// The k least of a stream. Choosing among 2 k now and then is quicker than a heap.
+class Least {
  public:
-  explicit Scan(const ScanProblem& problem) : p(problem) {}
-  static int64_t tasks(const ScanProblem& p) {
-    return (p.queries + kQueries - 1) / kQueries * p.shares;
-  }
+  using Found = std::pair<float, int64_t>;
+  float bound;
 
-  void run(int64_t task) {
-    const int64_t share = task % p.shares, stop = p.rows * (share + 1) / p.shares;
-    first_query_ = task / p.shares * kQueries;
-    prepare();
-    for (auto& heap : heaps_) heap.assign(p.k, {kInfinity, 0});
-    worst_ = V{} + kInfinity;
-    int64_t row = p.rows * share / p.shares;
-#if PERMUTES
-    if constexpr (kPermutes)
-      for (; n_scaled_ && row + kBlocks * LANES <= stop; row += kBlocks * LANES) visit_blocks(row);
-#endif
-    for (; row + kRows <= stop; row += kRows) visit<kRows>(row);
-    for (; row < stop; ++row) visit<1>(row);
-    for (int64_t lane = 0; lane < kQueries && first_query_ + lane < p.queries; ++lane)
-      for (int64_t i = 0; i < p.k; ++i) {
-        const int64_t place = ((first_query_ + lane) * p.shares + share) * p.k + i;
-        p.score[place] = heaps_[lane][i].first, p.index[place] = heaps_[lane][i].second;
-      }
+  void start(size_t k) { k_ = k, bound = std::numeric_limits<float>::infinity(), found_.clear(); }
+  void offer(float score, int64_t row) {
+    found_.push_back({score, row});
+    if (found_.size() >= 2 * k_) choose();
+  }
+  const std::vector<Found>& choose() {
+    found_.resize(std::max(found_.size(), k_), {bound, 0});
+    std::nth_element(found_.begin(), found_.begin() + k_ - 1, found_.end());
+    found_.resize(k_), bound = found_.back().first;
+    return found_;
   }
 
  private:
-  static constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  size_t k_;
+  std::vector<Found> found_;
+};
 
-  V across_queries(const float* first, int64_t stride) const {
-    float values[kQueries];
-    for (int64_t lane = 0; lane < kQueries; ++lane)
-      values[lane] = first[std::min(first_query_ + lane, p.queries - 1) * stride];
-    return load<V>(values);
+// A task is one group of queries on one share of the rows. A lone query has a row in each lane.
+// Otherwise a block of rows is unpacked once, and the lanes hold queries.
+template <bool Quads>
+class Scan {
+  static constexpr int kVectors = 4, kBlock = kVectors * LANES, kAhead = 512;
+  static constexpr int kGroup = ScanProblem::kGroup, kWide = LANES == 16 ? 4 : 2;
+  using Words = Vector<uint32_t>;
+
+ public:
+  explicit Scan(const ScanProblem& problem)
+      : p(problem), entries_(p.n_fields * kVectors), first_event_(p.n_steps > 0) {
+    first_word_ = p.words;
+    for (int64_t s = 0; s < p.n_steps; ++s)
+      first_word_ = std::min<int64_t>(first_word_, p.steps[s].slots[0] / 8);
   }
 
-  void prepare() {
-    fields_.clear(), table_.clear();
-    base_ = across_queries(p.base, 1);
-    uint32_t bit = 0;
+  void run(int64_t task) {
+    const int64_t share = task % p.shares, blocks = (p.rows + kBlock - 1) / kBlock;
+    first_query_ = task / p.shares * p.group;
+    n_queries_ = std::min(p.group, p.queries - first_query_);
+    for (int64_t q = 0; q < n_queries_; ++q) least_[q].start(p.k);
+    if (n_queries_ > 1) turn_queries();
+    for (int64_t b = blocks * share / p.shares; b < blocks * (share + 1) / p.shares; ++b) {
+      if (!enter(b * kBlock)) continue;
+      read_fields();
+      n_queries_ > 1 ? score_for_many() : score_for_one();
+    }
+    for (int64_t q = 0; q < n_queries_; ++q) {
+      int64_t place = ((first_query_ + q) * p.shares + share) * p.k;
+      for (auto [score, row] : least_[q].choose()) p.score[place] = score, p.index[place++] = row;
+    }
+  }
+
+ private:
+  // Whether the block has a row to consider. The last is copied, so that it can be read whole.
+  bool enter(int64_t first) {
+    first_ = first, n_rows_ = std::min<int64_t>(kBlock, p.rows - first);
+    if (p.mask && std::find(p.mask + first, p.mask + first + n_rows_, 1) == p.mask + first + n_rows_)
+      return false;
+    fields_ = p.fields + first, planes_ = p.planes + first, stride_ = p.rows;
+    if (n_rows_ < kBlock) {
+      fields_ = padded(fields_, p.bytes, last_fields_);
+      planes_ = padded(planes_, p.words, last_planes_), stride_ = kBlock;
+    }
+    return true;
+  }
+
+  template <class T>
+  const T* padded(const T* lines, int64_t count, std::vector<T>& copy) const {
+    copy.assign(count * kBlock, 0);
+    for (int64_t i = 0; i < count; ++i) std::copy_n(lines + i * p.rows, n_rows_, &copy[i * kBlock]);
+    return copy.data();
+  }
+
+  Words bytes_from(int64_t first, int64_t count, int v) const {
+    Words joined = {};
+    for (int64_t i = 0; i < count; ++i)
+      joined |= (Words)widened(fields_ + (first + i) * stride_ + v * LANES) << 8 * i;
+    return joined;
+  }
+
+  void read_fields() {
+    for (int64_t i = 0; i < p.bytes; ++i) prefetch(fields_ + i * stride_, kAhead);
+    for (int v = 0; v < kVectors; ++v) own_[v] = (Floats)(bytes_from(0, 3, v) << 8);
+    uint32_t bit = 24;
     for (int64_t f = 0; f < p.n_fields; bit += p.widths[f++]) {
-      const uint32_t size = 1u << p.widths[f];
-      auto entry = [&](uint32_t e) { return across_queries(p.table + p.starts[f] + e, p.entries); };
-      if (f && f < p.n_scaled && (fields_.back().mask + 1) * size <= 1u << kFusedBits) {
-        Field& last = fields_.back();
-        const uint32_t known = last.mask + 1;
-        table_.resize(last.start + known * size);
-        V* sums = &table_[last.start];
-        for (uint32_t e = size; e--;) {
-          const V added = entry(e);
-          for (uint32_t i = 0; i < known; ++i) sums[e * known + i] = sums[i] + added;
-        }
-        last.mask = known * size - 1;
-      } else if (f > p.n_scaled && p.starts[f] == p.starts[f - 1] &&
-                 p.widths[f] == p.widths[f - 1]) {
-        fields_.push_back({bit / 8, bit % 8, size - 1, fields_.back().start});
-      } else {
-        fields_.push_back({bit / 8, bit % 8, size - 1, uint32_t(table_.size())});
-        table_.resize(table_.size() + size);
-        V* own = &table_[fields_.back().start];
-        for (uint32_t e = 0; e < size; ++e) own[e] = entry(e);
+      const uint32_t width = p.widths[f], start = p.starts[f];
+      for (int v = 0; v < kVectors; ++v) {
+        const Words joined = bytes_from(bit / 8, (bit % 8 + width + 7) / 8, v);
+        entries_[f * kVectors + v] = (joined >> bit % 8 & ((1u << width) - 1)) + start;
       }
-      if (f < p.n_scaled) n_scaled_ = fields_.size();
-    }
-    table_.resize(table_.size() + (kPermutes ? 2 * LANES : 0));  // read, but never chosen
-  }
-
-  // Reading four bytes is safe, since a record ends with four that belong to no field.
-  template <int Rows, class Use>
-  [[gnu::always_inline]] void look_up(const uint8_t* records, Field field, Use use) const {
-    const V* entries = &table_[field.start];
-    const uint8_t* place = records + field.byte;
-#pragma GCC unroll 8
-    for (int i = 0; i < Rows; ++i)
-      use(i, entries[load<uint32_t>(place + i * p.bytes) >> field.shift & field.mask]);
-  }
-
-  template <int Rows>
-  void visit(int64_t first) {
-    const uint8_t* records = p.records + first * p.bytes;
-    V sums[Rows] = {};
-    auto add = [&](int i, V entry) { sums[i] += entry; };
-    size_t f = 0;
-    for (; f < n_scaled_; ++f) look_up<Rows>(records, fields_[f], add);
-    if (f) look_up<Rows>(records, fields_[f++], [&](int i, V gain) { sums[i] *= gain; });
-    for (; f < fields_.size(); ++f) look_up<Rows>(records, fields_[f], add);
-#pragma GCC unroll 8
-    for (int i = 0; i < Rows; ++i) {
-      const float own = load<float>(records + (i + 1) * p.bytes - sizeof(float));
-      const V score = p.multiplies ? (sums[i] + base_) * own : sums[i] + base_ + own;
-      if (const uint32_t lanes = is_better(score)) keep(first + i, score, lanes);
     }
   }
 
-#if PERMUTES
-  static constexpr int kBlocks = 4;
-
-  // The same for one query, with a row in each lane.
-  void visit_blocks(int64_t first) {
-    words_.resize((p.bytes / sizeof(Ints) + 2) * LANES * kBlocks);
-    for (int block = 0; block < kBlocks; ++block)
-      for (int64_t byte = 0; byte < p.bytes; byte += sizeof(Ints))
-        transpose(p.records + (first + block * LANES) * p.bytes + byte, p.bytes - byte,
-                  &words_[byte / 4 * kBlocks + block]);
-    Floats sums[kBlocks] = {};
-    auto add = [&](int i, Floats entry) { sums[i] += entry; };
-    size_t f = 0;
-    for (; f < n_scaled_; ++f) look_up_blocks(fields_[f], add);
-    look_up_blocks(fields_[f++], [&](int i, Floats gain) { sums[i] *= gain; });
-    for (; f < fields_.size(); ++f) look_up_blocks(fields_[f], add);
-#pragma GCC unroll 4
-    for (int i = 0; i < kBlocks; ++i) {
-      const Floats own = (Floats)bits_from(8 * (p.bytes - sizeof(float)), i);
-      const Floats score = p.multiplies ? (sums[i] + base_) * own : sums[i] + base_ + own;
-      for (uint32_t lanes = below(score, Floats{} + worst_); lanes; lanes &= lanes - 1)
-        if (const int lane = __builtin_ctz(lanes); is_better(score[lane]))
-          keep(first + i * LANES + lane, score[lane], 1);
-    }
-  }
-
-  // Up to 16 words of 16 records. Each round interleaves the lines that lie 8 apart.
-  void transpose(const uint8_t* records, int64_t bytes, Ints* words) const {
-    const uint64_t present = bytes < 64 ? (uint64_t{1} << bytes) - 1 : ~uint64_t{0};
-    const Ints low = lane_numbers() / 2 + lane_numbers() % 2 * LANES, high = low + LANES / 2;
-    __m512i lines[2][LANES];
-#pragma GCC unroll 16
-    for (int i = 0; i < LANES; ++i)
-      lines[0][i] = _mm512_maskz_loadu_epi8(present, records + i * p.bytes);
-#pragma GCC unroll 4
-    for (int round = 0; round < 4; ++round)
-#pragma GCC unroll 16
-      for (int i = 0; i < LANES; ++i)
-        lines[~round & 1][i] =
-            _mm512_permutex2var_epi32(lines[round & 1][i / 2], (__m512i)(i % 2 ? high : low),
-                                      lines[round & 1][i / 2 + LANES / 2]);
-#pragma GCC unroll 16
-    for (int i = 0; i < LANES; ++i) words[i * kBlocks] = (Ints)lines[0][i];
-  }
-
-  // The 32 bits of each record that start at `bit`. These shifts give 0 for a count of 32.
-  [[gnu::always_inline]] Ints bits_from(uint32_t bit, int block) const {
-    const Ints *word = &words_[bit / 32 * kBlocks + block], shift = Ints{} + int32_t(bit % 32);
-    return (Ints)(_mm512_srlv_epi32((__m512i)word[0], (__m512i)shift) |
-                  _mm512_sllv_epi32((__m512i)word[kBlocks], (__m512i)(32 - shift)));
-  }
-
+  // Calls use(step, bytes), with each row's four levels in its lane.
   template <class Use>
-  [[gnu::always_inline]] void look_up_blocks(Field field, Use use) const {
-    const float* entries = &table_[field.start];
-    auto values = [&](int i) {
-      return (__m512i)(bits_from(8 * field.byte + field.shift, i) & int32_t(field.mask));
-    };
-    auto among_32 = [&](int i, int first) {
-      return _mm512_permutex2var_ps(load<Floats>(entries + first), values(i),
-                                    load<Floats>(entries + first + LANES));
-    };
-    if (field.mask < 32) {
-#pragma GCC unroll 4
-      for (int i = 0; i < kBlocks; ++i) use(i, among_32(i, 0));
-    } else if (field.mask < 64) {
-#pragma GCC unroll 4
-      for (int i = 0; i < kBlocks; ++i)
-        use(i, (Ints)values(i) < 32 ? among_32(i, 0) : among_32(i, 32));
-    } else {
-#pragma GCC unroll 4
-      for (int i = 0; i < kBlocks; ++i) use(i, _mm512_i32gather_ps(values(i), entries, 4));
+  [[gnu::always_inline]] void read_levels(Use use) const {
+    const uint32_t* planes = planes_;
+    const int64_t stride = stride_, n_lines = (p.words - first_word_) * kBlock / 16;
+    const int64_t per_step = p.n_steps ? (n_lines + p.n_steps - 1) / p.n_steps : 0;
+    int64_t line = 0;
+    for (int64_t s = 0; s < p.n_steps; ++s) {
+      // The lines of a later block, a few at a time, since there are too many for the processor.
+      for (const int64_t stop = std::min(line + per_step, n_lines); line < stop; ++line)
+        prefetch(planes + (first_word_ + line / (kBlock / 16)) * stride + line % (kBlock / 16) * 16,
+                 4 * kAhead / 2);
+      const ScanProblem::Step& step = p.steps[s];
+      auto bit = [&](int b, int v, int place) {
+        const uint32_t slot = step.slots[b];
+        return moved_bit(load<Ints>(planes + slot / 8 * stride + v * LANES), slot % 8, place);
+      };
+      const uint8_t* levels = p.levels + step.first_level;
+      Ints low[kVectors], bytes[kVectors];
+      auto gather = [&](auto count) {
+        each([&](int v) {
+          low[v] = bit(0, v, 0);
+          if (count > 1) low[v] |= bit(1, v, 1);
+          if (count > 2) low[v] |= bit(2, v, 2);
+          if (count > 3) low[v] |= bit(3, v, 3);
+          bytes[v] = among_16(levels, low[v]);
+        });
+      };
+      const int n_bits = step.n_bits;
+      n_bits == 1   ? gather(std::integral_constant<int, 1>{})
+      : n_bits == 2 ? gather(std::integral_constant<int, 2>{})
+      : n_bits == 3 ? gather(std::integral_constant<int, 3>{})
+                    : gather(std::integral_constant<int, 4>{});
+      if (n_bits > 4) {
+        Ints high[kVectors] = {};
+        for (int b = 4; b < n_bits; ++b) each([&](int v) { high[v] |= bit(b, v, b - 4); });
+        for (int part = 1; part < 1 << (n_bits - 4); ++part)
+          each([&](int v) {
+            const Bytes other = (Bytes)among_16(levels + 16 * part, low[v]);
+            bytes[v] = (Ints)((Bytes)high[v] == uint8_t(part) ? other : (Bytes)bytes[v]);
+          });
+      }
+      use(s, bytes);
     }
   }
 
-  std::vector<Ints> words_;  // (words of a record, blocks)
-#endif
-
-  uint32_t is_better(V score) const {
-    if constexpr (kQueries == 1)
-      return score < worst_;
-    else
-      return below(score, worst_);
+  void score_for_one() {
+    const int64_t q = first_query_;
+    const int32_t* weights = p.weights + q * p.n_steps;
+    Ints products[kVectors] = {};
+    read_levels([&](int64_t s, const Ints* bytes) {
+      each([&](int v) { products[v] = add_products(products[v], bytes[v], Ints{} + weights[s]); });
+    });
+    const float* table = p.table + q * p.entries;
+    each([&](int v) {
+      Floats sum = Floats{} + p.base[q];
+      for (int64_t f = first_event_; f < p.n_fields; ++f)
+        sum += gathered(table, (Ints)entries_[f * kVectors + v]);
+      if (first_event_)
+        sum += gathered(table, (Ints)entries_[v]) *
+               (__builtin_convertvector(products[v], Floats) * p.unit[q] + p.offset[q]);
+      const Floats score = p.multiplies ? sum * own_[v] : sum + own_[v];
+      for (uint32_t lanes = below(score, Floats{} + least_[0].bound); lanes; lanes &= lanes - 1)
+        offer(0, v * LANES + __builtin_ctz(lanes), score[__builtin_ctz(lanes)]);
+    });
   }
 
-  [[gnu::noinline]] void keep(int64_t row, V score, uint32_t lanes) {
-    float scores[kQueries], worst[kQueries];
-    std::memcpy(scores, &score, sizeof score), std::memcpy(worst, &worst_, sizeof score);
-    for (; lanes; lanes &= lanes - 1) {
-      const int lane = __builtin_ctz(lanes);
-      auto& heap = heaps_[lane];
-      std::pop_heap(heap.begin(), heap.end());
-      heap.back() = {scores[lane], row};
-      std::push_heap(heap.begin(), heap.end());
-      worst[lane] = heap.front().first;
-    }
-    worst_ = load<V>(worst);
+  // So that the group's queries lie side by side. Spare lanes get a bound that no score meets.
+  void turn_queries() {
+    line_ = (n_queries_ + LANES - 1) / LANES;
+    auto turn = [&](auto* from, int64_t count, auto& to) {
+      to.assign(count * line_, std::decay_t<decltype(to[0])>{});
+      for (int64_t i = 0; i < count; ++i)
+        for (int64_t q = 0; q < n_queries_; ++q)
+          to[i * line_ + q / LANES][q % LANES] = from[(first_query_ + q) * count + i];
+    };
+    turn(p.weights, p.n_steps, weights_), turn(p.table, p.entries, table_);
+    turn(p.unit, 1, unit_), turn(p.offset, 1, offset_), turn(p.base, 1, base_);
+    for (int q = 0; q < kGroup; ++q)
+      bounds_[q] = (q < n_queries_ ? 1 : -1) * std::numeric_limits<float>::infinity();
+    bytes_.resize(p.n_steps * kVectors);
+  }
+
+  void score_for_many() {
+    Ints* unpacked = bytes_.data();
+    read_levels([&](int64_t s, const Ints* bytes) {
+      each([&](int v) { unpacked[s * kVectors + v] = bytes[v]; });
+    });
+    int64_t v = 0;
+    for (; v + kWide <= line_; v += kWide)
+      for (int row = 0; row < n_rows_; row += 4) tile<4, kWide>(row, v);
+    for (; v < line_; ++v)
+      for (int row = 0; row < n_rows_; row += 8) tile<8, 1>(row, v);
+  }
+
+  template <int Rows, int Wide>
+  void tile(int first_row, int64_t first) {
+    const int64_t line = line_;
+    const auto* bytes = reinterpret_cast<const int32_t*>(bytes_.data()) + first_row;
+    const Ints* weights = weights_.data();
+    Ints products[Rows][Wide] = {};
+    for (int64_t s = 0, n = p.n_steps; s < n; ++s)
+      each<Rows>([&](int r) {
+        const Ints four = Ints{} + bytes[s * kBlock + r];
+        each<Wide>([&](int v) {
+          products[r][v] = add_products(products[r][v], four, weights[s * line + first + v]);
+        });
+      });
+    const Floats* table = table_.data() + first;
+    each<Rows>([&](int r) {
+      const int row = first_row + r;
+      const auto* entries = reinterpret_cast<const uint32_t*>(entries_.data()) + row;
+      Floats sums[Wide];
+      each<Wide>([&](int v) { sums[v] = base_[first + v]; });
+      for (int64_t f = first_event_; f < p.n_fields; ++f)
+        each<Wide>([&](int v) { sums[v] += table[entries[f * kBlock] * line + v]; });
+      const float own = own_[row / LANES][row % LANES];
+      each<Wide>([&](int v) {
+        if (first_event_)
+          sums[v] += table[entries[0] * line + v] *
+                     (__builtin_convertvector(products[r][v], Floats) * unit_[first + v] +
+                      offset_[first + v]);
+        const Floats score = p.multiplies ? sums[v] * own : sums[v] + own;
+        const int64_t q = (first + v) * LANES;
+        if (const uint32_t lanes = below(score, load<Floats>(bounds_ + q)))
+          offer_lanes(q, row, score, lanes);
+      });
+    });
+  }
+
+  [[gnu::noinline]] void offer_lanes(int64_t q, int row, Floats score, uint32_t lanes) {
+    for (; lanes; lanes &= lanes - 1)
+      offer(q + __builtin_ctz(lanes), row, score[__builtin_ctz(lanes)]);
+  }
+
+  [[gnu::noinline]] void offer(int64_t q, int row, float score) {
+    if (row >= n_rows_ || (p.mask && !p.mask[first_ + row])) return;
+    least_[q].offer(score, first_ + row), bounds_[q] = least_[q].bound;
+  }
+
+  static Ints add_products(Ints sums, Ints levels, Ints weights) {
+    return Quads ? add_quad_products(sums, levels, weights)
+                 : sums + small_quad_products(levels, weights);
+  }
+
+  template <int Count = kVectors, class Body>
+  [[gnu::always_inline]] static void each(Body body) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Count; ++i) body(i);
+  }
+
+  static void prefetch(const void* place, uintptr_t ahead) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(place) + ahead));
   }
 
   const ScanProblem p;
-  int64_t first_query_ = 0;
-  size_t n_scaled_ = 0;
-  std::vector<Field> fields_;
-  std::vector<V> table_;
-  std::vector<Found> heaps_[kQueries];
-  V base_, worst_;
+  std::vector<Words> entries_;  // (fields, the block's rows): the entries that they name
+  const int64_t first_event_;
+  int64_t first_word_, first_query_ = 0, n_queries_ = 0, line_ = 0;
+  int64_t first_ = 0, n_rows_ = 0, stride_ = 0;
+  const uint8_t* fields_ = nullptr;
+  const uint32_t* planes_ = nullptr;
+  std::vector<uint8_t> last_fields_;
+  std::vector<uint32_t> last_planes_;
+  std::vector<Ints> bytes_, weights_;
+  std::vector<Floats> table_, unit_, offset_, base_;
+  Floats own_[kVectors];
+  float bounds_[kGroup];
+  Least least_[kGroup];
 };

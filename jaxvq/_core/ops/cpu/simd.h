@@ -9,6 +9,8 @@
 
 #if defined(__SSE2__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #if defined(JAXVQ_PORTABLE_LANES)  // to test any width on any machine
@@ -35,6 +37,7 @@ template <class T, int N = LANES>
 using Vector = typename VectorOf<T, N>::type;
 using Floats = Vector<float>;
 using Ints = Vector<int32_t>;
+using Bytes = Vector<uint8_t, 4 * LANES>;
 
 template <class V>
 inline V load(const void* from) {
@@ -143,6 +146,65 @@ inline Ints add_quad_products(Ints sums, Ints a, Ints b) {
   for (int bit = 0; bit < 32; bit += 8) sums += (a >> bit & 255) * (((b >> bit & 255) ^ 128) - 128);
 #endif
   return sums;
+}
+
+// The same products on any processor, for bytes of `a` that are under 128.
+inline Ints small_quad_products(Ints a, Ints b) {
+#if defined(X86) && LANES > 4
+  using Raw = Vector<long long, LANES / 2>;
+  return pair_products((Ints)X86(maddubs_epi16)((Raw)a, (Raw)b), Ints{} + 0x10001);
+#else
+  using Shorts = Vector<int16_t, 2 * LANES>;
+  const Shorts low = (Shorts)((Vector<uint16_t, 2 * LANES>)b << 8) >> 8;
+  const Ints pairs = (Ints)(((Shorts)a & 255) * low + ((Shorts)a >> 8) * ((Shorts)b >> 8));
+  return ((Ints)((Vector<uint32_t>)pairs << 16) >> 16) + (pairs >> 16);
+#endif
+}
+
+// Bit `from` of each byte, as its bit `to`.
+[[gnu::always_inline]] inline Ints moved_bit(Ints bytes, int from, int to) {
+#if defined(X86) && LANES == 16
+  return (Ints)_mm512_rorv_epi32((__m512i)bytes, _mm512_set1_epi32(from - to)) & 0x01010101 << to;
+#else
+  return (Ints)((Vector<uint32_t>)bytes >> from << to) & 0x01010101 << to;
+#endif
+}
+
+// Each byte is under 16, and names one of the table's.
+inline Ints among_16(const uint8_t* table, Ints bytes) {
+#if defined(X86) && LANES == 16
+  return (Ints)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(table)), (__m512i)bytes);
+#elif defined(X86) && LANES == 8
+  return (Ints)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)),
+                                   (__m256i)bytes);
+#elif defined(__aarch64__) && LANES == 4
+  return (Ints)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)bytes);
+#else
+  Bytes found;
+  for (int i = 0; i < 4 * LANES; ++i) found[i] = table[((Bytes)bytes)[i]];
+  return (Ints)found;
+#endif
+}
+
+// A byte for each lane.
+inline Ints widened(const uint8_t* bytes) {
+#if defined(X86) && LANES == 16
+  return (Ints)_mm512_cvtepu8_epi32(load<__m128i>(bytes));
+#elif defined(X86) && LANES == 8
+  return (Ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(bytes)));
+#else
+  return __builtin_convertvector(load<Vector<uint8_t>>(bytes), Ints);
+#endif
+}
+
+inline Floats gathered(const float* table, Ints places) {
+#if defined(X86) && LANES == 16
+  return _mm512_i32gather_ps((__m512i)places, table, 4);
+#else
+  Floats found;
+  for (int i = 0; i < LANES; ++i) found[i] = table[places[i]];
+  return found;
+#endif
 }
 
 #if defined(X86) && LANES == 16

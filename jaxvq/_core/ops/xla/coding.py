@@ -3,9 +3,9 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Bool, Float, Int, UInt16
 
-from ..lookups import Lookups
+from ..lookups import MOST_LEVEL_BITS, OWN_BYTES, Lookups, RecordLayout, Records
 from ..programs import compiled
 
 _QUERIES, _ROWS = 64, 4096  # a tile of scores stays in the cache
@@ -13,47 +13,57 @@ _PATHS = 128  # rows whose turns are held at once
 
 
 def scan(
-    records: UInt8[np.ndarray, "rows bytes"], lookups: Lookups, k: int
+    records: Records,
+    mask: Bool[np.ndarray, " rows"] | None,
+    layout: RecordLayout,
+    lookups: Lookups,
+    k: int,
 ) -> tuple[Int[np.ndarray, "queries found"], Float[np.ndarray, "queries found"]]:
-    """Some rows and their scores, in no order. For each query, the `k` least are among them.
+    """Some rows of the mask and their scores, in no order. Each query's `k` least are among them.
 
     Ties go to the lowest row. An infinite score marks a slot that holds no row.
     """
-    n_queries, found = len(lookups.table), []
+    n_queries, n_rows, found = len(lookups.table), records.n_rows, []
     size = _QUERIES if n_queries > 1 else 1
-    widths, starts = lookups.widths.astype(np.int32), lookups.starts.astype(np.int32)
-    fields = np.cumsum(widths, dtype=np.int32) - widths, (1 << widths) - 1, starts
-    tiles = [(a, jnp.asarray(_tile(records, a, _ROWS))) for a in range(0, len(records), _ROWS)]
-    for first in range(0, n_queries, size):
-        table, base = (
-            jnp.asarray(_tile(a, first, size).T, np.float32) for a in (lookups.table, lookups.base)
-        )
-        settings = fields, table, base, lookups.n_scaled, lookups.multiplies, min(k, _ROWS)
-        best = [
-            _least(tile, np.int32(min(len(records) - a, _ROWS)), *settings) for a, tile in tiles
-        ]
-        index = [a + np.int64(i) for (a, _), (i, _) in zip(tiles, best, strict=True)]
-        found.append((np.hstack(index), np.hstack([score for _, score in best])))
-    index, score = (np.vstack(parts)[:n_queries] for parts in zip(*found, strict=True))
+    arrays = lookups.weights, *map(np.float32, lookups[1:5])
+    groups = [
+        Lookups(*(jnp.asarray(_tile(a, first, size)) for a in arrays), lookups.multiplies)
+        for first in range(0, n_queries, size)
+    ]
+    is_live = np.pad(np.ones(n_rows, bool) if mask is None else mask, (0, _ROWS))
+    layout = jax.tree.map(lambda a: jnp.asarray(a, np.int32), layout)
+    for first in range(0, n_rows, _ROWS):
+        unpacked = _unpack(Records(*(_tile(a.T, first, _ROWS).T for a in records)), layout)
+        live = is_live[first : first + _ROWS]
+        best = [_least(*unpacked, live, group, min(k, _ROWS)) for group in groups]
+        index, score = (np.vstack(parts)[:n_queries] for parts in zip(*best, strict=True))
+        found.append((first + index.astype(np.int64), score))
+    index, score = map(np.hstack, zip(*found, strict=True))
     return index, score
 
 
 def best_path(
-    x: Float[np.ndarray, "steps rows"],
+    x: Float[np.ndarray, "all_rows steps"],
+    rows: Int[np.ndarray, " rows"],
+    gains: Float[np.ndarray, " rows"],
     levels: Float[np.ndarray, " levels"],
     counts: Int[np.ndarray, " steps"],
     subsets: Int[np.ndarray, " branches"],
-) -> Int[np.ndarray, "steps rows"]:
-    """Each step's level on the path of least squared error, by Viterbi's algorithm.
+) -> tuple[UInt16[np.ndarray, "rows steps"], Float[np.ndarray, " rows"]]:
+    """For these rows, the levels that times the row's gain leave the least squared error, and
+    that error, by Viterbi's algorithm.
 
     Step t has the next `counts[t]` of the levels, and its level j is in subset j mod 4. Paths start
     in state 0. Branch b leads from state b // 2 to b mod the states, with a level of `subsets[b]`.
+    The two branches from a state, and the two into one, must differ in the subset's high bit.
     """
-    table = np.full((len(counts), counts.max()), np.inf, np.float32)
+    table = np.full((len(counts), counts.max()), np.nan, np.float32)
     table[np.arange(counts.max()) < counts[:, None]] = levels
-    rows, given = x.T.astype(np.float32), (table.reshape(len(table), -1, 4), np.int32(subsets))
-    paths = [_viterbi(_tile(rows, a, _PATHS).T, *given) for a in range(0, len(rows), _PATHS)]
-    return np.hstack(paths)[:, : len(rows)]
+    scaled = np.float32(x[rows] / gains[:, None])
+    given = table.reshape(len(table), -1, 4), np.int32(subsets)
+    paths = [_viterbi(_tile(scaled, a, _PATHS).T, *given) for a in range(0, len(rows), _PATHS)]
+    chosen = np.hstack(paths).T[: len(rows)].astype(np.uint16, order="C")
+    return chosen, gains**2 * np.sum((scaled - table[np.arange(len(table)), chosen]) ** 2, axis=1)
 
 
 def add_terms(
@@ -78,31 +88,47 @@ def _tile(rows: np.ndarray, first: int, size: int) -> np.ndarray:
 
 
 @compiled
+def _unpack(
+    records: Records, layout: RecordLayout
+) -> tuple[Float[Array, " rows"], Int[Array, "fields rows"], Int[Array, "steps 4 rows"]]:
+    """Each record's float, and the entries and levels that it names."""
+    fields, widths = records.fields.astype(jnp.int32), layout.widths[:, None]
+    bit = 8 * OWN_BYTES + jnp.cumsum(widths, axis=0) - widths
+
+    def three_bytes(first: Array | int) -> Array:
+        return sum(jnp.take(fields, first + i, axis=0, mode="clip") << 8 * i for i in range(3))  # pyright: ignore
+
+    own = jax.lax.bitcast_convert_type(three_bytes(0) << 8, jnp.float32)
+    entries = layout.starts[:, None] + (three_bytes(bit[:, 0] // 8) >> bit % 8 & (1 << widths) - 1)
+    if not len(layout.steps):
+        return own, entries, jnp.zeros((0, 4, len(own)), jnp.int32)
+    n_bits, level, *slots = layout.steps.T[:, :, None, None]
+    planes, places = records.planes.astype(jnp.int32), 8 * jnp.arange(4)[:, None]
+    for b in range(MOST_LEVEL_BITS):
+        bits = planes[slots[b][..., 0] // 8] >> slots[b] % 8 + places & 1
+        level = level + jnp.where(b < n_bits, bits << b, 0)
+    return own, entries, jnp.take(layout.levels, level)
+
+
+@compiled
 def _least(
-    records: UInt8[Array, "rows bytes"],
-    live: Int[Array, ""],
-    fields: tuple[Int[Array, " fields"], ...],
-    table: Float[Array, "entries queries"],
-    base: Float[Array, " queries"],
-    n_scaled: int,
-    multiplies: bool,
+    own: Float[Array, " rows"],
+    entries: Int[Array, "fields rows"],
+    levels: Int[Array, "steps 4 rows"],
+    is_live: Bool[Array, " rows"],
+    lookups: Lookups,
     k: int,
 ) -> tuple[Int[Array, "queries k"], Float[Array, "queries k"]]:
-    bit, mask, start = (a[:, None] for a in fields)
-    columns = records.T.astype(jnp.int32)
-    words = sum(columns[bit[:, 0] // 8 + i] << 8 * i for i in range(3))
-    entries = start + (words >> bit % 8 & mask)
-
-    def add(total: Array, entries: Array) -> Array:
-        return jax.lax.scan(lambda total, named: (total + table[named], None), total, entries)[0]
-
-    total = jnp.zeros((len(records), len(base)), table.dtype)
-    if n_scaled:
-        total = add(total, entries[:n_scaled]) * table[entries[n_scaled]]
-    total = add(total, entries[n_scaled + bool(n_scaled) :]) + base
-    own = jax.lax.bitcast_convert_type(records[:, -4:], jnp.float32)[:, None]
-    score = total * own if multiplies else total + own
-    nearness, index = jax.lax.top_k(jnp.where(jnp.arange(len(own)) < live, -score.T, -jnp.inf), k)
+    table, total = lookups.table.T, jnp.tile(lookups.base, (len(own), 1))
+    if len(levels):
+        # Whole numbers this small are exact at every precision of a product.
+        factors = (a.astype(jnp.float32) for a in (levels, lookups.weights))
+        products = jnp.einsum("sir,qsi->rq", *factors)
+        total += table[entries[0]] * (lookups.unit * products + lookups.offset)
+        entries = entries[1:]
+    total = jax.lax.scan(lambda total, named: (total + table[named], None), total, entries)[0]
+    score = total * own[:, None] if lookups.multiplies else total + own[:, None]
+    nearness, index = jax.lax.top_k(jnp.where(is_live, -score.T, -jnp.inf), k)
     return index, -nearness
 
 
@@ -115,7 +141,10 @@ def _viterbi(
     states, own = len(subsets) // 2, jnp.arange(x.shape[1])
 
     def forward(cost: Array, step: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-        squares = (step[0] - step[1][..., None]) ** 2
+        # With far rows, subtracting two squares would lose their difference.
+        inside = jnp.clip(step[0], jnp.nanmin(step[1]), jnp.nanmax(step[1]))
+        gaps = inside - step[1][..., None]
+        squares = jnp.where(jnp.isnan(gaps), jnp.inf, gaps * (gaps + 2 * (step[0] - inside)))
         misses = squares.min(axis=0)
         low, high = jnp.split(jnp.repeat(cost, 2, axis=0) + (misses - misses.min(0))[subsets], 2)
         return jnp.minimum(low, high), (high < low, squares.argmin(axis=0).astype(jnp.int32))
