@@ -10,7 +10,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.data import checksums
+from .._core.data import Constant, checksums
+from ..soft import Noise
 from .checkpoint_migrations import Arrays, name_the_loops
 
 
@@ -19,8 +20,14 @@ def migrate(version: int, content: Any, arrays: Arrays) -> None:
     if isinstance(content, dict) and "checkpoint" in content:
         if version < 3:
             name_the_loops(version, content["checkpoint"], arrays)
-    elif version < 2:
+        return
+    if version < 2:
         _to_format_2(content, arrays)
+    if version < 3:
+        _sequences_to_format_3(content, arrays)
+        for node in _objects(content):
+            if node["class"] == "Cascade":
+                node["fields"]["length_bytes"] = 0
 
 
 def _to_format_2(content: Any, arrays: Arrays) -> None:
@@ -58,6 +65,32 @@ def _shifts_to_format_2(content: Any, arrays: Arrays) -> None:
                 now = arrays[shift["array"]].view(jnp.dtype(shift["dtype"]))
                 before = arrays[applied["array"]]
                 arrays[applied["array"]] = (now - (now - before) / 10).astype(before.dtype)
+
+
+def _sequences_to_format_3(content: Any, arrays: Arrays) -> None:
+    """The exact encoder's noise was a round Gaussian."""
+
+    def constant(value: np.ndarray | None, stack: list[int]) -> dict:
+        if value is None:
+            return {"class": "Constant", "fields": {"bits": None}}
+        bits = np.broadcast_to(bits := np.asarray(Constant(value).bits), (*stack, *bits.shape))
+        return {"class": "Constant", "fields": {"bits": _added(arrays, bits.copy())}}
+
+    for node in _objects(content):
+        if node["class"] != "SequenceQuantizer":
+            continue
+        fields, quantizer = node["fields"], node["fields"]["quantizer"]["fields"]
+        fields |= {"noise": None, "allow_missing": False}
+        if quantizer["encoder"]["class"] == "ExactEncoder":
+            *stack, n_codes, d = quantizer["codes"]["shape"]  # `vmap` may have stacked models
+            is_filtered = quantizer["frame"]["fields"]["scale"]["fields"]["bits"] is None
+            noise = vars(Noise.round(n_codes, d, stays_round=False))
+            held = {
+                name: constant(None if is_filtered else value, stack)
+                for name, value in noise.items()
+                if name != "is_round"
+            }
+            fields["noise"] = {"class": "Noise", "fields": noise | held}
 
 
 def _is_layer(node: dict) -> bool:

@@ -5,6 +5,7 @@ from sklearn.preprocessing import StandardScaler
 
 from .. import codec, graphs, hard, nn, soft
 from .._core.data import Constant, Frame
+from .._core.ops import Records
 from ..nn.memory import Memory
 from ..soft.coordinates import LocalCodes, LocalLogits
 
@@ -15,6 +16,8 @@ SAVED_CLASSES: dict[str, type] = {
     "Frame": Frame,
     "Graph": graphs.Graph,
     "Cascade": codec.Cascade,
+    "Index": codec.Index,
+    "Records": Records,
     "Multisets": codec.Multisets,
     "Trellis": codec.Trellis,
     "AllWinnersRule": hard.AllWinnersRule,
@@ -47,6 +50,7 @@ SAVED_CLASSES: dict[str, type] = {
     "LocalCodes": LocalCodes,
     "LocalLogits": LocalLogits,
     "MarkovPrior": soft.MarkovPrior,
+    "Noise": soft.Noise,
     "PiecewiseLinearEncoder": soft.PiecewiseLinearEncoder,
     "Quantizer": soft.Quantizer,
     "SequenceQuantizer": soft.SequenceQuantizer,
