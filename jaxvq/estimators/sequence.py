@@ -1,23 +1,21 @@
 """The quantiser for sequences as a scikit-learn estimator."""
 
-import functools
-import warnings
+import dataclasses
 from typing import Any, Self, final
 
 import numpy as np
 from jaxtyping import Float
-from sklearn.exceptions import ConvergenceWarning
 
 from .. import soft
-from .._core.data import check_choice, check_count, check_untraced
-from .._core.ops import host_generator, on_host, to_host
+from .._core.data import Dataset, check_choice, check_count, check_untraced
+from .._core.ops import on_host, to_host
 from ..recipes import Progress
 from ..recipes.sequence import fit_causal, fit_paths
-from ..soft.sequence_quantizer import check_sequence_events
+from ..soft.noise import NOISES
+from ..soft.sequence_quantizer import check_encoder
 from ..soft.sequences import Sequences, is_list
-from .base import AbstractEstimator, all_or_nothing
+from .base import AbstractEstimator, all_or_nothing, warn_if_few_distinct
 from .inputs import validated
-from .kmeans import KMeans
 from .seeds import Seed
 
 _ROUNDS, _STEPS = 100, 300
@@ -36,8 +34,12 @@ class SequenceVQ(AbstractEstimator):
         encoder: "exact" finds the best path through each whole sequence. "softmax",
             "piecewise-linear" and "sigmoid" are causal: they read no later step. The default is
             "exact" for one event, and "softmax" for more.
-        sigma: The noise that each feature is taken to have, in the units of the data. The codes
-            change less often as it grows. By default it is learned.
+        sigma: The size of the noise, in the units of the data. The codes change less often as it
+            grows. By default it is learned.
+        noise: For the exact encoder. "learned" noise has a covariance that the states share, a
+            scale for each, and heavy tails; it finds states, whatever the features' units.
+            "round" noise is Gaussian and alike in every feature; it gives the least squared error.
+        allow_missing: Let the exact encoder take NaN as a missing value, and bridge it.
         max_iter: The most rounds of the exact encoder (default 100), or the steps of Adam (300).
         n_init: Fit this many times, and keep the fewest bits.
         random_state: Seeds the fit.
@@ -46,7 +48,9 @@ class SequenceVQ(AbstractEstimator):
         codebook_: The codes, in the units of the data.
         transitions_: Row a has the probability of each code after code a.
         initial_: The probability of each code at the start of a sequence.
-        sigma_: The noise that was learned or given.
+        sigma_: The size of the noise, learned or given: the geometric mean of its widths.
+        covariance_: Of the noise, apart from its tails. A state's is this times its scale squared.
+        scales_: How much wider than the usual each state's noise is.
         labels_: The code of each training step.
         cost_: The `soft.Cost` of a training step: its distortions and bits.
         model_: The `soft.SequenceQuantizer`.
@@ -62,6 +66,8 @@ class SequenceVQ(AbstractEstimator):
         encoder: str | None = None,
         *,
         sigma: float | None = None,
+        noise: str = "learned",
+        allow_missing: bool = False,
         max_iter: int | None = None,
         n_init: int = 1,
         random_state: Seed = None,
@@ -70,6 +76,8 @@ class SequenceVQ(AbstractEstimator):
         self.n_events = n_events
         self.encoder = encoder
         self.sigma = sigma
+        self.noise = noise
+        self.allow_missing = allow_missing
         self.max_iter = max_iter
         self.n_init = n_init
         self.random_state = random_state
@@ -81,35 +89,35 @@ class SequenceVQ(AbstractEstimator):
         n_codes, n_events = (check_count(getattr(self, n), n) for n in ("n_codes", "n_events"))
         encoder = self.encoder or ("exact" if n_events == 1 else "softmax")
         check_choice(encoder, "encoder", soft.ENCODERS)
-        check_sequence_events(n_events, is_exact := encoder == "exact")
+        check_choice(self.noise, "noise", NOISES)
+        check_encoder(is_exact := encoder == "exact", n_events, self.allow_missing)
         default = _ROUNDS if is_exact else _STEPS
         max_iter = check_count(default if self.max_iter is None else self.max_iter, "max_iter")
         n_init, sequences = check_count(self.n_init, "n_init"), self._sequences(X, reset=True)
-        sequences.check_size(n_codes)
-        seeds = host_generator(key := self._key())
-
-        def cluster(rows: np.ndarray, is_given: bool) -> tuple[np.ndarray, np.ndarray]:
-            with warnings.catch_warnings():
-                if not is_given:  # the averages may have fewer distinct rows than the user's
-                    warnings.simplefilter("ignore", ConvergenceWarning)
-                kmeans = KMeans(n_codes, random_state=seeds).fit(rows)
-            return kmeans.codebook_, kmeans.labels_
+        sequences.check_columns()
+        rows = Dataset.of(sequences.rows, allow_nan=sequences.has_gaps)
+        if len(rows) < n_codes:
+            raise ValueError(f"Cannot learn {n_codes} codes from only {len(rows)} steps.")
+        warn_if_few_distinct(rows, n_codes)
+        key, noise = self._key(), self.noise if is_exact else "round"
 
         def watch(done: int, latest: soft.Cost) -> None:
             if progress is not None:
                 progress(done, max_iter, float(latest.bits[-1]))
 
         with on_host(True, "cpu"):
-            paths = functools.partial(fit_paths, cluster, sequences, n_codes, self.sigma)
             if is_exact:
-                model, n_iter = paths(max_iter, n_init, key, watch)
+                settings = self.sigma, max_iter, n_init, key, watch
+                model, n_iter = fit_paths(sequences, n_codes, noise, *settings)
             else:
-                start, _ = paths(_ROUNDS, n_init, key)
+                start, _ = fit_paths(sequences, n_codes, noise, self.sigma, _ROUNDS, n_init, key)
                 model, n_iter = fit_causal(
                     start, sequences, n_events, encoder, max_iter, key, watch
                 )
-        self.model_, self.n_iter_ = to_host(model), n_iter
-        self.cost_, self.labels_ = self._cost(sequences), self._labels(sequences)
+            model = dataclasses.replace(model, allow_missing=bool(self.allow_missing))
+            self.model_, self.n_iter_ = to_host(model), n_iter
+            self.labels_, cost = self.model_.path_and_cost(sequences)
+        self.cost_ = soft.Cost(*map(float, cost))
         return self
 
     def fit_predict(self, X: Any, y: Any = None) -> Any:
@@ -118,20 +126,40 @@ class SequenceVQ(AbstractEstimator):
 
     def predict(self, X: Any) -> Any:
         """The code of each step: that of the best path, or a causal encoder's most probable."""
-        return self._labels(self._sequences(X))
+        sequences = self._sequences(X)
+        with on_host(True, "cpu"):
+            return self.model_.path(sequences)
 
     def predict_proba(self, X: Any) -> Any:
-        """Pr(y|x) at each step. The exact encoder gives ones and zeros."""
-        return self._probabilities(self._sequences(X))
+        """Pr(y|x) at each step: for the exact encoder, given the whole sequence."""
+        sequences = self._sequences(X)
+        with on_host(True, "cpu"):
+            return self.model_.probabilities(sequences)
 
     def cost(self, X: Any) -> soft.Cost:
         """The distortions and the bits of a step, on average."""
-        return self._cost(self._sequences(X))
+        sequences = self._sequences(X)
+        with on_host(True, "cpu"):
+            return soft.Cost(*map(float, self.model_.cost(sequences)))
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus the description length of a step, in bits."""
         _check_no_lengths(X, y)
         return -self.cost(X).bits
+
+    @property
+    def covariance_(self) -> Float[np.ndarray, "d d"]:
+        shape = self._noise.covariance / np.exp(2 * self._noise.log_sigma)
+        return self.sigma_**2 * shape
+
+    @property
+    def scales_(self) -> Float[np.ndarray, " codes"]:
+        return np.exp(self._noise.log_scales)
+
+    @property
+    def _noise(self) -> soft.Noise:
+        noise = self.model_.noise
+        return soft.Noise.round(*self.codebook_.shape) if noise is None else noise.thawed()
 
     def _reported(self) -> dict[str, tuple[Any, Any]]:
         model, scale = self.model_, self.model_.quantizer.frame.scale.value
@@ -147,10 +175,12 @@ class SequenceVQ(AbstractEstimator):
             self._check_fitted()
         check_untraced("SequenceVQ", self._traceable_fit, X)
         if is_list(X):
-            return Sequences.of([self._columns(x, n, reset and n == 0) for n, x in enumerate(X)])
-        if np.ndim(X) == 2:
-            return Sequences.of(validated(self, X, reset))
-        validated(self, (sequences := Sequences.of(X)).rows, reset)
+            X = [self._columns(x, number, reset and number == 0) for number, x in enumerate(X)]
+        elif np.ndim(X) == 2:
+            X = validated(self, X, reset)
+        sequences = Sequences.of(X, bool(self.allow_missing))
+        if not is_list(X) and np.ndim(X) == 3:
+            validated(self, sequences.rows, reset)
         return sequences
 
     def _columns(self, sequence: Any, number: int, reset: bool) -> Any:
@@ -160,18 +190,6 @@ class SequenceVQ(AbstractEstimator):
             return validated(self, sequence, reset)
         except ValueError as error:
             raise ValueError(f"In sequence {number}: {error}") from None
-
-    def _probabilities(self, sequences: Sequences) -> Any:
-        with on_host(True, "cpu"):
-            return self.model_.probabilities(sequences)
-
-    def _labels(self, sequences: Sequences) -> Any:
-        p: Float[np.ndarray, "... codes"] | list = self._probabilities(sequences)
-        return [each.argmax(axis=-1) for each in p] if isinstance(p, list) else p.argmax(axis=-1)
-
-    def _cost(self, sequences: Sequences) -> soft.Cost:
-        with on_host(True, "cpu"):
-            return soft.Cost(*map(float, self.model_.cost(sequences)))
 
 
 def _check_no_lengths(X: Any, y: Any) -> None:

@@ -25,6 +25,7 @@ from .information import best_decoder_distortion, description_length
 from .leak import Leaky, induced_leak, lattice_leak
 from .loss import loss
 from .markov import MarkovPrior
+from .noise import Noise
 from .objectives import correlated_distortion, distortion, optimal_codebook
 from .online import alternate_online
 from .quantizer import Quantizer
@@ -51,6 +52,7 @@ __all__ = [
     "Leaky",
     "Linear",
     "MarkovPrior",
+    "Noise",
     "PiecewiseLinearEncoder",
     "Quantizer",
     "SequenceQuantizer",

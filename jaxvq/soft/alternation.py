@@ -27,8 +27,8 @@ from .leak import Leaky
 from .loss import Terms
 from .objectives import Moments, weigh
 from .quantizer import Quantizer
+from .sequence_alternation import alternate_on_sequences
 from .sequence_quantizer import SequenceQuantizer
-from .sequence_training import alternate_on_sequences
 from .stage import Stage, dataset_for
 
 Model = TypeVar("Model", bound=Quantizer | SequenceQuantizer)
@@ -51,9 +51,9 @@ def alternate(
     model it gives a `History`. Codes that have come to rest, as they do with `tol=0`, have their
     true gradient by the rows and by the weights; the history has none.
 
-    For a `SequenceQuantizer`, it alternates the best paths with the best codes, sigma and prior.
-    The description length never rises, a code that never fires stays where it is, and the history
-    is a `Cost`.
+    For a `SequenceQuantizer`, it alternates the posterior over paths with the best codes, noise and
+    prior, as Baum and Welch do. A code that never fires stays where it is. The history is a `Cost`
+    whose `bits` are minus the log-likelihood of a step, and never rise.
 
     Args:
         model: A quantiser with `encoder="exact"`, with or without a leak.

@@ -1,17 +1,21 @@
-"""A Markov chain as the prior over events, and the two encoders that follow one through time."""
+"""A Markov chain as the prior over events, and the recursions that follow one through time.
+
+Each takes a block of steps, with a message from the block before and, if it reads ahead, one from
+the block after. So a recording of any length goes through one program of a fixed size.
+"""
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Self, final
+from typing import Any, NamedTuple, Self, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._core.ops import array_module, control, is_traced, matmul
-from .sequences import Steps
+from .sequences import Steps, delayed
 
 _IMPOSSIBLE = -1e30  # a logit that is finite, so that an event that never happens costs 0
 _RAREST = math.log(1e4)
@@ -24,11 +28,30 @@ class Links(NamedTuple):
     pairs: Float[Array, "before after"]
 
     @classmethod
-    def of(cls, p: Float[Array, "lanes steps codes"], steps: Steps) -> Self:
+    def of(
+        cls, p: Float[Array, "lanes steps codes"], before: Float[Array, "lanes codes"], steps: Steps
+    ) -> Self:
+        """For events that are drawn independently. `before` is the p of the step before."""
         is_first = steps.is_first[..., None]
         starts = jnp.where(is_first, steps.weight[..., None] * p, 0).sum(axis=(0, 1))
-        before, after = p[:, :-1], jnp.where(is_first, 0, p)[:, 1:]
-        return cls(starts, jnp.einsum("lta,ltb->ab", before, after, precision="highest"))
+        pairs = delayed(p, before), jnp.where(is_first, 0, p)
+        return cls(starts, jnp.einsum("lta,ltb->ab", *pairs, precision="highest"))
+
+
+class Passage(NamedTuple):
+    """What a recursion found in a block, and its messages for the blocks after and before."""
+
+    found: Any
+    forward: Float[Array, "lanes codes"]
+    backward: Float[Array, "lanes codes"]
+
+
+class Posterior(NamedTuple):
+    """Each step's probabilities, the links that they imply, and minus the log-likelihood."""
+
+    p: Float[Array, "lanes steps codes"]
+    links: Links
+    nats: Float[Array, ""]
 
 
 @final
@@ -95,8 +118,10 @@ class MarkovPrior(eqx.Module):
 def viterbi(
     prior: MarkovPrior,
     costs: Float[Array, "lanes steps codes"],
-    is_first: Bool[Array, "lanes steps"],
-) -> Int[Array, "lanes steps"]:
+    steps: Steps,
+    before: Float[Array, "lanes codes"],
+    after: Float[Array, "lanes codes"],
+) -> Passage:
     """The path with the least sum of its codes' costs and its surprise under the prior."""
     first, later = (table.astype(costs.dtype) for table in prior.surprises())
 
@@ -111,9 +136,50 @@ def viterbi(
         code = jnp.argmin(best + onward, axis=1)
         return jnp.where(restarts[:, None], 0, later.T[code]), code
 
-    nothing, restarts = jnp.zeros_like(costs[:, 0]), is_first.T
-    _, bests = control.scan(forward, nothing, (costs.swapaxes(0, 1), restarts))
-    return control.scan(backward, nothing, (bests, restarts), reverse=True)[1].T
+    restarts = steps.is_first.T
+    last, bests = control.scan(forward, before, (costs.swapaxes(0, 1), restarts))
+    onward, path = control.scan(backward, after, (bests, restarts), reverse=True)
+    return Passage(path.T, last, onward)
+
+
+def forward_backward(
+    prior: MarkovPrior,
+    costs: Float[Array, "lanes steps codes"],
+    steps: Steps,
+    before: Float[Array, "lanes codes"],
+    after: Float[Array, "lanes codes"],
+) -> Passage:
+    """The `Posterior` over paths. An `after` of zeros says that nothing follows."""
+    initial, chain = prior.initial.astype(costs.dtype), prior.transitions.astype(costs.dtype)
+    least = costs.min(axis=2, keepdims=True)
+    # With a floor, some path is left even if the chain forbids the only codes that fit.
+    odds = jnp.exp(jnp.maximum(least - costs, math.log(jnp.finfo(costs.dtype).tiny) / 2))
+
+    def forward(belief: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        odds, restarts = step
+        joint = odds * jnp.where(restarts[:, None], initial, (belief[:, :, None] * chain).sum(1))
+        belief = joint / joint.sum(axis=1, keepdims=True)
+        return belief, belief
+
+    def backward(onward: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        gain, restarts = step
+        earlier = ((gain * onward)[:, :, None] * chain.T).sum(axis=1)
+        return jnp.where(restarts[:, None], 1, earlier), onward
+
+    restarts, is_first = steps.is_first.T, steps.is_first[..., None]
+    last, belief = control.scan(forward, before, (odds.swapaxes(0, 1), restarts))
+    previous = delayed(belief := belief.swapaxes(0, 1), before)
+    expected = jnp.where(is_first, initial, matmul(previous, chain))
+    evidence = jnp.sum(expected * odds, axis=2, keepdims=True)
+    gain = jnp.where(expected > 0, odds / evidence, 0)
+    after = jnp.where(after.any(axis=1, keepdims=True), after, 1)
+    first, onward = control.scan(backward, after, (gain.swapaxes(0, 1), restarts), reverse=True)
+    p = belief * (onward := onward.swapaxes(0, 1))
+    arrivals = jnp.where(is_first, 0, gain * onward)
+    pairs = chain * jnp.einsum("lta,ltb->ab", previous, arrivals, precision="highest")
+    nats = jnp.sum(steps.weight[..., None] * (least - jnp.log(evidence)))
+    links = Links.of(p, before, steps)._replace(pairs=pairs)
+    return Passage(Posterior(p, links, nats), last, first)
 
 
 def recur(
@@ -121,6 +187,7 @@ def recur(
     feedback: Float[Array, "before after"],
     logits: Float[Array, "lanes steps codes"],
     is_first: Bool[Array, "lanes steps"],
+    before: Float[Array, "lanes codes"],
 ) -> Float[Array, "lanes steps codes"]:
     """Each step's p, from its own logits plus `p @ feedback` for the p of the step before."""
 
@@ -130,7 +197,7 @@ def recur(
         return p, p
 
     each = logits.swapaxes(0, 1), is_first.T
-    return control.scan(forward, jnp.zeros_like(logits[:, 0]), each)[1].swapaxes(0, 1)
+    return control.scan(forward, before.astype(logits.dtype), each)[1].swapaxes(0, 1)
 
 
 def _normalised(logits: Array) -> Array:

@@ -2,29 +2,32 @@
 
 import dataclasses
 import math
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from .._core.data import Constant, Scalar, check_factor, value_of
+from .._core.data import Constant, Scalar, check_choice, check_factor, value_of
 from .._core.ops import (
     AnyArray,
     DenseFiring,
     array_module,
+    cast_floats,
     compiled,
     invalidated,
     is_traced,
     matmul,
-    squared_distances,
 )
 from .encoders import AbstractLogitEncoder, Encoder
 from .exact import ExactEncoder
-from .markov import Links, MarkovPrior, recur, viterbi
+from .markov import Links, MarkovPrior, Passage, forward_backward, recur, viterbi
+from .noise import NOISES, Noise, View
 from .quantizer import Quantizer
-from .sequences import Sequences, Steps
+from .sequences import Sequences, Steps, delayed
 from .stage import Stage
 
 
@@ -34,8 +37,9 @@ class Cost(NamedTuple):
     Attributes:
         d1, d2: The two distortions, in the user's units.
         event_bits: H, the bits that send the step's n events.
-        bits: The description length, $H + ((D_1 + D_2) / 4\sigma^2 + d \log(\sqrt{2\pi}\sigma))
-            / \log 2$. It counts x to a resolution of 1, and so is negative if sigma is far below 1.
+        bits: The description length: H, and the bits that then send x. With round noise those are
+            $((D_1 + D_2) / 4\sigma^2 + d \log(\sqrt{2\pi}\sigma)) / \log 2$. It counts x to a
+            resolution of 1, and so is negative if sigma is far below 1.
     """
 
     d1: Any
@@ -52,18 +56,23 @@ class SequenceQuantizer(eqx.Module):
     and answer in the same form. They work under `jit`, `vmap` and `grad`.
 
     Attributes:
-        quantizer: The codes, the units, n and the encoder. An exact encoder finds the best path
-            through each sequence by Viterbi's algorithm; any other is causal.
+        quantizer: The codes, the units, n and the encoder. An exact encoder weighs every path
+            through a whole sequence; any other is causal.
         prior: The chain.
         feedback: A causal encoder adds `p @ feedback` to its logits, for the p of the step before.
-        log_sigma: Of the Gaussian round each reconstruction, in working units. `sigma` gives it in
-            yours. A wider one makes distortion cheaper beside bits, so the codes change less often.
+        log_sigma: The size of the noise, in working units. `sigma` gives it in yours. A larger
+            one makes distortion cheaper beside bits, so the codes change less often.
+        noise: The rest of the exact encoder's noise, which `soft.alternate` learns and no optimiser
+            changes. A causal encoder has None, and its noise is a round Gaussian.
+        allow_missing: Whether NaN stands for a missing value.
     """
 
     quantizer: Quantizer
     prior: MarkovPrior
     feedback: Float[Array, "before after"] | None
     log_sigma: Float[Array, ""] | Constant
+    noise: Noise | None = None
+    allow_missing: bool = eqx.field(static=True, default=False)
 
     @classmethod
     def init(
@@ -77,8 +86,10 @@ class SequenceQuantizer(eqx.Module):
         sigma: Scalar | None = None,
         prior: MarkovPrior | None = None,
         codebook: Float[ArrayLike, "codes d"] | None = None,
+        noise: str = "learned",
+        allow_missing: bool = False,
     ) -> Self:
-        """Start as the static model does, with no feedback.
+        """Start as the static model does, with round noise and no feedback.
 
         Args:
             sequences: They fix the working units.
@@ -88,30 +99,36 @@ class SequenceQuantizer(eqx.Module):
             sigma: Hold sigma at this value, in the units of the data. By default it is learned.
             prior: The chain to start from. By default it is uniform. For a causal encoder, no
                 transition starts below 1/10,000 of the likeliest from the same code.
+            noise: For the exact encoder: "learned", or "round" to keep it a round Gaussian.
+            allow_missing: For the exact encoder: take NaN as a missing value, and leave it out.
         """
-        sequences = Sequences.of(sequences)
+        check_choice(noise, "noise", NOISES)
+        sequences = Sequences.of(sequences, allow_missing)
+        rows, xp = sequences.rows, array_module(sequences.rows)
+        if sequences.has_gaps:
+            sequences.check_columns()
+            rows = xp.where(xp.isnan(rows), xp.nanmean(rows, axis=0), rows)
         quantizer = Quantizer.init(
-            sequences.rows, n_codes, n_events, encoder, key=key, codebook=codebook
+            rows, n_codes, n_events, encoder, key=key, codebook=codebook
         ).plain()  # sigma, the prior and the feedback have no natural coordinates to match
         is_exact = isinstance(quantizer.encoder, ExactEncoder)
         if not (is_exact or isinstance(quantizer.encoder, AbstractLogitEncoder)):
             raise ValueError(
                 "A causal encoder needs logits. Pass soft.SoftmaxEncoder.of(network, n_codes)."
             )
-        check_sequence_events(n_events, is_exact)
+        check_encoder(is_exact, n_events, allow_missing)
         prior = MarkovPrior.uniform(n_codes) if prior is None else prior
         if prior.initial_logits.shape != (n_codes,):
             raise ValueError(f"The prior has {len(prior.initial_logits)} codes, not {n_codes}.")
         if not is_exact:  # it gives every code some chance, so none may cost without limit
             prior = prior.softened()
-        feedback = None if is_exact else jnp.zeros((n_codes, n_codes), quantizer.codes.dtype)
-        if sigma is None:
-            log_sigma = _first_log_sigma(quantizer, sequences.enter(quantizer))
-            return cls(quantizer, prior, feedback, log_sigma)
-        width = check_factor(sigma, "sigma") / quantizer.frame.scale.value
-        if not is_traced(width) and not 1e-15 < width < 1e15:
-            raise ValueError(f"sigma must be within 1e15 times the data's spread, got {sigma}.")
-        return cls(quantizer, prior, feedback, Constant(array_module(width).log(width)))
+        dtype = quantizer.codes.dtype
+        feedback = None if is_exact else jnp.zeros((n_codes, n_codes), dtype)
+        shape = Noise.round(n_codes, rows.shape[1], noise == "round").frozen() if is_exact else None
+        uniform, log_sigma = MarkovPrior.uniform(n_codes), jnp.zeros((), dtype)
+        static = cls(quantizer, uniform, feedback, log_sigma, shape, allow_missing)
+        static = static.with_best_sigma(sequences) if sigma is None else static.holding(sigma)
+        return dataclasses.replace(static, prior=prior)
 
     @property
     def codebook(self) -> Float[AnyArray, "codes d"]:
@@ -123,82 +140,201 @@ class SequenceQuantizer(eqx.Module):
         return array_module(log_sigma).exp(log_sigma) * self.quantizer.frame.scale.value
 
     def probabilities(self, sequences: Any, *, key: PRNGKeyArray | None = None) -> Any:
-        """Pr(y|x) for one event at each step. The exact encoder gives ones and zeros."""
-        sequences = Sequences.of(sequences)
-        return sequences.split(_probabilities(self, sequences.enter(self.quantizer), key))
+        """Pr(y|x) for one event at each step: for the exact encoder, given the whole sequence."""
+        sequences, blocks = self._blocks(sequences, key)
+        return sequences.gathered(_sweep(_probabilities, self, blocks, key))
+
+    def path(self, sequences: Any, *, key: PRNGKeyArray | None = None) -> Any:
+        """The code of each step: that of the best path, or a causal encoder's most probable."""
+        sequences, blocks = self._blocks(sequences, key)
+        return sequences.gathered(_sweep(_path, self, blocks, key))
 
     def cost(self, sequences: Any, *, key: PRNGKeyArray | None = None) -> Cost:
-        """The distortions and the bits. Training lowers `bits`."""
-        return _cost(self, Sequences.of(sequences).enter(self.quantizer), key)
+        """The distortions and the bits: for the exact encoder, those of the best path."""
+        sequences, blocks = self._blocks(sequences, key)
+        paths = {} if self.noise is None else dict(_sweep(_path, self, blocks, key))
+        return _cost(self, blocks, paths, len(sequences.rows), key)
 
-    def fire(self, steps: Steps, key: PRNGKeyArray | None) -> Float[Array, "lanes steps codes"]:
-        """`probabilities`, for steps that are in working units already."""
-        encoder, codes = self.quantizer.encoder, self.quantizer.codes
-        rows, shape = steps.x.reshape(-1, codes.shape[1]), (*steps.x.shape[:2], len(codes))
-        if isinstance(encoder, AbstractLogitEncoder) and self.feedback is not None:
-            logits = encoder.logits(rows, key=key).reshape(shape)
-            return recur(encoder.normalise, self.feedback, logits, steps.is_first)
-        costs = squared_distances(rows, codes).reshape(shape) / (2 * self._variance)
-        path = viterbi(*jax.lax.stop_gradient((self.prior, costs)), steps.is_first)
-        p = jax.nn.one_hot(path, len(codes), dtype=rows.dtype)
-        return invalidated(p, unless=jnp.isfinite(costs).all(axis=(1, 2)))
+    def path_and_cost(self, sequences: Any, *, key: PRNGKeyArray | None = None) -> tuple[Any, Cost]:
+        """Both, for one search."""
+        sequences, blocks = self._blocks(sequences, key)
+        paths = dict(_sweep(_path, self, blocks, key))
+        return sequences.gathered(paths.items()), _cost(
+            self, blocks, paths, len(sequences.rows), key
+        )
 
-    def cost_of(self, p: Float[Array, "lanes steps codes"], steps: Steps) -> Cost:
-        """`cost`, for any probabilities."""
-        quantizer, count = self.quantizer, steps.weight.sum()
-        d1, d2 = _mean_distortion(quantizer, p, steps)
-        event_bits = quantizer.n_events * self.prior.bits(Links.of(p, steps)) / count
-        scale, variance = quantizer.frame.scale.astype(p.dtype), self._variance
-        width = jnp.log(scale) + jnp.log(2 * math.pi * variance) / 2
-        rest = (d1 + d2) / (4 * variance) + steps.x.shape[2] * width
-        return Cost(scale**2 * d1, scale**2 * d2, event_bits, event_bits + rest / math.log(2))
+    def cost_of(self, steps: Steps, key: PRNGKeyArray | None) -> Cost:
+        """`cost`, for one block that is in working units already."""
+        tally = _Tally.before(self, steps)
+        path = None if self.noise is None else _path(self, steps, tally.p, tally.p, key).found
+        return _means(_tally(self, steps, path, tally, key).sums, steps.weight.sum())
 
-    def with_best_sigma(self, p: Float[Array, "lanes steps codes"], steps: Steps) -> Self:
+    def holding(self, sigma: Scalar) -> Self:
+        """The same model with this sigma, in the units of the data, which no training changes."""
+        width = check_factor(sigma, "sigma") / self.quantizer.frame.scale.value
+        if not is_traced(width) and not 1e-15 < width < 1e15:
+            raise ValueError(f"sigma must be within 1e15 times the data's spread, got {sigma}.")
+        return dataclasses.replace(self, log_sigma=Constant(array_module(width).log(width)))
+
+    def with_best_sigma(self, sequences: Any) -> Self:
+        """For round noise. It stops at the rounding of the rows, if the codes fit them exactly."""
         if isinstance(self.log_sigma, Constant):  # the user holds it
             return self
-        return dataclasses.replace(self, log_sigma=_best_log_sigma(self.quantizer, p, steps))
+        log_sigma = _best_log_sigma(self.quantizer, self.cost(sequences))
+        return dataclasses.replace(self, log_sigma=log_sigma)
 
-    @property
-    def _variance(self) -> Float[Array, ""]:
-        return jnp.exp(2 * value_of(self.log_sigma)).astype(self.quantizer.codes.dtype)
+    def _blocks(self, given: Any, key: PRNGKeyArray | None) -> tuple[Sequences, list[Steps]]:
+        sequences = Sequences.of(given, self.allow_missing)
+        check_encoder(self.noise is not None, 1, sequences.has_gaps)
+        return sequences, sequences.blocks(self.quantizer, self, key)
 
 
-def check_sequence_events(n_events: Scalar, is_exact: bool) -> None:
+def check_encoder(is_exact: bool, n_events: Scalar, allow_missing: bool) -> None:
     if is_exact and (is_traced(n_events) or n_events != 1):
         raise ValueError('The exact encoder takes one event. For more, use encoder="softmax".')
     if not is_traced(n_events) and math.isinf(n_events):
         raise ValueError("Infinitely many events take infinitely many bits.")
+    if allow_missing and not is_exact:
+        raise ValueError('Only encoder="exact" bridges missing values. Fill them in for this one.')
 
 
-def _mean_distortion(
-    quantizer: Quantizer, p: Float[Array, "lanes steps codes"], steps: Steps
-) -> tuple[Array, Array]:
-    """D1 and D2 in working units."""
-    x, p, weight = (a.reshape(-1, *a.shape[2:]) for a in (steps.x, p, steps.weight))
-    stage = Stage(x, DenseFiring(p), quantizer.codes, quantizer.n_events, fine=quantizer.fine)
-    d1, d2 = stage.row_terms()
-    return matmul(weight, d1) / weight.sum(), matmul(weight, d2) / weight.sum()
+def history_of(figures: Float[AnyArray, "steps 4"]) -> Cost:
+    return Cost(*cast_floats(figures, float).T)
 
 
-def _best_log_sigma(
-    quantizer: Quantizer, p: Float[Array, "lanes steps codes"], steps: Steps
-) -> Float[Array, ""]:
-    """It stops at the rounding of the rows, where the codes fit them exactly."""
-    variance = jnp.add(*_mean_distortion(quantizer, p, steps)) / (2 * steps.x.shape[2])
-    return jnp.log(jnp.maximum(variance, jnp.finfo(variance.dtype).eps ** 2)) / 2
+def _sweep(
+    recursion: Callable[..., Passage],
+    model: SequenceQuantizer,
+    blocks: list[Steps],
+    key: PRNGKeyArray | None,
+) -> Iterator[tuple[int, Array]]:
+    """What it finds in each block. To read ahead it goes there and back, keeping only messages."""
+    after = blocks[0].zeros(model.quantizer.outline.shape[0])
+    befores, is_causal = [after], model.noise is None
+    for number, steps in enumerate(blocks if is_causal else blocks[:-1]):
+        found, before, _ = recursion(model, steps, befores[-1], after, _folded(key, number))
+        befores.append(before)
+        if is_causal:
+            yield number, found
+    for number in () if is_causal else reversed(range(len(blocks))):
+        found, _, after = recursion(model, blocks[number], befores[number], after, key)
+        yield number, found
+
+
+def _cost(
+    model: SequenceQuantizer,
+    blocks: list[Steps],
+    paths: dict[int, Array],
+    count: int,
+    key: PRNGKeyArray | None,
+) -> Cost:
+    tally = _Tally.before(model, blocks[0])
+    for number, steps in enumerate(blocks):
+        path = None if model.noise is None else paths[number]
+        tally = _tally(model, steps, path, tally, _folded(key, number))
+    return _means(tally.sums, np.asarray(count, tally.sums.dtype))
+
+
+def _folded(key: PRNGKeyArray | None, number: int) -> PRNGKeyArray | None:
+    return key if key is None or not number else jax.random.fold_in(key, number)
 
 
 @compiled
-def _first_log_sigma(quantizer: Quantizer, steps: Steps) -> Float[Array, ""]:
-    p = quantizer.stages(steps.x.reshape(-1, steps.x.shape[2]))[0].p
-    return _best_log_sigma(quantizer, p.reshape(*steps.weight.shape, -1), steps)
+def _probabilities(
+    model: SequenceQuantizer, steps: Steps, before: Array, after: Array, key: PRNGKeyArray | None
+) -> Passage:
+    if model.noise is None:
+        p = _fire(model, steps, before, key)
+        return Passage(p, p[:, -1], after)
+    costs = _costs(model, model.noise, steps)
+    found, *messages = forward_backward(model.prior, costs, steps, before, after)
+    return Passage(invalidated(found.p, unless=jnp.isfinite(costs).all(axis=(1, 2))), *messages)
 
 
 @compiled
-def _probabilities(model: SequenceQuantizer, steps: Steps, key: PRNGKeyArray | None) -> Array:
-    return model.fire(steps, key)
+def _path(
+    model: SequenceQuantizer, steps: Steps, before: Array, after: Array, key: PRNGKeyArray | None
+) -> Passage:
+    if model.noise is None:
+        p = _fire(model, steps, before, key)
+        return Passage(invalidated(p.argmax(axis=2), jnp.isfinite(p).all(axis=2)), p[:, -1], after)
+    prior, costs = jax.lax.stop_gradient((model.prior, _costs(model, model.noise, steps)))
+    found, *messages = viterbi(prior, costs, steps, before, after)
+    return Passage(invalidated(found, unless=jnp.isfinite(costs).all(axis=(1, 2))), *messages)
+
+
+def _fire(
+    model: SequenceQuantizer, steps: Steps, before: Array, key: PRNGKeyArray | None
+) -> Float[Array, "lanes steps codes"]:
+    encoder = model.quantizer.encoder
+    assert isinstance(encoder, AbstractLogitEncoder) and model.feedback is not None
+    logits = encoder.logits(steps.x.reshape(-1, steps.x.shape[2]), key=key)
+    logits = logits.reshape(*steps.weight.shape, -1)
+    return recur(encoder.normalise, model.feedback, logits, steps.is_first, before)
+
+
+def _costs(model: SequenceQuantizer, noise: Noise, steps: Steps) -> Float[Array, "l steps codes"]:
+    view = View.of(noise.thawed(steps.x.dtype), steps.is_seen, steps.holes)
+    nats = view.nats(view.sizes(steps.x, model.quantizer.codes), view.noise.log_scales)
+    return view.resized(nats, _log_sigma(model))
+
+
+def _log_sigma(model: SequenceQuantizer) -> Float[Array, ""]:
+    return value_of(model.log_sigma).astype(model.quantizer.outline.dtype)
+
+
+class _Tally(NamedTuple):
+    """The `Cost` summed over the blocks so far, and what the next needs of their last step."""
+
+    sums: Float[AnyArray, " 4"]
+    p: Float[AnyArray, "lanes codes"]
+    white: Float[AnyArray, "lanes d"]
+
+    @classmethod
+    def before(cls, model: SequenceQuantizer, steps: Steps) -> Self:
+        return cls(steps.zeros(4)[0], *map(steps.zeros, model.quantizer.outline.shape))
 
 
 @compiled
-def _cost(model: SequenceQuantizer, steps: Steps, key: PRNGKeyArray | None) -> Cost:
-    return model.cost_of(model.fire(steps, key), steps)
+def _tally(
+    model: SequenceQuantizer,
+    steps: Steps,
+    path: Int[Array, "lanes steps"] | None,
+    tally: _Tally,
+    key: PRNGKeyArray | None,
+) -> _Tally:
+    quantizer, log_sigma, white = model.quantizer, _log_sigma(model), tally.white
+    scale, codes = quantizer.frame.scale.astype(steps.x.dtype), quantizer.codes
+    if model.noise is None or path is None:
+        p = _fire(model, steps, tally.p, key)
+        x, each, weight = (a.reshape(-1, *a.shape[2:]) for a in (steps.x, p, steps.weight))
+        stage = Stage(x, DenseFiring(each), codes, quantizer.n_events, fine=quantizer.fine)
+        d1, d2 = (matmul(weight, terms) for terms in stage.row_terms())
+        n_values = x.shape[1] * weight.sum()
+        width = log_sigma + math.log(2 * math.pi) / 2
+        nats = (d1 + d2) / (4 * jnp.exp(2 * log_sigma)) + n_values * width
+    else:
+        p = invalidated(jax.nn.one_hot(path, len(codes), dtype=codes.dtype), unless=path >= 0)
+        view = View.of(model.noise.thawed(codes.dtype), steps.is_seen, steps.holes)
+        residuals, log_scales = steps.x - codes[path], view.noise.log_scales[path]
+        d1, d2, n_values = 2 * view.squared_error(residuals), 0, view.n_values.sum()
+        whites = view.whites(residuals, log_scales)
+        previous, white = delayed(whites, white), whites[:, -1]
+        previous = jnp.where(steps.is_first[..., None], 0, previous)
+        nats = view.resized(view.nats_after(previous, residuals, log_scales), log_sigma).sum()
+    event_bits = quantizer.n_events * model.prior.bits(Links.of(p, tally.p, steps))
+    bits = event_bits + (nats + n_values * jnp.log(scale)) / math.log(2)
+    sums = jnp.stack([scale**2 * d1, scale**2 * d2, event_bits, bits])
+    return _Tally(tally.sums + sums.astype(tally.sums.dtype), p[:, -1], white)
+
+
+@compiled
+def _means(sums: Float[Array, " 4"], count: Float[Array, ""]) -> Cost:
+    return Cost(*(sums / count))
+
+
+@compiled
+def _best_log_sigma(quantizer: Quantizer, cost: Cost) -> Float[Array, ""]:
+    (_, d), dtype = quantizer.outline.shape, quantizer.outline.dtype
+    variance = (cost.d1 + cost.d2) / (2 * d * quantizer.frame.scale.astype(dtype) ** 2)
+    return jnp.log(jnp.maximum(variance, jnp.finfo(dtype).eps ** 2)).astype(dtype) / 2

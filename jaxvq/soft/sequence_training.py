@@ -1,6 +1,5 @@
-"""Training a `SequenceQuantizer`: by alternation, or by an optimiser."""
+"""Training a `SequenceQuantizer` with an optimiser, on windows of its sequences."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -12,80 +11,24 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._core.fit import Report, check_no_progress, repeat
 from .._core.ops import (
-    AnyArray,
     Count,
     Draws,
     array_module,
-    cast_floats,
     compiled,
     has_float64,
+    host_generator,
     invalidated,
     is_transforming,
-    matmul,
     to_jax,
 )
 from .descent import DivergenceError, Watcher
-from .markov import Links, MarkovPrior
-from .sequence_quantizer import Cost, SequenceQuantizer
+from .sequence_quantizer import Cost, SequenceQuantizer, history_of
 from .sequences import Sequences, Steps
-from .stage import dataset_for
 from .steps import descend, initial_state, probe
 
 _WINDOW = 64  # steps; no gradient reaches further back
 _LONGEST_RUN = 100
-
-
-def alternate_on_sequences(
-    model: SequenceQuantizer, given: Any, max_iter: int, tol: float, progress: Watcher | None
-) -> tuple[SequenceQuantizer, Cost]:
-    """See `soft.alternate`."""
-    sequences = Sequences.of(given)
-    dataset = dataset_for(model.quantizer, sequences.rows, other_inputs=model)
-    check_no_progress(progress, dataset)
-    with dataset.computing(has_float64()):
-        steps, start = to_jax((sequences.enter(model.quantizer), model))
-        (model, _, _), figures, _ = repeat(
-            lambda state, *_: _round(*state, steps, np.asarray(tol)),
-            (start, start, jnp.full(len(Cost._fields), jnp.inf, steps.x.dtype)),
-            dataset,
-            max_iter,
-            name="sequence alternation",
-            identity=lambda: (sequences.lengths, tol),
-            may_converge=True,
-            watch=progress and (lambda done, figures: progress(done, _history(figures))),
-        )
-        model, figures = dataset.flag_bad_input((to_jax(model), figures))
-    return model, _history(figures)
-
-
-@compiled
-def best_for(
-    model: SequenceQuantizer, p: Float[Array, "lanes steps codes"], steps: Steps
-) -> SequenceQuantizer:
-    """With the codes, prior and sigma that suit these probabilities of one event."""
-    codes = model.quantizer.codes
-    share = (p * steps.weight[..., None]).reshape(-1, len(codes))
-    # Sums of differences lose nothing where the cells are small beside the spread.
-    pull = matmul(share.T, steps.x.reshape(len(share), -1) - matmul(share, codes))
-    mass = share.sum(axis=0)[:, None]
-    quantizer = model.quantizer.with_codes(codes + pull / jnp.maximum(mass, 1))
-    prior = MarkovPrior.counted(Links.of(p, steps))
-    return dataclasses.replace(model, quantizer=quantizer, prior=prior).with_best_sigma(p, steps)
-
-
-@compiled
-def _round(
-    kept: SequenceQuantizer, trial: SequenceQuantizer, last: Array, steps: Steps, tol: Array
-) -> tuple[tuple, Report]:
-    """From the best model so far, the next to try, and the first one's cost."""
-    p = trial.fire(steps, None)
-    figures = jnp.stack(trial.cost_of(p, steps))
-    gain = last[-1] - figures[-1]
-    # What the prior adds to its counts can cost a little, so a round may have to be undone.
-    kept, figures = jax.tree.map(
-        lambda old, new: jnp.where(gain < 0, old, new), (kept, last), (trial, figures)
-    )
-    return (kept, best_for(trial, p, steps), figures), Report(figures[None], ~(gain > tol))
+_POOL = 32  # batches' worth of steps, from which one run draws its windows
 
 
 def train_on_sequences(
@@ -98,23 +41,29 @@ def train_on_sequences(
     progress: Watcher | None,
 ) -> tuple[SequenceQuantizer, Cost]:
     """See `soft.train`."""
-    sequences, draws = Sequences.of(given), Draws.of(key)
+    sequences, draws = Sequences.of(given, model.allow_missing), Draws.of(key)
     settings = probe(optimizer, model, 1) if is_transforming() else None
-    dataset = dataset_for(model.quantizer, sequences.rows, other_inputs=(model, key, settings))
+    dataset = sequences.dataset(model.quantizer, (model, key, settings))
     check_no_progress(progress, dataset)
     batch_size = batch_size if batch_size and batch_size < len(dataset) else None
 
+    is_pooled = batch_size is not None and not dataset.is_traced
+
     def run(state: tuple, done: Count, count: int) -> tuple[tuple, Report]:
+        steps = whole
+        if steps is None:  # a pool of one size, so that a new length compiles nothing
+            size, rng = _POOL * max(batch_size or 0, 128), host_generator(draws.fork(done).key())
+            steps = sequences.sample(size, rng).enter(start.quantizer, size)
         return _run(*state, optimizer, steps, batch_size, count, draws.fork(done))
 
     def watch(done: int, figures: np.ndarray) -> None:
         if not np.isfinite(figures).all():
             raise _divergence(done)
         if progress is not None:
-            progress(done, _history(figures))
+            progress(done, history_of(figures))
 
     with dataset.computing(has_float64()):
-        steps, start = to_jax((sequences.enter(model.quantizer), model))
+        whole, start = to_jax((None if is_pooled else sequences.enter(model.quantizer), model))
         (model, _), figures, _ = repeat(
             run,
             (start, initial_state(optimizer, start)),
@@ -135,7 +84,7 @@ def train_on_sequences(
         )
     elif not is_stable:
         raise _divergence(n_steps)
-    return model, _history(figures)
+    return model, history_of(figures)
 
 
 class _Objective(NamedTuple):
@@ -145,7 +94,7 @@ class _Objective(NamedTuple):
     key: PRNGKeyArray
 
     def value(self, model: SequenceQuantizer) -> tuple[Float[Array, ""], Cost]:
-        cost = model.cost_of(model.fire(self.steps, self.key), self.steps)
+        cost = model.cost_of(self.steps, self.key)
         return cost.bits, cost
 
     def value_and_gradient(self, model: SequenceQuantizer) -> tuple[tuple[Array, Cost], Any]:
@@ -178,11 +127,7 @@ def _windows(steps: Steps, batch_size: int, key: PRNGKeyArray) -> Steps:
     n_real = jnp.sum(steps.weight > 0)
     firsts = jax.random.randint(key, (-(-batch_size // _WINDOW), 1), 0, n_real)
     index = (firsts + jnp.arange(_WINDOW)) % n_real
-    return Steps(*(a.reshape(-1, *a.shape[2:])[index] for a in steps))
-
-
-def _history(figures: Float[AnyArray, "steps 4"]) -> Cost:
-    return Cost(*cast_floats(figures, float).T)
+    return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[index], steps)
 
 
 def _divergence(done: int) -> DivergenceError:

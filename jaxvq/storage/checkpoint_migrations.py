@@ -21,7 +21,11 @@ _LATER_PARAMETERS: dict[int, dict[str, dict[str, Any]]] = {
         "StochasticVQ": {"batch_size": None},
         "KMeans": {"algorithm": "lloyd", "copy_x": True, "verbose": 0},
     },
-    3: {"KMeans": {"size_min": None, "size_max": None}, "StochasticVQ": {"sparse_output": False}},
+    3: {
+        "KMeans": {"size_min": None, "size_max": None},
+        "StochasticVQ": {"sparse_output": False},
+        "SequenceVQ": {"noise": "learned", "allow_missing": False},
+    },
 }
 
 
@@ -54,7 +58,7 @@ def name_the_loops(version: int, described: list[dict], arrays: Arrays) -> None:
     """Bring a checkpoint's content up to format 3, in place."""
     loops = [_read(version, place, about, arrays) for place, about in enumerate(described)]
     loops = [loop for loop in loops if loop.lines or loop.name in ("seed", "codec rows")]
-    loops = _without_old_stochastic_recipe(loops)
+    loops = _without_old_stochastic_recipe(_without_hard_paths(loops))
     loops = _without_first_recipes(loops) if version == 1 else _without_codec_starts(loops)
     described.clear()
     for place, loop in enumerate(loops):
@@ -112,6 +116,28 @@ def _frames(state: list[np.ndarray]) -> list[int]:
         if origin.dtype == scale.dtype == np.int32
         and (origin.shape, scale.shape) == ((3, *codes.shape[1:]), (3,))
     ]
+
+
+def _without_hard_paths(loops: list[_Loop]) -> list[_Loop]:
+    """Alternations on sequences become a start. A `SequenceVQ` keeps only its last, and no k-means."""
+    kept: list[_Loop] = []
+    for loop in loops:
+        if loop.name != "sequence alternation":
+            kept.append(loop)
+            continue
+        names = [other.name for other in kept]
+        if names[-2:] == ["seed", "sequence start"]:  # an earlier trial
+            kept.pop()
+        elif pairs := [i for i in range(len(names) - 1) if names[i] == names[i + 1] == "seed"]:
+            if set(names[pairs[-1] :]) <= {"seed", "hard.train_batch"}:  # its calls of `KMeans`
+                del kept[pairs[-1] + 1 :]
+        place = _frames(loop.state)[0]
+        codes, origin, scale, *prior = loop.state[place - 1 : place + 4]
+        origin, scale = (a.view(np.float32).sum(axis=0, dtype=float) for a in (origin, scale))
+        kept.append(
+            _Loop("sequence start", None, [origin + scale * codes, *prior], [], np.empty(0))
+        )
+    return kept
 
 
 def _without_old_stochastic_recipe(loops: list[_Loop]) -> list[_Loop]:
