@@ -55,6 +55,10 @@ Ignore = Annotated[
 Use = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Use only such columns; repeatable.")
 ]
+KeepColumn = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="Use this column too, though like a code; repeatable."),
+]
 Encoding = Annotated[str | None, Option(help="The table's text encoding, such as cp1250.")]
 Separator = Annotated[str | None, Option(help="A character, 'tab' or 'whitespace'.")]
 Decimal = Annotated[str | None, Option(help="The decimal mark: '.' or ','.")]
@@ -88,6 +92,7 @@ def map_table(
     ] = None,
     ignore: Ignore = None,
     use: Use = None,
+    keep_column: KeepColumn = None,
     clusters: Annotated[
         int | None, Option(min=1, help="The number of clusters [default: the clearest].")
     ] = None,
@@ -120,7 +125,9 @@ def map_table(
     options = {"shape": shape, "lattice": lattice, "toroidal": toroidal, "max-iter": max_iter}
     som, scaling = methods.make_estimator("som", options, seed), _scaling(scale, plain_scale)
     layout = _layout(encoding, separator, decimal, header, sheet, skip_row, keep_row)
-    data = files.read(table, label=label, ignore=ignore, columns=use, **layout)
+    data = files.read(
+        table, label=label, ignore=ignore, columns=use, keep_columns=keep_column, **layout
+    )
     mapping.run(
         som,
         data,
@@ -172,6 +179,7 @@ def fit(
     ] = None,
     ignore: Ignore = None,
     use: Use = None,
+    keep_column: KeepColumn = None,
     scale: Scale = True,
     plain_scale: PlainScale = False,
     max_iter: MaxIter = None,
@@ -197,9 +205,10 @@ def fit(
     estimator, scaling = methods.make_estimator(method, options, seed), _scaling(scale, plain_scale)
     fitting.check_target(estimator, target)
     layout = _layout(encoding, separator, decimal, header, sheet, skip_row, keep_row)
-    rows = files.read(data, label=target, ignore=ignore, columns=use, **layout)
+    layout |= {"label": target, "ignore": ignore, "keep_columns": keep_column}
+    rows = files.read(data, columns=use, **layout)
     if target is not None and use is None and (predictors := fitting.more_predictors(rows)):
-        rows = files.read(data, label=target, ignore=ignore, columns=predictors, **layout)
+        rows = files.read(data, columns=predictors, **layout)
     fitting.run(estimator, rows, scaling, output, checkpoint, as_json)
 
 
@@ -240,12 +249,17 @@ def export(
 
 @app.command(epilog=_examples("compress embeddings.npy --bits 64 -o embeddings.jvq"))
 def compress(
-    vectors: Annotated[str, Argument(help="A .npy, .fvecs, .ivecs or .bvecs file, or 'digits'.")],
+    vectors: Annotated[
+        str, Argument(help="A .npy, .fvecs, .ivecs, .bvecs or Parquet file, or 'digits'.")
+    ],
     output: Annotated[Path, Option("--output", "-o", help="The file to write.")],
     bits: Annotated[int, Option(help="Bits per vector, a multiple of 8.")] = 64,
     metric: Annotated[
         Literal["euclidean", "cosine", "dot"], Option(help="What a search of the file orders by.")
     ] = "euclidean",
+    use: Annotated[
+        str | None, Option(metavar="COLUMN", help="Which of Parquet's columns of lists to store.")
+    ] = None,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
@@ -253,7 +267,7 @@ def compress(
     from . import compressing, files
 
     files.check_output(output, vectors)
-    compressing.compress(vectors, output, bits, metric, seed, as_json)
+    compressing.compress(vectors, use, output, bits, metric, seed, as_json)
 
 
 @app.command(epilog=_examples("decompress embeddings.jvq -o embeddings.fvecs"))

@@ -84,5 +84,6 @@ def _by_position(data: Data, n_features: int, layout: dict[str, Any]) -> Data:
     names = data.table.names
     numeric = None, "constant", "two values"
     columns = [name for name in names if data.table.left_out.get(name) in numeric]
-    columns = next((c for c in (names, columns, data.features) if len(c) == n_features), columns)
+    choices = names, *data.table.blocks.values(), columns, data.features
+    columns = next((choice for choice in choices if len(choice) == n_features), columns)
     return data if columns == data.features else read(data.name, columns=columns, **layout)

@@ -1,7 +1,9 @@
 """The command keeps its compiled programs, so that a second run need not compile them again."""
 
 import os
+import re
 import stat
+from pathlib import Path
 
 import platformdirs
 
@@ -28,3 +30,21 @@ def keep_compiled_programs() -> None:
     if not is_shared and os.access(folder, os.W_OK):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_BYTES))
+
+
+def mend_cache(warning: str) -> bool:
+    """If JAX warns of a damaged entry, remove it, since JAX writes over none. Whether it did.
+
+    JAX then compiles the program and stores it again. It names the program but not the entry, so
+    the entries for other shapes of that program go too.
+    """
+    found = re.match(r"Error reading persistent compilation cache entry for '([\w.-]+)'", warning)
+    if found is None or (folder := os.environ.get("JAX_COMPILATION_CACHE_DIR")) is None:
+        return False
+    entries = list(Path(folder).glob(f"{found[1]}-*-cache"))
+    try:
+        for entry in entries:
+            entry.unlink(missing_ok=True)
+    except OSError:
+        return False
+    return bool(entries)

@@ -5,16 +5,16 @@ from pathlib import Path
 from .. import codec, io
 from ..codec.files import check_name
 from ..estimators import Codec
-from .files import is_table, read
+from .files import read_vectors
 from .notes import describe
 from .terminal import note, show, working
 
 
-def compress(name: str, output: Path, bits: int, metric: str, seed: int, as_json: bool) -> None:
-    if is_table(name):
-        raise ValueError(f"{name}: expected vectors, in one of {', '.join(io.VECTOR_SUFFIXES)}.")
+def compress(
+    name: str, column: str | None, output: Path, bits: int, metric: str, seed: int, as_json: bool
+) -> None:
     check_name(output)
-    data, estimator = read(name), Codec(bits, metric=metric, random_state=seed)
+    data, estimator = read_vectors(name, column), Codec(bits, metric=metric, random_state=seed)
     describe(data)
     with io.errors_about(data.name):
         with working("Fitting") as progress:

@@ -58,8 +58,14 @@ def read(name: str, **options: Any) -> Data:
     if is_table(name):
         with working("Reading"):
             table = io.read_table(name, **given)
+        for block, parts in table.blocks.items():
+            if 0 < (n_used := len(set(parts) & set(table.numbers))) < len(parts):
+                raise ValueError(
+                    f"{name}: column {block!r} has lists of {len(parts)} numbers, but {n_used} are "
+                    "wanted. Such a column is used whole, and a model takes lists of one length."
+                )
         return Data(name, table.numbers.to_numpy(), table)
-    if given.keys() & {"ignore", "label", "columns"}:
+    if given.keys() & {"ignore", "label", "columns", "keep_columns"}:
         raise ValueError(f"{name} has no column names, so no column can be named. Give a table.")
     if given.get("skip_rows"):
         raise ValueError(f"{name} holds vectors, and --skip-row takes the rows of a table.")
@@ -68,6 +74,26 @@ def read(name: str, **options: Any) -> Data:
     from sklearn.datasets import load_digits
 
     return Data(name, np.asarray(load_digits(return_X_y=True)[0]))
+
+
+def read_vectors(name: str, column: str | None) -> Data:
+    """A vector file, or Parquet's one column of lists, in the precision of the file."""
+    if not is_table(name):
+        return read(name, columns=column)
+    with io.errors_about(name), working("Reading"):
+        if not io.is_parquet(Path(name)):
+            raise ValueError(f"expected vectors, in {', '.join(io.VECTOR_SUFFIXES)} or Parquet.")
+        source = io.open_parquet(Path(name))
+        if len(found := [n for block, n in source.blocks.items() if column in (None, block)]) != 1:
+            raise ValueError(
+                "expected vectors, as a column of lists of numbers that all have one length. "
+                + (
+                    f"Choose from {list(source.blocks)} with --use."
+                    if source.blocks
+                    else "There is none."
+                )
+            )
+        return Data(name, np.ascontiguousarray(source.frame[found[0]]))
 
 
 def admit_gaps(estimator: AbstractEstimator, data: Data) -> None:

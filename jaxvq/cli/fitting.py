@@ -4,16 +4,18 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from sklearn.base import is_regressor
 
 from .. import io
 from ..estimators.base import AbstractEstimator
 from ..storage import checkpoint, save
-from ..tables.pipelines import assign_rows, behind_scaler, draw_rows, prepared
+from ..tables.pipelines import assign_rows, draw_rows, prepared
+from ..tables.training import prepare
 from ..tables.unusual import note_reach
 from .files import Data, admit_gaps
 from .methods import figures
-from .notes import describe, describe_scaling
+from .notes import describe, describe_scaling, describe_wild_rows
 from .terminal import note, show, working
 
 _ROWS_FOR_REACH = 100_000
@@ -49,20 +51,24 @@ def run(
 ) -> None:
     describe(data)
     admit_gaps(estimator, data)
-    model, x, y = estimator, data.x, None
-    if data.table is not None:
-        with io.errors_about(data.name):
-            model = behind_scaler(estimator, data.table.numbers, scale, data.table.units)
-            y = data.table.numeric_labels()[data.table.is_data] if is_regressor(estimator) else None
-        x = prepared(model, x)[data.table.is_data]
-        describe_scaling(model, data)
+    with io.errors_about(data.name):
+        model, is_ordinary = prepare(estimator, data.table or data.x, scale)
+        x, y, weight = data.x, None, is_ordinary
+        if table := data.table:
+            x, weight = prepared(model, x)[table.is_data], is_ordinary[table.is_data]
+            y = table.numeric_labels()[table.is_data] if is_regressor(estimator) else None
+    describe_scaling(model, data)
+    describe_wild_rows(np.flatnonzero(~is_ordinary))
+    # A wild row gets no weight, since to take it out would copy a file that may not fit in memory.
+    weight = None if weight.all() else weight.astype(np.float32)
     saving = contextlib.nullcontext() if resume is None else checkpoint(resume)
     with saving:  # The checkpoint is removed only once the model has been saved.
         with io.errors_about(data.name), working("Fitting") as progress:
-            estimator.fit(x, y, progress=progress)
-            found = figures(estimator, x, y)
+            estimator.fit(x, y, sample_weight=weight, progress=progress)
+            found = figures(estimator, x, y, weight)
             if output is not None:
-                some = draw_rows(data.x, _ROWS_FOR_REACH, 0)
+                some = draw_rows(np.flatnonzero(is_ordinary), _ROWS_FOR_REACH, 0)
+                some = data.x if len(some) == len(data.x) else data.x[some]
                 note_reach(model, some, assign_rows(model, some))
         if output is not None:
             save(model, output)

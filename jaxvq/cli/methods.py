@@ -49,8 +49,10 @@ def make_estimator(method: str, options: dict[str, Any], seed: int) -> Any:
     return kind(random_state=seed, **settings)
 
 
-def figures(estimator: Any, x: np.ndarray, y: np.ndarray | None) -> list[Figure]:
-    """How the fit went. "error" is the model's own objective, as a mean over the rows."""
+def figures(
+    estimator: Any, x: np.ndarray, y: np.ndarray | None, weight: np.ndarray | None
+) -> list[Figure]:
+    """How the fit went. "error" is the model's own objective, as a mean over the rows of weight 1."""
     common = [
         Figure("iterations", "iterations", int(estimator.n_iter_)),
         Figure("codes", "codes", len(estimator.codebook_)),
@@ -58,8 +60,8 @@ def figures(estimator: Any, x: np.ndarray, y: np.ndarray | None) -> list[Figure]
     if isinstance(estimator, estimators.StochasticVQ):
         return common + _stochastic_figures(estimator)
     if y is not None:
-        return common + _regression_figures(estimator, x, y)
-    return common + _hard_figures(estimator, x)
+        return common + _regression_figures(estimator, x, y, weight)
+    return common + _hard_figures(estimator, x, weight)
 
 
 def _stochastic_figures(estimator: estimators.StochasticVQ) -> list[Figure]:
@@ -76,27 +78,31 @@ def _stochastic_figures(estimator: estimators.StochasticVQ) -> list[Figure]:
 
 
 def _regression_figures(
-    estimator: estimators.RecruitingRegressor, x: np.ndarray, y: np.ndarray
+    estimator: estimators.RecruitingRegressor,
+    x: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray | None,
 ) -> list[Figure]:
     predicted = estimator.predict(x)
+    error = mean_squared_error(y, predicted, sample_weight=weight)
     return [
-        Figure("error", "mean squared error", float(mean_squared_error(y, predicted))),
-        Figure("r2", "R squared", float(r2_score(y, predicted))),
+        Figure("error", "mean squared error", float(error)),
+        Figure("r2", "R squared", float(r2_score(y, predicted, sample_weight=weight))),
     ]
 
 
-def _hard_figures(estimator: Any, x: np.ndarray) -> list[Figure]:
-    labels = estimator.labels_[estimator.labels_ >= 0]
+def _hard_figures(estimator: Any, x: np.ndarray, weight: np.ndarray | None) -> list[Figure]:
+    labels = estimator.labels_[(estimator.labels_ >= 0) & (weight != 0)]
     hits = np.bincount(labels)
     found = [
         Figure("codes_in_use", "codes in use", int(np.count_nonzero(hits))),
         Figure("perplexity", "perplexity", metrics.perplexity(hits)),
         Figure("error", "mean squared distance", estimator.inertia_ / len(labels)),
         Figure("inertia", "inertia", estimator.inertia_),
-        Figure("quantization_error", "quantisation error", estimator.quantization_error(x)),
+        Figure("quantization_error", "quantisation error", estimator.quantization_error(x, weight)),
     ]
     if hasattr(estimator, "topographic_error"):
-        error = estimator.topographic_error(x)
+        error = estimator.topographic_error(x, weight)
         found.append(Figure("topographic_error", "topographic error", error))
     if hasattr(estimator, "shape_"):
         found.append(Figure("shape", "shape", [int(side) for side in estimator.shape_]))

@@ -12,6 +12,7 @@ from .terminal import note
 
 _MOST_NAMES = 40
 _MOST_ROWS = 10
+_GUESSES = {"row number", "code", "date", "two values"}
 
 
 def describe(data: Data) -> None:
@@ -21,13 +22,16 @@ def describe(data: Data) -> None:
     note(f"{where}: {_counted(len(data.x), 'row')}, {_counted(data.x.shape[1], 'feature')}")
     if data.table is None:
         return
-    note(f"Using: {_listed(data.features)}")
-    if left_out := data.table.left_out:
-        note(f"Left out: {', '.join(f'{name} ({why})' for name, why in left_out.items())}")
+    # A column of lists is named once, and not by each of its entries.
+    whole = {part: name for name, parts in data.table.blocks.items() for part in parts}
+    note(f"Using: {_listed(list(dict.fromkeys(whole.get(name, name) for name in data.features)))}")
+    if left_out := {whole.get(name, name): why for name, why in data.table.left_out.items()}:
+        cure = ". --keep-column NAME uses one after all." * bool(_GUESSES & set(left_out.values()))
+        note(f"Left out: {', '.join(f'{name} ({why})' for name, why in left_out.items())}{cure}")
     if skipped := data.table.skipped:
         rows = _listed([f"{row + 1} ({why})" for row, why in skipped.items()])
         note(f"Rows left out: {rows}. --keep-row N uses one after all.")
-    if gaps := data.table.gaps:
+    if gaps := {whole.get(name, name): n for name, n in data.table.gaps.items()}:
         note(f"Missing values: {_listed([f'{name} ({n:,})' for name, n in gaps.items()])}")
         if n_empty := np.count_nonzero(np.isnan(data.x).all(axis=1)) - len(skipped):
             note(f"Rows without any value, which get no code: {n_empty:,}")
@@ -46,6 +50,11 @@ def describe_scaling(model: Model, data: Data) -> None:
     if found := [f"{name} in {_rows(np.flatnonzero(rows))}" for name, rows in wild if rows.any()]:
         fate = "set aside" if scaler.tames else "which may capture codes"
         note(f"Wild values, {fate}: {_listed(found, '; ')}")
+
+
+def describe_wild_rows(rows: np.ndarray) -> None:
+    if len(rows):
+        note(f"Wild, and not trained on: {_rows(rows)}. --no-scale trains on every row.")
 
 
 def describe_novelty(model: Model, data: Data, unusual: Unusual) -> None:

@@ -11,9 +11,26 @@ from typing import Any
 from rich import progress as rich
 from rich.console import Console
 
+from .cache import mend_cache
+
 
 def note(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+@contextlib.contextmanager
+def warnings_as_notes() -> Iterator[None]:
+    """Print each warning once. One about the cache is acted on at once, before JAX writes again."""
+    said: set[str] = set()
+
+    def handle(warning: Warning | str, *_: Any, **__: Any) -> None:
+        if not mend_cache(message := str(warning)) and message not in said:
+            said.add(message)
+            note(f"Note: {message}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = handle
+        yield
 
 
 def show(figures: Iterable[tuple[str, str, Any]], about: dict[str, Any], as_json: bool) -> None:
@@ -29,12 +46,12 @@ def show(figures: Iterable[tuple[str, str, Any]], about: dict[str, Any], as_json
 
 @contextlib.contextmanager
 def working(activity: str) -> Iterator[Callable[[int, int, float], None]]:
-    """Show a bar if standard error is a terminal, and afterwards any warnings as notes."""
+    """Show a bar if standard error is a terminal."""
     columns = rich.SpinnerColumn(), "{task.description}", rich.BarColumn(), rich.TimeElapsedColumn()
     bar = rich.Progress(
         *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
     )
-    with warnings.catch_warnings(record=True) as caught, bar:
+    with bar:
         task = bar.add_task(activity, total=None)
 
         def advance(done: int, total: int, error: float) -> None:
@@ -43,8 +60,6 @@ def working(activity: str) -> Iterator[Callable[[int, int, float], None]]:
             bar.update(task, completed=done, total=total, description=description)
 
         yield advance
-    for message in dict.fromkeys(str(warning.message) for warning in caught):
-        note(f"Note: {message}")
 
 
 def _finite(value: Any) -> Any:

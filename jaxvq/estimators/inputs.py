@@ -4,11 +4,13 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 import scipy.sparse
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, validate_data
 
 from .._core.data import as_matrix, real_array
+from ..io import spread_lists
 
 
 def validated(estimator: Any, X: Any, reset: bool) -> Any:
@@ -19,7 +21,7 @@ def validated(estimator: Any, X: Any, reset: bool) -> Any:
     if is_plain(estimator, X, reset):  # scikit-learn's checks would outlast the work on a few rows
         estimator.n_features_in_ = X.shape[1]
         return X
-    rows = _rows(estimator, X)
+    rows = _rows(estimator, X := without_lists(X))
     try:
         validate_data(estimator, X, reset=reset, skip_check_array=True)
     except ValueError as error:
@@ -36,6 +38,21 @@ def is_plain(estimator: Any, X: Any, reset: bool = False) -> bool:
         return False
     has_features = reset or X.shape[1:] == (getattr(estimator, "n_features_in_", None),)
     return X.size > 0 and X.ndim == 2 and has_features
+
+
+def without_lists(X: Any) -> Any:
+    """A frame's or a series' lists of numbers, such as embeddings, as a column for each entry."""
+    frame = X.to_frame() if isinstance(X, pd.Series) else X
+    if not isinstance(frame, pd.DataFrame) or all(dtype.kind != "O" for dtype in frame.dtypes):
+        return X
+    spread, blocks = spread_lists(frame)
+    for name, column in spread.items():
+        if column.dtype.kind == "O" and any(map(np.ndim, column.dropna().head(1))):
+            raise ValueError(
+                f"The lists in column {name!r} are not all of numbers and of one length. "
+                "Correct them, or leave the column out."
+            )
+    return spread if blocks else X
 
 
 def feature_names(model: Any) -> list[str] | None:

@@ -4,11 +4,14 @@ from ._archive import read_archive, write_archive
 from ._maps import MAP_SUFFIXES, MapFile, is_map_file, read_map, write_map
 from ._names import default_names as default_names
 from ._names import match_names
+from ._optional_formats import is_parquet as is_parquet
+from ._optional_formats import open_parquet as open_parquet
 from ._reading import errors_about as errors_about
 from ._reading import read_table
 from ._rows import write_rows
 from ._sealed import read_sealed, write_sealed
 from ._table import Table
+from ._typed import spread_lists as spread_lists
 from ._vectors import VECTOR_SUFFIXES, read_vectors, write_vectors
 from .atomic import atomic_folder, atomic_write
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ._delimited import DelimitedText
 from ._numbers import Column, Kind
+from ._typed import TypedFrame
 
 _INDEX_NAME = re.compile(
     r"unnamed( \d+)+|index|idx|(index )?level \d+|key|no|nr|#|row ?(id|no|number|names?)?"
@@ -17,7 +18,9 @@ _CODE_NAME = re.compile(
     r"|account)( number| num| \d)?|.* (no|nr|#)"
     r"|(.* )?(customer|member|order|invoice|card|serial|mobile|reference) (number|num)"
 )
-_DATE_NAME = re.compile(r"(.* )?((?<!to )date|datetime|timestamp|dob)|date .*|(created|updated) at")
+_DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp|dob)|date .*|(created|updated) at")
+# "Lines of code" are lines, and "sales to date" are sales: the last word is not what they hold.
+_QUALIFIER = re.compile(r"( of| per| since| on| with| to(?= date)) \w+$")
 _COUNTER_NAME = re.compile(r"(.* )?(number|num|index)")
 _DATE_FORMATS = {6: "%Y%m", 8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}
 # What `map`, `apply` and `export` add to a table, one name a line.
@@ -31,31 +34,27 @@ _MANY_ROWS = 20
 
 
 def reasons_to_leave_out(
-    columns: dict[str, Column], settled: dict[str, str], source: DelimitedText
+    columns: dict[str, Column], settled: dict[str, str], source: DelimitedText | TypedFrame
 ) -> dict[str, str]:
-    """The reason for each column that is left out. The user or the file has `settled` some."""
+    """Why each column is left out. The user or the file has `settled` some: "" keeps one."""
     names, results = list(columns), earlier_results(columns)
-    reasons = {
-        name: settled.get(name) or ("result" if name in results else _reason_from_cells(column))
-        for name, column in columns.items()
-    }
-    numeric = {name: columns[name] for name, reason in reasons.items() if not reason}
-    whole = {name for name, column in numeric.items() if _is_whole(column)}
-    padded = source.zero_padded([names.index(name) for name in whole])
-    others = {
-        name: _reason_from_meaning(_words(name), column, name in whole, names.index(name) in padded)
-        for name, column in numeric.items()
-    }
-    # With no name to go by, only a long, exact count in front of other features is convincing.
-    if len(numeric) > 2 and names[0] in numeric and _is_count(columns[names[0]].values):
+    known = dict.fromkeys(results, "result") | settled
+    reasons = {n: known[n] if n in known else _reason_from_cells(c) for n, c in columns.items()}
+    numeric = {name: columns[name] for name in names if not reasons[name] and name not in known}
+    n_features = sum(not reason for reason in reasons.values())
+    whole = [j for j, name in enumerate(names) if name in numeric and _is_whole(numeric[name])]
+    padded = () if isinstance(source, TypedFrame) else {names[j] for j in source.zero_padded(whole)}
+    others = {n: _reason_from_meaning(_words(n), c, n in padded) for n, c in numeric.items()}
+    # With no name to go by, only a long count in front of other features is convincing.
+    if n_features > 2 and names[0] in numeric and _is_count(columns[names[0]].values):
         others[names[0]] = "row number"
-    if not all(others.values()):
+    if n_features > sum(map(bool, others.values())) or "lists" in settled.values():
         reasons |= others
 
     # Once scaled, a two-valued column splits the rows more sharply than any measurement does,
     # so it alone would decide the clusters.
     features = [name for name, reason in reasons.items() if not reason]
-    two_valued = [name for name in features if _is_two_valued(columns[name])]
+    two_valued = [name for name in features if name in numeric and _is_two_valued(columns[name])]
     if 2 * len(two_valued) <= len(features):
         reasons |= dict.fromkeys(two_valued, "two values")
     return {name: reason for name, reason in reasons.items() if reason}
@@ -77,36 +76,31 @@ def earlier_results(columns: dict[str, Column]) -> set[str]:
 
 
 def _reason_from_cells(column: Column) -> str | None:
-    present = column.values[~column.missing]
-    if len(present) == 0:
-        return "empty"
-    n_words, n_answers = column.words.sum(), np.count_nonzero(column.kinds == Kind.ANSWER)
-    if n_words and 2 * (n_words + n_answers) > len(present):
+    n_present, n_words = np.count_nonzero(~column.missing), np.count_nonzero(column.words)
+    if n_words and 2 * (n_words + np.count_nonzero(column.kinds == Kind.ANSWER)) > n_present:
         return "text"
-    if np.isfinite(present[0]) and (present == present[0]).all():
-        return "constant"
-    return None
+    first = column.values[column.missing.argmin()]
+    is_constant = np.isfinite(first) and np.count_nonzero(column.values == first) == n_present
+    return "empty" if not n_present else "constant" if is_constant else None
 
 
 def _words(name: str) -> str:
     """`customerID`, `Customer_Id` and `customer id` alike."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z\d#])", " ", re.sub(r"(_input)+$", "", name))
-    return " ".join(re.findall(r"[^\W_]+|#", spaced.lower()))
+    return _QUALIFIER.sub(r"\1", " ".join(re.findall(r"[^\W_]+|#", spaced.lower())))
 
 
-def _reason_from_meaning(name: str, column: Column, is_whole: bool, is_padded: bool) -> str | None:
+def _reason_from_meaning(name: str, column: Column, is_padded: bool) -> str | None:
     """What the numbers stand for, if they are not amounts."""
-    values = column.values[~np.isnan(column.values)]
     if _DATE_NAME.fullmatch(name) and not column.units.any():
         return "date"
-    if not is_whole or len(values) < 2:
+    if not _is_whole(column) or len(values := column.values[~np.isnan(column.values)]) < 2:
         return None
-    if name.split()[-1:] == ["id"]:
-        return "row number"
-    if _INDEX_NAME.fullmatch(name) and len(np.unique(values)) == len(values):
-        return "row number"
+    is_index, is_counter = _INDEX_NAME.fullmatch(name), _COUNTER_NAME.fullmatch(name)
     # A count may restart for each group, or skip, but "mass number" does not count at all.
-    if _COUNTER_NAME.fullmatch(name) and np.mean(np.diff(values) == 1) > 0.75:
+    counts = is_counter and (_is_count(values) or np.mean(np.diff(values) == 1) > 0.75)
+    indexes = is_index and (_is_count(values) or pd.Index(values).is_unique)
+    if counts or indexes or name.split()[-1:] == ["id"]:
         return "row number"
     if _CODE_NAME.fullmatch(name) or is_padded:
         return "code"
@@ -117,11 +111,9 @@ def _reason_from_meaning(name: str, column: Column, is_whole: bool, is_padded: b
 
 
 def _are_long_codes(values: np.ndarray) -> bool:
-    """Whether they look like phone numbers: long, of one length, and with no round endings."""
-    if len(values) < _MANY_ROWS or values.min() < 10**8:
-        return False
-    is_one_length = np.ptp(np.floor(np.log10(values))) == 0
-    return bool(is_one_length and np.mean(values % 100 == 0) < 0.5)
+    """Whether they look like phone numbers or times: long, alike at the start, and not round."""
+    is_alike = len(values) >= _MANY_ROWS and values.min() >= max(10**8, 5 * np.ptp(values))
+    return bool(is_alike and np.mean(values % 100 == 0) < 0.5)
 
 
 def _are_dates(values: np.ndarray) -> bool:
@@ -135,19 +127,19 @@ def _are_dates(values: np.ndarray) -> bool:
 
 
 def _is_whole(column: Column) -> bool:
-    values = column.values[column.kinds == Kind.NUMBER]
-    return len(values) > 0 and not column.units.any() and bool((values == values.round()).all())
+    parts = column.values[:100], column.values  # The first rows mostly spare a pass over the rest.
+    has_fractions = any((np.floor(part) < part).any() for part in parts)
+    return not has_fractions and not column.units.any() and Kind.NUMBER in column.kinds
 
 
 def _is_count(values: np.ndarray) -> bool:
+    """Whether they count from 0 or 1, though large ones may be rounded, as 1.625e+05 is."""
     values = values[~np.isnan(values)]
-    return len(values) >= _MANY_ROWS and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+    starts = len(values) >= _MANY_ROWS and values[0] in (0, 1)
+    return starts and np.allclose(values, values[0] + np.arange(len(values)), rtol=5e-3)
 
 
 def _is_two_valued(column: Column) -> bool:
-    values = column.values[~np.isnan(column.values)]
-    if len(values) == 0:
-        return False
-    ends = values.min(), values.max()
-    is_pair = bool(((values == ends[0]) | (values == ends[1])).all())
-    return is_pair and (ends == (0, 1) or len(values) >= _MANY_ROWS)
+    is_varied = pd.Series(column.values[:100]).nunique() > 2
+    levels = pd.Series([] if is_varied else column.values).value_counts()
+    return len(levels) == 2 and (set(levels.index) == {0, 1} or levels.sum() >= _MANY_ROWS)

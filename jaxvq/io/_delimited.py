@@ -14,7 +14,7 @@ import pandas as pd
 
 from ._dialect import find_decimal, find_separator, named_separator, sample
 from ._header import split_header
-from ._numbers import MISSING
+from ._numbers import MISSING, Column, parse_numbers
 from ._records import WHITESPACE, Record, records
 
 CELLS_PER_CHUNK = 500_000
@@ -25,13 +25,10 @@ _CORRECT_ROUNDING: dict[str, Any] = {"float_precision": "round_trip"} if _IS_OLD
 
 @dataclass(frozen=True)
 class DelimitedText:
-    """A table kept as UTF-8 text, which is several times smaller than its cells as strings.
-
-    Every format is brought to this form, so that all are understood and written back alike.
-    """
+    """A table kept as UTF-8 text, which is several times smaller than its cells as strings."""
 
     body: bytes = field(repr=False)
-    first_line: int | None  # None if the file has no lines.
+    first_line: int
     header: list[str] | None
     width: int
     padded_width: int  # With the empty cells that spreadsheets leave on the right.
@@ -41,6 +38,16 @@ class DelimitedText:
     gap_marks: Set[str] = frozenset(MISSING)
     declared: dict[int, str] = field(default_factory=dict)  # Columns that the file rules out.
     sheet: str | None = None
+
+    def parse(self, asked: Collection[int] = ()) -> Iterator[Column]:
+        """Every column, `asked` for or not, since text states no types."""
+        pieces = [
+            [parse_numbers(cells, self.decimal, self.gap_marks) for _, cells in chunk.items()]
+            for chunk in self.chunks(as_written=[])
+        ]
+        for _ in range(self.width):  # Each column's pieces are let go as soon as they are joined.
+            parts = [piece.pop(0) for piece in pieces]
+            yield Column(*map(np.concatenate, zip(*parts, strict=True)))
 
     def chunks(self, as_written: Collection[int] | None = None) -> Iterator[pd.DataFrame]:
         """Yield the data rows, in columns numbered from 0.
@@ -69,7 +76,10 @@ class DelimitedText:
             ):
                 for j, cells in chunk.items():
                     if cells.dtype.kind not in "iuf":
-                        chunk[j] = _as_strings(cells, is_inferred=j not in as_written)
+                        text = cells.to_numpy(dtype=object, na_value="")
+                        # pandas may have made booleans, or integers too long for NumPy.
+                        text = text if j in as_written else list(map(str, text))
+                        chunk[j] = pd.Series(text, cells.index, object)
                 if not _are_blank(chunk.iloc[:, self.width :]).all():
                     raise ValueError(self._describe_broken_row())
                 if not self.keeps_empty_rows and (blank := _are_blank(chunk)).any():
@@ -89,14 +99,11 @@ class DelimitedText:
                 break
         return pd.concat(pieces).set_axis(rows)
 
-    def is_one_row_per_line(self, n_rows: int) -> bool:
+    def is_one_row_per_line(self, n_rows: int, separator: str) -> bool:
         """Whether the text is nothing but `n_rows` full lines of unquoted cells."""
-        if self.separator == WHITESPACE or b'"' in self.body:
-            return False
-        mark = self.separator.encode()
-        return Counter(line.count(mark) + 1 for line in io.BytesIO(self.body)) == {
-            self.width: n_rows
-        }
+        widths = (line.count(separator.encode()) + 1 for line in io.BytesIO(self.body))
+        is_plain = separator == self.separator and b'"' not in self.body
+        return is_plain and Counter(widths) == {self.width: n_rows}
 
     def zero_padded(self, columns: list[int]) -> set[int]:
         """Those of the columns that hold a whole number with a leading zero, such as 02134."""
@@ -111,16 +118,10 @@ class DelimitedText:
                         found.add(j)
         return found
 
-    def line_offset(self, n_rows: int) -> int | None:
-        """What to add to a row's number for its line in the file, if that is the same for all."""
-        is_unbroken = self.body.rstrip(b"\n ,;\t|").count(b"\n") + 1 == n_rows
-        return self.first_line - 1 if self.first_line and is_unbroken else None
-
     def place(self, row: int) -> tuple[str, list[str]]:
         """Say where data row `row` (from 0) stands, and give its cells."""
         record = next(islice(self._records(), row, None))
-        line = "" if self.first_line is None else f" (line {record.line})"
-        return f"row {row + 1}{line}", record.cells
+        return f"row {row + 1} (line {record.line})", record.cells
 
     def short_rows(self, width: int) -> Iterator[int]:
         """The data rows with fewer cells, which pandas pads as if they ended in gaps."""
@@ -128,7 +129,7 @@ class DelimitedText:
 
     def _records(self) -> Iterator[Record]:
         for line, cells in records(self.body, self.separator, self.keeps_empty_rows):
-            yield Record(line + (self.first_line or 1) - 1, cells)
+            yield Record(line + self.first_line - 1, cells)
 
     def _describe_broken_row(self) -> str:
         line = self.first_line
@@ -140,14 +141,6 @@ class DelimitedText:
                     "columns. Correct the line, or name the right separator with --separator."
                 )
         return f"a quotation mark on or just after line {line} is never closed. Close or remove it."
-
-
-def open_records(body: bytes, names: list[str], declared: dict[int, str]) -> DelimitedText:
-    """Rows that a library has parsed, as plain CSV. Each is a row, even if all of it is empty."""
-    if not body:
-        raise ValueError("the file has no rows. Give a table with one row per vector.")
-    width = len(names)
-    return DelimitedText(body, None, names, width, width, ",", ".", True, declared=declared)
 
 
 def open_delimited(
@@ -189,12 +182,6 @@ def _count_columns(names: list[str] | None, rows: list[Record]) -> int:
             "cells. Correct the header, quote names that hold the separator, or use --separator."
         )
     return min(len(names), max(n_names, filled))
-
-
-def _as_strings(cells: pd.Series, is_inferred: bool) -> pd.Series:
-    strings = cells.to_numpy(dtype=object, na_value="")
-    # pandas may have made booleans, or integers too long for NumPy.
-    return pd.Series(list(map(str, strings)) if is_inferred else strings, cells.index, object)
 
 
 def _are_blank(cells: pd.DataFrame) -> np.ndarray:

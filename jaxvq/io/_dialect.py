@@ -37,7 +37,9 @@ def find_separator(text: bytes, decimal: str | None) -> str:
         numbers.pop(WHITESPACE, None)  # The spaces lie inside cells.
     elif decimal == ",":
         numbers.pop(",", None)
-    if any(numbers.get(mark) for mark in "\t;|") and not _mixes_tabs_and_spaces(splits):
+    last = [rows[-1].cells if rows else [] for rows in (splits["\t"], by_space)]
+    mixes_tabs_and_spaces = any(map(is_word, last[0])) and all(map(is_number, last[1]))
+    if any(numbers.get(mark) for mark in "\t;|") and not mixes_tabs_and_spaces:
         numbers.pop(WHITESPACE, None)
 
     best = max(numbers, key=numbers.__getitem__, default=",")
@@ -63,11 +65,6 @@ def _commas_separate(rows: list[Record]) -> bool:
     width = usual_width(rows)
     lines = (",".join(row.cells) for row in rows if row.filled == width)
     return any(re.search(r"\D,|,\D", line) for line in lines)
-
-
-def _mixes_tabs_and_spaces(splits: dict[str, list[Record]]) -> bool:
-    by_tab, by_space = splits["\t"][-1].cells, splits[WHITESPACE][-1].cells
-    return any(map(is_word, by_tab)) and all(map(is_number, by_space))
 
 
 def _tabs_only_align(by_tab: list[Record], by_space: list[Record]) -> bool:

@@ -45,9 +45,7 @@ def _describe_lrn(header: list[str], body: bytes) -> tuple[list[str], dict[int, 
     if len(names) != len(types):
         names = [name.strip() for name in header[3].split("\t")]
     if len(names) != len(types):
-        raise ValueError(
-            f"the header has {len(types)} column types but {len(names)} names. Correct it."
-        )
+        raise ValueError(f"the header has {len(types)} types but {len(names)} names. Correct it.")
     n_rows = sum(not line.isspace() for line in io.BytesIO(body))
     if n_rows != int(header[0]):
         raise ValueError(

@@ -11,7 +11,7 @@ import numpy as np
 from ._delimited import DelimitedText
 from ._esom import open_esom, split_esom
 from ._names import default_names
-from ._reading import errors_about, take_features
+from ._reading import errors_about
 from ._som_pak import find_header, open_som_pak
 from ._text import read_text
 from .atomic import atomic_write
@@ -65,7 +65,13 @@ def write_map(path: str | os.PathLike[str], som: MapFile) -> None:
     suffix = Path(path).suffix.lower()
     if suffix not in MAP_SUFFIXES:
         raise ValueError(f"{path}: a map is written as .cod or .wts. Use one of those suffixes.")
-    header = _cod_header(som) if suffix == ".cod" else _wts_header(som)
+    (rows, columns), dim = som.shape, som.codebook.shape[1]
+    header = [f"%{rows} {columns}{' 1' * som.toroidal}", f"%{dim}"]
+    if suffix == ".cod":
+        neighbourhood = "bubble" if som.neighbourhood == "bubble" else "gaussian"
+        header = [f"{dim} {_TOPOLOGIES[som.lattice]} {columns} {rows} {neighbourhood}"]
+        if names := ["_".join(name.split()) for name in som.feature_names or ()]:
+            header.append(" ".join(["#n", *names]))
     notes = {name: getattr(som, name) for name in _NOTED} | (som.notes or {})
     header += [f"# jaxvq {name} {json.dumps(value)}" for name, value in notes.items()]
     lines = (" ".join(map(repr, code)) for code in np.asarray(som.codebook, float).tolist())
@@ -90,7 +96,7 @@ def _read_cod(text: bytes) -> MapFile:
     source = open_som_pak(text, header)
     names = (source.header or default_names(header.dim))[: header.dim]
     return MapFile(
-        _codes(source, names),
+        _codes(source, header.dim),
         header.shape,
         "hex" if header.topology == "hexa" else "rect",
         feature_names=None if names == default_names(header.dim) else names,
@@ -109,24 +115,11 @@ def _read_wts(text: bytes) -> MapFile:
             f"line {source.first_line} has {source.width} values, but the header promises {dim}. "
             "Correct one or the other."
         )
-    return MapFile(_codes(source, default_names(dim)), (rows, columns), "rect", bool(toroidal))
+    return MapFile(_codes(source, dim), (rows, columns), "rect", bool(toroidal))
 
 
-def _codes(source: DelimitedText, names: list[str]) -> np.ndarray:
-    table = take_features(source, wanted=names, judge_rows=False)
-    if gap := table.first_gap(names):
-        raise ValueError(f"{gap}: a unit's value is missing. Fill it in.")
-    return table.numbers.to_numpy(copy=True)
-
-
-def _cod_header(som: MapFile) -> list[str]:
-    (rows, columns), dim = som.shape, som.codebook.shape[1]
-    neighbourhood = "bubble" if som.neighbourhood == "bubble" else "gaussian"
-    names = ["_".join(name.split()) for name in som.feature_names or ()]
-    comments = [" ".join(["#n", *names])] if names else []
-    return [f"{dim} {_TOPOLOGIES[som.lattice]} {columns} {rows} {neighbourhood}", *comments]
-
-
-def _wts_header(som: MapFile) -> list[str]:
-    rows, columns = som.shape
-    return [f"%{rows} {columns}{' 1' * som.toroidal}", f"%{som.codebook.shape[1]}"]
+def _codes(source: DelimitedText, dim: int) -> np.ndarray:
+    codes = np.column_stack([column.values for column in source.parse()][:dim])
+    for row, j in np.argwhere(~np.isfinite(codes)).tolist():
+        raise ValueError(f"{source.place(row)[0]}, column 'x{j}': this is no number. Correct it.")
+    return codes

@@ -22,8 +22,7 @@ def distinct_names(header: Sequence[str]) -> list[str]:
 
 def match_names(wanted: Iterable[str], names: list[str]) -> list[str]:
     """Find each wanted column, forgiving letter case and spacing where only one fits."""
-    wanted = list(wanted)
-    found, absent = [], []
+    wanted, found, absent = list(wanted), [], []
     for name in wanted:
         fits = [name] if name in names else [n for n in names if _loosely(n) == _loosely(name)]
         if len(fits) == 1 and (fits[0] == name or fits[0] not in wanted):

@@ -62,13 +62,17 @@ class Column(NamedTuple):
     kinds: Int[np.ndarray, " rows"]
     units: Int[np.ndarray, " rows"]
 
+    @classmethod
+    def of(cls, values: Float[np.ndarray, " rows"], kind: Kind = Kind.NUMBER) -> "Column":
+        return cls(values, ~np.isnan(values) * np.int8(kind), np.zeros(len(values), np.int8))
+
     @property
     def missing(self) -> Bool[np.ndarray, " rows"]:
-        return self.kinds <= Kind.NA
+        return self.kinds <= Kind.NA.value
 
     @property
     def words(self) -> Bool[np.ndarray, " rows"]:
-        return self.kinds >= Kind.WORD
+        return self.kinds >= Kind.WORD.value
 
 
 def is_number(cell: str) -> bool:
@@ -83,18 +87,16 @@ def is_word(cell: str) -> bool:
     return not is_number(cell) and cell.lower() not in MISSING
 
 
-def parse_numbers(cells: pd.Series, decimal: str, gap_marks: Set[str] = MISSING) -> Column:
-    units = np.zeros(len(cells), np.int8)
+def parse_numbers(cells: pd.Series, decimal: str = ".", gap_marks: Set[str] = MISSING) -> Column:
     if cells.dtype != object:
-        values = cells.to_numpy(np.float64, copy=True)
-        return Column(values, np.where(np.isnan(values), Kind.GAP, Kind.NUMBER).astype("i1"), units)
+        return Column.of(cells.to_numpy(np.float64))
     kinds = np.full(len(cells), Kind.NUMBER, np.int8)
     kinds[cells.isin(["", "NaN", "nan", "?"]).to_numpy()] = Kind.GAP
     kinds[cells.isin(["NA"]).to_numpy()] = Kind.NA
     if (plain := _parse_plain(cells.to_numpy()[kinds == Kind.NUMBER], decimal)) is not None:
         values = np.full(len(cells), np.nan)
         values[kinds == Kind.NUMBER] = plain
-        return Column(values, kinds, units)
+        return Column(values, kinds, np.zeros_like(kinds))
 
     # Labels and gaps repeat, so each distinct spelling is examined once.
     index, spellings = pd.factorize(cells.to_numpy())

@@ -1,30 +1,29 @@
 """Excel and Parquet as sources of cells. Their libraries come with the `formats` extra."""
 
-import contextlib
 import dataclasses
-import io
 import os
-from collections.abc import Iterator
+import re
+from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
-from pandas.api import types
 
-from ._delimited import DelimitedText, open_delimited, open_records
+from ._delimited import DelimitedText, open_delimited
 from ._dialect import find_decimal
 from ._numbers import is_number
 from ._records import Record
+from ._typed import TypedFrame
 
 EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_PARQUET_SUFFIXES = (".parquet", ".pq")
 
 
 def open_excel(
     path: str | os.PathLike[str], sheet: str | None, decimal: str | None, header: bool | None
 ) -> DelimitedText:
     """The named sheet, or the only one that holds numbers."""
-    with _saying_how_to_install():
-        from python_calamine import CalamineError
+    _require("python_calamine")
+    from python_calamine import CalamineError
 
     try:
         with open(path, "rb") as file, pd.ExcelFile(file, engine="calamine") as book:
@@ -56,53 +55,46 @@ def _holds_numbers(cells: pd.DataFrame) -> bool:
 
 
 def is_parquet(path: Path) -> bool:
-    if path.is_dir():
-        if not any(file.suffix.lower() in _PARQUET_SUFFIXES for file in path.rglob("*")):
-            raise ValueError("this is a folder without Parquet files. Name a table in it.")
-        return True
-    return path.suffix.lower() in _PARQUET_SUFFIXES
+    """Whether it is a folder, or a file with Parquet's suffix or first bytes."""
+    has_mark = path.is_file() and np.fromfile(path, "S4", count=1).tobytes() == b"PAR1"
+    return has_mark or path.is_dir() or path.suffix.lower() in (".parquet", ".pq")
 
 
-def open_parquet(path: Path) -> DelimitedText:
-    """A file or a folder. Its own types say which columns are amounts."""
-    with _saying_how_to_install():
-        import pyarrow as pa
-        from pyarrow import csv, parquet
+def open_parquet(path: Path) -> TypedFrame:
+    """A file, or a folder's parts in the order of their numbers, with the columns of them all."""
+    _require("pyarrow")
+    import pyarrow as pa
+    from pyarrow import dataset
 
     path.stat()  # Arrow's own error for a missing file does not say what is wrong.
+    parts, options = [str(folder := path.absolute())], {}
+    if path.is_dir():  # Writers keep their own notes under names that start with . or _.
+        files = {f"/{file.relative_to(folder).as_posix()}": file for file in folder.rglob("*")}
+        shown = (file for name, file in files.items() if not re.search("/[._]", name))
+        parts = [str(file) for file in shown if file.is_file() and is_parquet(file)]
+        parts.sort(key=lambda part: re.sub(r"\d+", lambda number: number[0].zfill(20), part))
+        hive = dataset.HivePartitioning.discover(infer_dictionary=True)
+        options = {"partitioning": hive, "partition_base_dir": str(folder)}
+    if not parts:
+        raise ValueError("this is a folder without Parquet files. Name a table in it.")
     try:
-        frame = pd.read_parquet(path.absolute(), engine="pyarrow", dtype_backend="numpy_nullable")
-        stored = parquet.ParquetDataset(path.absolute()).schema.pandas_metadata or {"columns": []}
+        found = dataset.dataset(parts, **options)
+        schemas = [found.schema, *(part.physical_schema for part in found.get_fragments())]
+        schema = pa.unify_schemas(schemas, promote_options="permissive")
+        frame = found.replace_schema(schema).to_table().to_pandas(integer_object_nulls=True)
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"cannot be read as Parquet ({error}). Write it again.") from error
-    declared = {}
-    if not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None:
-        declared = dict.fromkeys(range(frame.index.nlevels), "row number")
-        frame = frame.reset_index(allow_duplicates=True)
-
     # Categories that are numbers come back as plain numbers.
-    categories = {c["name"] for c in stored["columns"] if c["pandas_type"] == "categorical"}
-    arrays = []
-    for position, (name, column) in enumerate(frame.items()):
-        if name in categories or isinstance(column.dtype, pd.CategoricalDtype):
-            declared.setdefault(position, "text")
-        elif isinstance(column.dtype, pd.PeriodDtype) or column.dtype.kind == "M":
-            declared.setdefault(position, "date")
-        if types.is_timedelta64_dtype(column):
-            column = column.dt.total_seconds()
-        elif not types.is_numeric_dtype(column):
-            column = column.astype(object).map(str, na_action="ignore").astype("string")
-        arrays.append(pa.array(column))
-    names, text = list(map(str, frame.columns)), io.BytesIO()
-    csv.write_csv(pa.table(arrays, names), text, csv.WriteOptions(include_header=False))
-    return open_records(text.getvalue(), names, declared)
+    stored = (schema.pandas_metadata or {}).get("columns", [])
+    declared = {c["name"]: "text" for c in stored if c["pandas_type"] == "categorical"}
+    if not isinstance(index := frame.index, pd.RangeIndex) or index.name is not None:
+        frame = frame.reset_index(allow_duplicates=True)
+        declared |= dict.fromkeys(map(str, frame.columns[: index.nlevels]), "row number")
+    for name in frame.select_dtypes("timedelta"):
+        frame[name] = frame[name].dt.total_seconds()
+    return TypedFrame(frame, declared)
 
 
-@contextlib.contextmanager
-def _saying_how_to_install() -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise ValueError(
-            f"reading this format needs {error.name}. Run: pip install pyarrow python-calamine"
-        ) from error
+def _require(module: str) -> None:
+    if find_spec(module) is None:
+        raise ValueError(f"reading this format needs {module}. Run: pip install {module}")

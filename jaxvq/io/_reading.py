@@ -3,8 +3,9 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,14 +15,18 @@ from ._delimited import DelimitedText, open_delimited
 from ._esom import ESOM_SUFFIXES, open_esom
 from ._learning_formats import is_arff, is_svmlight, open_arff, open_svmlight
 from ._names import default_names, distinct_names, match_names
-from ._numbers import UNITS, Column, Kind, parse_numbers
+from ._numbers import UNITS, Column, Kind
 from ._optional_formats import EXCEL_SUFFIXES, is_parquet, open_excel, open_parquet
 from ._row_roles import rows_to_leave_out
 from ._som_pak import find_header, open_som_pak
 from ._table import Table
 from ._text import read_text
+from ._typed import TypedFrame
 
 _LARGEST = 1e150  # Squares must fit in float64.
+
+Source = DelimitedText | TypedFrame
+Option = str | None
 
 
 def read_table(
@@ -37,6 +42,7 @@ def read_table(
     columns: Sequence[str] | None = None,
     skip_rows: Sequence[int] = (),
     keep_rows: Sequence[int] = (),
+    keep_columns: Sequence[str] = (),
 ) -> Table:
     """Read delimited text, Excel, Parquet, ARFF, svmlight, SOM_PAK or ESOM data.
 
@@ -54,14 +60,55 @@ def read_table(
         columns: Take exactly these features, in this order and under these names.
         skip_rows: Rows to leave out, counted from 1 below the header.
         keep_rows: Rows to use even if they look like totals or averages, counted alike.
+        keep_columns: Columns to use as well, even if they look like codes or dates.
 
     Raises:
         ValueError: If the file is ambiguous or malformed, or a feature holds something that is
             neither a finite number nor a gap.
     """
     with errors_about(path):
-        source = _open(Path(path), encoding, separator, decimal, header, sheet)
-        return take_features(source, label, ignore, columns, skip_rows, keep_rows)
+        source = _open(Path(path), encoding, sheet, separator, decimal=decimal, header=header)
+        names = distinct_names(source.header or default_names(source.width))
+        blocks = source.blocks if isinstance(source, TypedFrame) else {}
+        ignore, kept = _spread(ignore, blocks), _spread(keep_columns, blocks)
+        # The features keep the names that they were asked for by.
+        titles = _spread(columns or (), blocks)
+        titles += [name for name in kept if titles and name not in titles]
+        asked = [match_names(a, names) for a in (filter(None, [label]), ignore, titles or kept)]
+        cells = dict(zip(names, source.parse({names.index(n) for n in asked[2]}), strict=True))
+
+        # In our own output, the user's `distance` has become `distance_input`.
+        moved = {n: f"{n}_input" for n in earlier_results(cells) if f"{n}_input" in names}
+        labelled, ignored, used = ([moved.get(name, name) for name in some] for some in asked)
+        settled = _settle(labelled, ignored, used)
+        stated = dict.fromkeys(_spread(blocks, blocks), "")
+        for name, why in (stated | {names[j]: why for j, why in source.declared.items()}).items():
+            settled.setdefault(name, why)
+
+        features, left_out = _choose(cells, settled, used if titles else [], source)
+        n_rows = len(cells[names[0]].values)
+        skip, keep = _positions(skip_rows, n_rows), _positions(keep_rows, n_rows)
+        if skipped := rows_to_leave_out(cells, features, skip, keep, source):
+            is_in = ~np.isin(np.arange(n_rows), list(skipped))
+            for name, (values, kinds, units) in cells.items():
+                cells[name] = Column(np.where(is_in, values, np.nan), kinds * is_in, units * is_in)
+            features, left_out = _choose(cells, settled, used if titles else [], source)
+
+        last = max(features, key=names.index)
+        if isinstance(source, DelimitedText) and cells[last].missing.sum() > len(skipped):
+            _check_no_short_rows(last, names.index(last), source, skipped)
+        for name in features:
+            _check_numbers(cells[name], name, names.index(name), source, can_ignore=not titles)
+        numbers = np.array([cells[name].values for name in features]).T
+        frame = pd.DataFrame(numbers, columns=pd.Index(titles or features), copy=False)
+
+        label = next((name for name, reason in settled.items() if reason == "label"), None)
+        labels = None if label is None else _labels(cells, label, features, source)
+        if labels is not None:
+            labels.iloc[list(skipped)] = np.nan
+        units = (UNITS[cells[name].units.max(initial=0)] for name in features)
+        written = {name: unit for name, unit in zip(frame, units, strict=True) if unit}
+        return Table(names, frame, left_out, labels, source, skipped, written, blocks)
 
 
 @contextlib.contextmanager
@@ -73,17 +120,9 @@ def errors_about(path: str | os.PathLike[str]) -> Iterator[None]:
         raise ValueError(f"{path}: {error}") from error
 
 
-def _open(
-    path: Path,
-    encoding: str | None,
-    separator: str | None,
-    decimal: str | None,
-    header: bool | None,
-    sheet: str | None,
-) -> DelimitedText:
-    suffix = path.suffix.lower()
-    if suffix in EXCEL_SUFFIXES:
-        return open_excel(path, sheet, decimal, header)
+def _open(path: Path, encoding: Option, sheet: Option, separator: Option, **layout: Any) -> Source:
+    if (suffix := path.suffix.lower()) in EXCEL_SUFFIXES:
+        return open_excel(path, sheet, **layout)
     if sheet is not None:
         raise ValueError("this is no workbook, so it has no sheets. Leave --sheet out.")
     if is_parquet(path):
@@ -97,88 +136,33 @@ def _open(
         return open_svmlight(text)
     if separator is None and (som_pak := find_header(text, suffix)):
         return open_som_pak(text, som_pak)
-    return open_delimited(text, separator, decimal, header)
+    return open_delimited(text, separator, **layout)
 
 
-def take_features(
-    source: DelimitedText,
-    label: str | None = None,
-    ignore: Sequence[str] = (),
-    wanted: Sequence[str] | None = None,
-    skip_rows: Sequence[int] = (),
-    keep_rows: Sequence[int] = (),
-    judge_rows: bool = True,
-) -> Table:
-    names = distinct_names(source.header or default_names(source.width))
-    # A wrong name is refused before the slow parsing.
-    match_names([*filter(None, [label]), *ignore, *(wanted or ())], names)
-    columns = _parse_columns(source, names)
-    n_rows, results = len(columns[names[0]].values), earlier_results(columns)
-
-    def find(asked: Sequence[str]) -> list[str]:
-        """In our own output, the user's `distance` has become `distance_input`."""
-        moved = {name: f"{name}_input" for name in results if f"{name}_input" in names}
-        return [moved.get(name, name) for name in match_names(asked, names)]
-
-    chosen = None if wanted is None else find(wanted)
-    labelled = find([] if label is None else [label])
-    settled = _settle(labelled, find(ignore), chosen or [])
-    for position, reason in source.declared.items():
-        settled.setdefault(names[position], reason)
-
-    features, left_out = _choose(columns, settled, chosen, source)
-    skip, keep = _positions(skip_rows, n_rows), _positions(keep_rows, n_rows)
-    skipped = rows_to_leave_out(columns, features, skip, keep, source) if judge_rows else {}
-    if skipped:
-        for column in columns.values():
-            rows = list(skipped)
-            column.values[rows], column.kinds[rows], column.units[rows] = np.nan, Kind.GAP, 0
-        features, left_out = _choose(columns, settled, chosen, source)
-
-    last = max(features, key=names.index)
-    if columns[last].missing.sum() > len(skipped):
-        _check_no_short_rows(last, names.index(last), source, skipped)
-    numbers = np.empty((n_rows, len(features)))
-    for values, name in zip(numbers.T, features, strict=True):
-        _check_numbers(columns[name], name, names.index(name), source, can_ignore=wanted is None)
-        values[:] = columns[name].values
-    frame = pd.DataFrame(numbers, columns=pd.Index(wanted or features), copy=False)
-
-    label = next((name for name, reason in settled.items() if reason == "label"), None)
-    has_na_gaps = any((columns[name].kinds == Kind.NA).any() for name in features)
-    labels = None if label is None else _labels(columns[label], label, names, source, has_na_gaps)
-    if labels is not None:
-        labels.iloc[list(skipped)] = np.nan
-    units = (UNITS[columns[name].units.max(initial=0)] for name in features)
-    written = {name: unit for name, unit in zip(wanted or features, units, strict=True) if unit}
-    return Table(names, frame, left_out, labels, source, skipped, written)
+def _spread(names: Iterable[str], blocks: dict[str, list[str]]) -> list[str]:
+    return [part for name in names for part in blocks.get(name, [name])]
 
 
 def _settle(label: list[str], ignored: list[str], used: list[str]) -> dict[str, str]:
-    """The columns that the user rules out, the label first."""
+    """The columns that the user rules out, the label first, and with "" those to use."""
     if both := set(label) & set(ignored):
-        raise ValueError(
-            f"{min(both)!r} is both the label, which is shown, and ignored. Choose one."
-        )
+        raise ValueError(f"{min(both)!r} is both the label and ignored. Name it only once.")
     if both := set(used) & {*label, *ignored}:
         raise ValueError(f"column {min(both)!r} is both used and left out. Name it only once.")
-    return dict.fromkeys(label, "label") | dict.fromkeys(ignored, "asked")
+    return dict.fromkeys(label, "label") | dict.fromkeys(ignored, "asked") | dict.fromkeys(used, "")
 
 
 def _choose(
-    columns: dict[str, Column],
-    settled: dict[str, str],
-    chosen: list[str] | None,
-    source: DelimitedText,
+    columns: dict[str, Column], settled: dict[str, str], chosen: list[str], source: Source
 ) -> tuple[list[str], dict[str, str]]:
     """The features, and the reason why each other column is left out."""
     left_out = reasons_to_leave_out(columns, settled, source)
-    features = [name for name in columns if name not in left_out] if chosen is None else chosen
+    features = chosen or [name for name in columns if name not in left_out]
     if not features:
         reasons = ", ".join(f"{name!r}: {why}" for name, why in list(left_out.items())[:20])
         raise ValueError(
             f"found no numeric column that varies ({reasons}). "
-            "If the file was misread, use --separator or --decimal."
+            "Use one with --keep-column, or if the file was misread, --separator or --decimal."
         )
     used = set(features)
     return features, {name: left_out.get(name, "asked") for name in columns if name not in used}
@@ -190,27 +174,19 @@ def _positions(rows: Sequence[int], n_rows: int) -> set[int]:
     return {row - 1 for row in rows}
 
 
-def _parse_columns(source: DelimitedText, names: list[str]) -> dict[str, Column]:
-    pieces: dict[str, list[Column]] = {name: [] for name in names}
-    for chunk in source.chunks(as_written=[]):
-        for name, (_, cells) in zip(names, chunk.items(), strict=True):
-            pieces[name].append(parse_numbers(cells, source.decimal, source.gap_marks))
-    return {
-        name: Column(*map(np.concatenate, zip(*pieces.pop(name), strict=True))) for name in names
-    }
-
-
-def _labels(
-    column: Column, name: str, names: list[str], source: DelimitedText, has_na_gaps: bool
-) -> pd.Series:
+def _labels(columns: dict[str, Column], name: str, used: list[str], source: Source) -> pd.Series:
     """Numbers if every label is one, so that they sort as numbers."""
+    column = columns[name]
     is_number = (column.kinds == Kind.NUMBER) & np.isfinite(column.values)
     if (is_number | column.missing).all() and len(np.unique(column.units[is_number])) <= 1:
-        return pd.Series(column.values, name=name)
-    cells = source.take(np.arange(len(column.values)), [names.index(name)]).iloc[:, 0]
+        return pd.Series(column.values, name=name, copy=True)
+    cells = source.take(np.arange(len(column.values)), [list(columns).index(name)]).iloc[:, 0]
     cells = pd.Series(list(map(str.strip, cells.tolist())), name=name, dtype=object)
+    if isinstance(source, TypedFrame):
+        return cells.mask(cells == "")
     # Among words, "None" and "-" may well be classes, and "NA" may be North America.
     gaps = cells.str.upper().isin(["", "N/A", "#N/A", "NAN", "NULL"])
+    has_na_gaps = any(Kind.NA in columns[feature].kinds for feature in used)
     are_initials = all(c.isupper() and 2 <= len(c) <= 5 for c in set(cells[~gaps]))
     return cells.mask(gaps | ((cells == "NA") & has_na_gaps & (not are_initials)))
 
@@ -227,12 +203,12 @@ def _check_no_short_rows(
         )
 
 
-def _check_numbers(
-    column: Column, name: str, position: int, source: DelimitedText, can_ignore: bool
-) -> None:
+def _check_numbers(column: Column, name: str, index: int, source: Source, can_ignore: bool) -> None:
     is_bad = ~(abs(column.values) <= _LARGEST) & ~column.missing
-    is_answer = column.kinds == Kind.ANSWER
-    if is_answer.any() and not np.isin(column.values[column.kinds == Kind.NUMBER], [0, 1]).all():
+    is_answer = column.kinds == Kind.ANSWER.value
+    if not (is_bad.any() or is_answer.any() or column.units.any()):
+        return
+    if not np.isin(column.values[column.kinds == Kind.NUMBER], [0, 1]).all():
         is_bad |= is_answer
     has_unit = (column.kinds == Kind.NUMBER) & ((column.values != 0) | (column.units > 0))
     unit = np.bincount(column.units[has_unit], minlength=1).argmax()
@@ -241,7 +217,7 @@ def _check_numbers(
         return
     row = int(bad_rows[0])
     place, cells = source.place(row)
-    cell = cells[position]
+    cell = cells[index]
     if not is_bad[row]:
         usual = f"are in {UNITS[unit]}" if unit else "have no unit"
         problem = f"{cell!r} is unlike the other cells, which {usual}. Give all the same unit"

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from ._delimited import DelimitedText
 from ._numbers import Column, Kind
+from ._typed import TypedFrame
 
 _LAST_ROWS = 8  # where a spreadsheet's statistics stand
 _STATISTICS = {
@@ -31,9 +32,11 @@ def rows_to_leave_out(
     features: list[str],
     skip: Collection[int],
     keep: Collection[int],
-    source: DelimitedText,
+    source: DelimitedText | TypedFrame,
 ) -> dict[int, str]:
     """The reason for each row (from 0) that is left out. The user has named `skip` and `keep`."""
+    if isinstance(source, TypedFrame):  # Its records are all data.
+        return {row: "asked" for row in sorted(skip) if row not in keep}
     x = np.empty((len(columns[features[0]].kinds), len(features)), order="F")
     has_words = np.zeros(len(x), bool)
     for values, column in zip(x.T, map(columns.__getitem__, features), strict=True):

@@ -12,6 +12,7 @@ from ._delimited import CELLS_PER_CHUNK, DelimitedText
 from ._names import default_names
 from ._numbers import is_number
 from ._table import Table
+from ._typed import TypedFrame, spell
 from .atomic import atomic_write
 
 # Cells are joined by NUL, which no table holds, so that one pass escapes a whole column.
@@ -34,22 +35,17 @@ def write_rows(
     Returns:
         The number of cells that gained an apostrophe.
     """
-    guard = _Guard()
-    if isinstance(table_or_array, Table):
-        source = table_or_array.source
-        n_rows, names = len(table_or_array.numbers), source.header or table_or_array.names
-        decimal = source.decimal
-        separator = source.separator
-        if separator not in (",", ";"):
-            separator = ";" if decimal == "," else ","
-        if separator == source.separator and source.is_one_row_per_line(n_rows):
-            chunks = _copied_lines(source, guard)
-        else:
-            chunks = _rewritten_lines(source, separator, guard)
+    if isinstance(table := table_or_array, Table):
+        source, n_rows, names = table.source, len(table.numbers), table.source.header or table.names
     else:
-        n_rows, names = len(table_or_array), names or default_names(table_or_array.shape[1])
-        separator, decimal = ",", "."
-        chunks = _array_lines(table_or_array)
+        source, n_rows = TypedFrame(pd.DataFrame(table, copy=False), {}), len(table)
+        names = names or default_names(source.width)
+    guard, decimal = _Guard(), source.decimal
+    separator = source.separator if source.separator in ",;" else ";" if decimal == "," else ","
+    if isinstance(source, DelimitedText) and source.is_one_row_per_line(n_rows, separator):
+        chunks = _copied_lines(source, guard)
+    else:
+        chunks = (guard.join(chunk, separator) for chunk in source.chunks())
     for name, values in extra.items():
         if np.shape(values) != (n_rows,):
             raise ValueError(
@@ -63,8 +59,9 @@ def write_rows(
         start = 0
         for lines in filter(None, chunks):
             rows = slice(start, start := start + len(lines))
-            added = [guard.protect(_spell(v[rows], decimal), separator) for v in extra.values()]
-            file.write(("\n".join(_joined([lines, *added], separator)) + "\n").encode())
+            added = [guard.protect(spell(v[rows], decimal), separator) for v in extra.values()]
+            joined = map(separator.join, zip(lines, *added, strict=True))
+            file.write(("\n".join(joined) + "\n").encode())
     return guard.n_disarmed
 
 
@@ -72,6 +69,10 @@ class _Guard:
     """Keeps cells text in a spreadsheet, and counts those that it had to change."""
 
     n_disarmed = 0
+
+    def join(self, chunk: pd.DataFrame, separator: str) -> list[str]:
+        columns = [self.protect(cells.tolist(), separator) for _, cells in chunk.items()]
+        return list(map(separator.join, zip(*columns, strict=True)))
 
     def protect(self, cells: list[str], separator: str) -> list[str]:
         """Disarm formulas, and quote the cells that need it."""
@@ -100,32 +101,6 @@ def _copied_lines(source: DelimitedText, guard: _Guard) -> Iterator[list[str]]:
         if _FORMULA_START.search(f"\0{text}\0".replace("\n", "\0").replace(separator, "\0")):
             lines = [separator.join(guard.disarm(line.split(separator))) for line in lines]
         yield lines
-
-
-def _rewritten_lines(source: DelimitedText, separator: str, guard: _Guard) -> Iterator[list[str]]:
-    for chunk in source.chunks():
-        yield _joined(
-            [guard.protect(cells.tolist(), separator) for _, cells in chunk.items()], separator
-        )
-
-
-def _array_lines(array: np.ndarray) -> Iterator[list[str]]:
-    step = max(1, CELLS_PER_CHUNK // array.shape[1])
-    for start in range(0, len(array), step):
-        yield _joined([_spell(column, ".") for column in array[start : start + step].T], ",")
-
-
-def _joined(columns: list[list[str]], separator: str) -> list[str]:
-    return list(map(separator.join, zip(*columns, strict=True)))
-
-
-def _spell(values: np.ndarray, decimal: str) -> list[str]:
-    plain = np.asarray(values)
-    cells = plain.astype(np.dtypes.StringDType())
-    cells[np.ma.getmaskarray(values) | pd.isna(plain)] = ""
-    if plain.dtype.kind == "f":
-        cells = np.strings.replace(cells, ".", decimal)
-    return cells.tolist()
 
 
 def _renamed_if_taken(name: str, names: Sequence[str], extra: dict[str, np.ndarray]) -> str:

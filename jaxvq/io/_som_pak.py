@@ -64,7 +64,8 @@ def open_som_pak(text: bytes, header: Header) -> DelimitedText:
 
     extras = ["label", "qualifiers"][: 2 if has_qualifiers else has_labels]
     reasons = {dim: "label" if has_labels else "empty", dim + 1: "text"}
-    names = _component_names(text, dim)
+    comment = re.search(rb"^#n[ \t](.*)", text, re.MULTILINE)  # where SOM Toolbox keeps names
+    names = words if comment and len(words := comment[1].decode().split()) == dim else None
     return DelimitedText(
         body=body.getvalue().encode(),
         first_line=header.line + 1,
@@ -76,13 +77,6 @@ def open_som_pak(text: bytes, header: Header) -> DelimitedText:
         gap_marks=MISSING | {"x"},
         declared={j: reason for j, reason in reasons.items() if j < dim + len(extras)},
     )
-
-
-def _component_names(text: bytes, dim: int) -> list[str] | None:
-    """SOM Toolbox keeps them in a comment."""
-    comment = re.search(rb"^#n[ \t](.*)", text, re.MULTILINE)
-    names = comment[1].decode().split() if comment else []
-    return names if len(names) == dim else None
 
 
 def _lines(text: bytes) -> Iterator[Record]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ._delimited import DelimitedText
 from ._numbers import parse_numbers
+from ._typed import TypedFrame
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,21 +20,23 @@ class Table:
         names: Every column's name, distinct; x0, x1, ... if the file has no header.
         numbers: The feature columns, as float64, with NaN for each gap.
         left_out: Why each other column is no feature: "text", "constant", "empty",
-            "row number", "code", "date", "two values", "result", "label" or "asked".
+            "row number", "code", "date", "two values", "lists", "result", "label" or "asked".
         labels: The label column's cells, with NaN for each gap, if there is such a column.
         source: Where the cells come from, with its `separator` and `decimal` mark.
         skipped: Why each row (from 0) that is not data is none: "total", "average", "statistic",
             "words" or "asked". Such a row keeps its place, and all of its `numbers` are NaN.
         units: The unit or currency that a feature's cells are written with, if they have one.
+        blocks: For each column of lists, the `names` that it was spread over: e[0], e[1], ...
     """
 
     names: list[str]
     numbers: pd.DataFrame
     left_out: dict[str, str]
     labels: pd.Series | None
-    source: DelimitedText
+    source: DelimitedText | TypedFrame
     skipped: dict[int, str] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
+    blocks: dict[str, list[str]] = field(default_factory=dict)
 
     @cached_property
     def cells(self) -> pd.DataFrame:
@@ -58,8 +61,7 @@ class Table:
 
     def first_gap(self, names: Sequence[str]) -> str | None:
         """Where the first missing value of these features stands, in words."""
-        gappy = [name for name in names if name in self.gaps]
-        if not gappy:
+        if not (gappy := [name for name in names if name in self.gaps]):
             return None
         is_gap = self.numbers[gappy].isna().to_numpy() & self.is_data[:, None]
         row, column = np.argwhere(is_gap)[0]

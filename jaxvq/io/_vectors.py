@@ -8,6 +8,7 @@ from tokenize import TokenError
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ._reading import errors_about
 from .atomic import atomic_write
 
 _RECORD_VALUES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
@@ -21,7 +22,8 @@ def read_vectors(path: str | os.PathLike[str]) -> np.ndarray:
     Nothing is copied, so the file may be larger than memory. A 1-D array is one column.
     """
     values = _RECORD_VALUES.get(Path(path).suffix.lower())
-    return _map_npy(path) if values is None else _map_records(path, np.dtype(values))
+    with errors_about(path):
+        return _map_npy(path) if values is None else _map_records(path, np.dtype(values))
 
 
 def _map_records(path: str | os.PathLike[str], values: np.dtype) -> np.ndarray:
@@ -31,16 +33,13 @@ def _map_records(path: str | os.PathLike[str], values: np.dtype) -> np.ndarray:
     d = int(np.fromfile(path, "<i4", count=1)[0]) if size >= 4 else 0
     if d <= 0 or size % (4 + d * values.itemsize):
         raise ValueError(
-            f"{path}: empty or damaged: {size:,} bytes are no whole number of vectors of "
+            f"empty or damaged: {size:,} bytes are no whole number of vectors of "
             f"{d} {values.name} values. {cure}"
         )
     records = np.memmap(path, np.dtype([("d", "<i4"), ("values", values, (d,))]), mode="r")
     for start in range(0, len(records), _ROWS_PER_CHECK):
         if (odd := np.flatnonzero(records["d"][start : start + _ROWS_PER_CHECK] != d)).size:
-            raise ValueError(
-                f"{path}: damaged: vector {start + odd[0] + 1} does not have the {d} values of "
-                f"the first. {cure}"
-            )
+            raise ValueError(f"damaged: vector {start + odd[0] + 1} is not {d} long. {cure}")
     return records["values"]
 
 
@@ -49,23 +48,18 @@ def _map_npy(path: str | os.PathLike[str]) -> np.ndarray:
         vectors = np.lib.format.open_memmap(path, mode="r")
     except (ValueError, SyntaxError, TokenError) as error:
         raise ValueError(
-            f"{path}: empty, damaged or not a .npy file of numbers ({error}). "
+            f"empty, damaged or not a .npy file of numbers ({error}). "
             "Save a numeric array again with numpy.save."
         ) from error
     if vectors.dtype.kind not in "biuf":
-        raise ValueError(
-            f"{path}: expected real numbers, found {vectors.dtype.name}. "
-            "Save an array of floats or integers."
-        )
+        raise ValueError(f"expected real numbers, found {vectors.dtype.name}. Save them as floats.")
     if vectors.ndim not in (1, 2):
         raise ValueError(
-            f"{path}: expected one vector per row, found shape {vectors.shape}. "
+            f"expected one vector per row, found shape {vectors.shape}. "
             "Reshape it to (rows, features), for example with x.reshape(len(x), -1)."
         )
     if vectors.size == 0:
-        raise ValueError(
-            f"{path}: the array is empty (shape {vectors.shape}). Save at least one vector."
-        )
+        raise ValueError(f"the array is empty (shape {vectors.shape}). Save at least one vector.")
     return vectors.reshape(len(vectors), -1)
 
 

@@ -13,6 +13,8 @@ _NOISE_ROWS = 800
 _NOISE_TRIES = 5
 _NOISE_ROUNDS = 10
 
+Verdict = Literal["clusters", "cloud", "noise"]
+
 
 class Candidates(NamedTuple):
     """How each number of clusters scored.
@@ -23,14 +25,16 @@ class Candidates(NamedTuple):
         noise: What so many clusters score on rows whose columns are unrelated, even noise.
         verdict: "clusters" if the rows fall apart; "cloud" if they score no better than one normal
             cloud of their shape; "noise" if they score no better than noise.
-        parted: Under that last verdict, the columns that by themselves show a wide gap.
+        parted: Under the last two verdicts, the columns that by themselves show a wide gap.
+        clearer: Under those too, another number of clusters into which the rows do fall apart.
     """
 
     silhouettes: dict[int, float]
     n_clusters: int
     noise: float
-    verdict: Literal["clusters", "cloud", "noise"]
+    verdict: Verdict
     parted: tuple[int, ...] = ()
+    clearer: int | None = None
 
 
 def score_counts(
@@ -46,11 +50,22 @@ def score_counts(
         return float(np.nan_to_num(silhouette(distances, ones, tree.cut(count)[code])))
 
     scores = try_counts(score, min(len(tree.codes), max(2, len(rows) // 3)))
-    count = count or max(scores, key=scores.__getitem__, default=1)
+    best = max(scores, key=scores.__getitem__, default=1)
+    count = count or best
     if count == 1:
         return Candidates(scores, 1, np.nan, "clusters" if scores else "noise")
     scores[count] = score(count)
+    noise, verdict = _judge(rows, count, scores[count])
+    found = Candidates(dict(sorted(scores.items())), count, noise, verdict)
+    if verdict == "clusters":
+        return found
+    # A poor score of the number that was asked for says nothing about the rows.
+    has_clearer = best not in (1, count) and _judge(rows, best, scores[best])[1] == "clusters"
+    return found._replace(parted=_parted_columns(rows), clearer=best if has_clearer else None)
 
+
+def _judge(rows: Float[np.ndarray, "rows d"], count: int, score: float) -> tuple[float, Verdict]:
+    """What so many clusters score on noise, and how the rows' score compares."""
     generator, n = np.random.default_rng(0), min(len(rows), _NOISE_ROWS)
     spreads = np.linalg.svd(rows - rows.mean(axis=0), compute_uv=False)
     # Few rows of noise may score well by luck, so they get several tries.
@@ -60,11 +75,9 @@ def score_counts(
 
     def beats(rival: float) -> bool:
         luck = (0.05 + len(rows) ** -0.5) * min(rival, 1 - rival)
-        return scores[count] > rival + luck
+        return score > rival + luck
 
-    verdict = "noise" if not beats(noise) else "clusters" if beats(cloud) else "cloud"
-    parted = _parted_columns(rows) if verdict == "noise" else ()
-    return Candidates(dict(sorted(scores.items())), count, noise, verdict, parted)
+    return noise, "noise" if not beats(noise) else "clusters" if beats(cloud) else "cloud"
 
 
 def _parted_columns(rows: Float[np.ndarray, "rows d"]) -> tuple[int, ...]:

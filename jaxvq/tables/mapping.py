@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from sklearn.metrics import adjusted_rand_score
 
 from ..estimators import SOM
@@ -17,18 +17,17 @@ from .pipelines import (
     Assignment,
     Model,
     assign_rows,
-    behind_scaler,
-    blocks,
     column_names,
     draw_rows,
     prepared,
     scaler_of,
 )
-from .tails import measure_tails
+from .training import prepare
 from .unusual import Unusual, find_unusual, note_reach
 
 _MOST_NUMBERED_CLASSES = 30
 _SILHOUETTE_ROWS = 2000
+_RIVALS = {"noise": "noise", "cloud": "one cloud"}
 
 
 class Quality(NamedTuple):
@@ -56,7 +55,8 @@ class MappedRows:
     Attributes:
         x: The features, in the user's units.
         table: Where they came from, unless they were vectors.
-        model: The map, behind its scaler for a table. The map's `clusters_` has each unit's.
+        model: The map, behind its scaler unless the rows are vectors. The map's
+            `clusters_` has each unit's.
         assignment: Each row's code and distance.
         hits: The number of rows in each unit.
         of_unit: Each unit's cluster.
@@ -92,16 +92,20 @@ class MappedRows:
     @property
     def caution(self) -> str:
         """What a reader must know before trusting the clusters, if anything."""
-        if parted := [column_names(self.model)[j] for j in self.candidates.parted]:
+        _, count, _, verdict, parted, clearer = self.candidates
+        if clearer:
+            return f"These {count} clusters run into each other; the rows fall into {clearer}."
+        if parted:
+            names = ", ".join(column_names(self.model)[j] for j in parted)
             return (
-                "On all columns together the rows fall apart no more than noise does, but there "
-                f"is a clear gap in {', '.join(parted)}. Map fewer columns with --use."
+                f"On all columns together the rows fall apart no more than {_RIVALS[verdict]} "
+                f"does, but there is a clear gap in {names}. Map fewer columns with --use."
             )
-        if self.candidates.verdict == "noise" and self.clusters_chosen:
+        if verdict == "noise" and self.clusters_chosen:
             return "No clusters were found: no grouping of this map scores better than noise does."
-        if self.candidates.verdict == "noise":
+        if verdict == "noise":
             return "These clusters part the rows no better than so many clusters part noise."
-        if self.candidates.verdict == "cloud":
+        if verdict == "cloud":
             return "No gaps were found: the rows form one cloud, and the clusters are its regions."
         return ""
 
@@ -126,15 +130,14 @@ def map_rows(
         som: The map to fit; by default `SOM(random_state=0)`.
         n_clusters: By default the number that parts the rows best, or 1 if they are like noise.
         scale: Prepare a table's columns with a `ColumnScaler`: True for its robust method, or
-            "standard" for plain standardising. Vectors are never rescaled.
+            "standard" for plain standardising. Vectors are never rescaled, and only True
+            keeps a wild one out of the training.
         sample: Train on at most this many rows, drawn at random. All rows are then placed.
         progress: Passed to the map's `fit`.
     """
-    model = som = SOM(random_state=0) if som is None else som
+    som = SOM(random_state=0) if som is None else som
     table, x = (rows, rows.numbers.to_numpy()) if isinstance(rows, Table) else (None, rows)
-    if table is not None:
-        model = behind_scaler(som.set_params(allow_missing=True), table.numbers, scale, table.units)
-    is_ordinary = np.ones(len(x), bool) if table is not None else _are_ordinary(x)
+    model, is_ordinary = prepare(som.set_params(allow_missing=True) if table else som, rows, scale)
     trained = draw_rows(np.flatnonzero(is_ordinary), sample, som.random_state)
     training = prepared(model, x if len(trained) == len(x) else x[trained])
     som.fit(training, progress=progress)
@@ -163,15 +166,6 @@ def map_rows(
         x, table, model, assignment, hits, of_unit, is_chosen, len(trained), quality, candidates,
         unusual,
     )  # fmt: skip
-
-
-def _are_ordinary(vectors: Float[np.ndarray, "rows d"]) -> Bool[np.ndarray, " rows"]:
-    """Which vectors are not wild. They have no scaler, so each is judged by its distance from
-    the median."""
-    centre = np.median(draw_rows(vectors, _SILHOUETTE_ROWS, 0), axis=0)
-    radii = np.concatenate([np.linalg.norm(block - centre, axis=1) for block in blocks(vectors)])
-    radii[~np.isfinite(radii)] = np.nan  # The map refuses those, and says where they are.
-    return ~(radii > measure_tails(radii.astype(np.float64)).ceiling)
 
 
 def _rows_to_score(

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from .._core import data, nearest
 from ..estimators.base import AbstractEstimator
-from ..estimators.inputs import feature_names
+from ..estimators.inputs import feature_names, without_lists
 from ..io import Table, default_names
 from .scaling import ColumnScaler
 
@@ -107,6 +107,7 @@ def user_codebook(model: Model) -> Float[np.ndarray, "codes d"]:
 
 def prepared(model: Model, x: ArrayLike | pd.DataFrame) -> Any:
     """Rows in the user's units, as the estimator takes them."""
+    x = without_lists(x)
     if (names := feature_names(model)) is not None:
         x = x[names] if isinstance(x, pd.DataFrame) else pd.DataFrame(x, columns=pd.Index(names))  # pyright: ignore
     elif isinstance(x, pd.DataFrame):

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._core.data import check_choice
 from ..estimators.base import all_or_nothing
+from ..estimators.inputs import without_lists
 from ..storage import register
 from .tails import Bend, Tails, measure_tails
 
@@ -23,7 +24,8 @@ class ColumnScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     A value x becomes (f(x) - mean) / scale. In a column with a long tail f(x) is
     asinh((x - origin) / width), a logarithm that also takes zero and negative values, and in any
-    other f(x) is x. A value is wild if a wide gap parts it from 99% of its column. NaN stays NaN.
+    other f(x) is x. A value is wild if a wide gap parts it from the rest of its column, and it
+    lies alone: a tight group is never wild. NaN stays NaN.
 
     Args:
         method: "robust" does all of this, and "linear" all but the logarithms. "standard" only
@@ -125,6 +127,7 @@ class ColumnScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def _validate(self, X: Any, reset: bool) -> np.ndarray:
         if not reset:
             check_is_fitted(self, "scale_")
+        X = without_lists(X)
         return validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan")  # pyright: ignore
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -41,36 +42,70 @@ class Tails(NamedTuple):
     ceiling: float = math.inf
 
 
-def measure_tails(column: Float[np.ndarray, " rows"]) -> Tails:
+def measure_tails(column: Float[np.ndarray, " rows"], spare_groups: bool = True) -> Tails:
+    """A value is wild if it lies far out, and with `spare_groups` only if it also lies alone."""
     values = np.sort(column[~np.isnan(column)])
     if len(values) < _FEWEST_VALUES:
         return Tails()
-    floor, ceiling = -_below_strays(-values[::-1]), _below_strays(values)
-    values = values[(floor <= values) & (values <= ceiling)]
-    bend = _choose_bend(_trimmed(values))
-    bent = bend(values)
-    low, high = bend.undo(np.array([-_fence(-bent[::-1]), _fence(bent)]))
-    return Tails(bend, max(floor, low), min(ceiling, high))
+    fewest = fewest_in_a_group(len(values)) if spare_groups else len(values)
+    known = _limits(_below_stand_ins, values)
+    values = _within(values, known)
+    bulk = _within(values, _limits(_below_strays, values))
+    near = _limits(lambda side: _past_groups(side, _below_strays(side), fewest), values)
+    values, bend = _within(values, near), _choose_bend(_trimmed(bulk))
+    if len(values) > len(bulk) and not bend.width:  # or the far group would flatten all the rest
+        bend = Bend(float(np.median(bulk)), float(np.ptp(bulk)))
+    fences = _limits(lambda side: _past_groups(side, _fence(side), fewest), bend(values))
+    floors, ceilings = zip(known, near, bend.undo(np.array(fences)), strict=True)
+    return Tails(bend, max(floors), min(ceilings))
+
+
+def fewest_in_a_group(n_rows: int) -> int:
+    return min(max(n_rows // 50, 3), 5)
+
+
+def group_reach(span: float, distance: np.ndarray) -> np.ndarray:
+    """How wide a few rows may lie and be a group, at this distance from a bulk of this span."""
+    return 2 * span + distance / 20
+
+
+def _limits(upper: Callable[[Sorted], float], values: Sorted) -> tuple[float, float]:
+    return -upper(-values[::-1]), upper(values)
+
+
+def _within(values: Sorted, limits: tuple[float, float]) -> Sorted:
+    return values[(limits[0] <= values) & (values <= limits[1])]
+
+
+def _below_stand_ins(values: Sorted) -> float:
+    """A limit below a top value such as 999 that is a code for "unknown", however many have it."""
+    top, rest = values[-1], values[values < values[-1]]
+    if not _NINES.fullmatch(f"{top:.12g}") or 2 * len(rest) < len(values) or rest[0] == rest[-1]:
+        return math.inf
+    gap, span = top - rest[-1], rest[-1] - rest[0]
+    # It may be real if the column has few levels or others lie near it.
+    stands_apart = gap > 4 * span and np.count_nonzero(np.diff(rest)) >= _FEWEST_LEVELS - 1
+    return top - gap / 2 if stands_apart or rest[-1] <= 0 < top else math.inf
 
 
 def _below_strays(values: Sorted) -> float:
-    """A limit below top values that are plainly wrong, even if there are more than a few."""
-    top, rest = values[-1], values[values < values[-1]]
-    if top == 0 or 2 * len(rest) < len(values) or rest[0] == rest[-1]:
-        return math.inf
-    gap, span = top - rest[-1], rest[-1] - rest[0]
-    # A value such as 99 or 999 may be real if the column has few levels or others lie near it.
-    stands_apart = gap > 4 * span and np.count_nonzero(np.diff(rest)) >= _FEWEST_LEVELS - 1
-    if _NINES.fullmatch(f"{top:.12g}") and (stands_apart or rest[-1] <= 0 < top):
-        return top - gap / 2  # The nines are a code for "unknown".
-
+    """A limit below up to 5% of the values, if a very wide gap parts them from the rest."""
     n = len(values) // 20
     tail = values[-n - 1 :]
-    spans, gaps, spreads = tail[:-1] - values[n], np.diff(tail), top - tail[1:]
-    # Distant values that vary as little as the rest are a group of their own.
-    are_strays = (gaps > 4 * spans) & (spans > 0) & ((spreads > 3 * spans) | (spreads == 0))
-    first = are_strays.argmax()
-    return tail[first] + spans[first] if are_strays.any() else math.inf
+    spans = tail[:-1] - values[n]
+    are_strays = (np.diff(tail) > 4 * spans) & (spans > 0) & (tail[-1] != 0)
+    return float((tail[:-1] + spans)[are_strays].min(initial=math.inf))
+
+
+def _past_groups(values: Sorted, limit: float, fewest: int) -> float:
+    """The limit, raised past every tight group beyond it, and past that group's own tail."""
+    bulk, beyond = values[values <= limit], values[values > limit]
+    if len(beyond) < fewest:
+        return limit
+    span = bulk[-1] - bulk[len(values) // 20]
+    lows, highs = beyond[: 1 - fewest], beyond[fewest - 1 :]
+    tops = highs[highs - lows <= group_reach(span, lows - bulk[-1])]
+    return float(2 * tops[-1] - bulk[-1]) if len(tops) else limit
 
 
 def _trimmed(values: Sorted) -> Sorted:

@@ -37,7 +37,7 @@ def test_parquet_keeps_every_record_and_digit(tmp_path):
     np.testing.assert_array_equal(table.numbers, frame[["a", "b"]])
     write_rows(tmp_path / "out.csv", table, {"code": np.ma.masked_less([1, -1, 0], 0)})
     lines = (tmp_path / "out.csv").read_text().splitlines()
-    assert lines[:3] == ["name,a,b,tags,code", '"\'=a, b",0.1,-2,[1],1', ",,,,"]
+    assert lines[:3] == ["name,a,b,tags,code", '"\'=a, b",0.1,-2.0,[1],1', ",,,,"]
 
 
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet"])
@@ -111,9 +111,8 @@ def test_svmlight_has_a_label_and_zeros(tmp_path, first):
 @pytest.mark.parametrize(
     "name, text, message",
     [
-        ("t.arff", ARFF.replace("b REAL", "b STRING"), "String attributes"),
-        ("t.arff", ARFF + "{0 1}\n", "sparse ARFF"),
-        ("t.arff", ARFF + "1,7\n", "a row is short"),
+        ("t.arff", ARFF + "1,7\n", "line 11: 1,7"),
+        ("t.arff", ARFF + "1,6,2,1\n", "value 6 not found in nominal declaration, at line 11"),
         ("t.arff", "a,b\n1,2\n", "cannot be read as ARFF"),
         ("t.svm", "1 2:1 1:3\n", "svmlight.*sorted"),
         ("t.svm", "1 1:1\n2 900000000:3\n", "too many"),

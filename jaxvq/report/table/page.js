@@ -37,6 +37,10 @@ function counted(n, noun) {
   return `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 }
 
+function rowName(number) {
+  return `Row ${number}${shownCells[number] ? ` (${shownCells[number].join(", ")})` : ""}`;
+}
+
 function tableRow(cells, tag = "td") {
   const row = document.createElement("tr");
   for (const cell of cells) row.appendChild(document.createElement(tag)).append(cell);
@@ -84,6 +88,7 @@ function show(index, row = index === shown ? sought : null) {
     const { at, cluster, hits, values } = units[index];
     for (const marker of markers) marker.setAttribute("transform", `translate(${at})`);
     byId("unit-title").textContent = `Unit ${index}`;
+    byId("unit-sought").textContent = row === null ? "" : `${rowName(row)} is in this unit.`;
     byId("unit-summary").textContent = `Cluster ${cluster}, ${counted(hits, "row")}`;
     byId("unit-values").replaceChildren(
       ...values.map(([own, median, departure], j) =>
@@ -110,6 +115,8 @@ function widen(isWide) {
 }
 
 function markCutTables() {
+  const values = byId("unit-values-box");
+  byId("unit-more").hidden = values.scrollHeight <= values.clientHeight + 1;
   for (const frame of document.querySelectorAll(".scroll")) {
     frame.classList.toggle("cut", frame.scrollWidth > frame.clientWidth + 1);
   }

@@ -13,7 +13,14 @@ from ...io import atomic_write, match_names
 from ...tables.mapping import MappedRows
 from ...tables.pipelines import estimator_of, is_standardised, scaler_of
 from .pictures import Pictures
-from .profiles import Feature, categories, describe_features, describe_label, medians, traits
+from .profiles import (
+    Feature,
+    categories,
+    describe_features,
+    describe_label,
+    telling_features,
+    traits,
+)
 from .units import describe_units, rows_to_list, shown_cells, units_of_rows
 
 _MOST_FEATURES = 64
@@ -61,6 +68,8 @@ def write_report(
     }
     page = _TEMPLATES.get_template("page.html").render(
         title=title,
+        line_offset=_line_offset(mapped),
+        telling=telling_features(features),
         contents=contents,
         mapped=mapped,
         som=som,
@@ -92,8 +101,19 @@ def _contents(
     summed_up += [category.column for cluster in clusters for category in cluster["categories"]]
     if summed_up:
         names = ", ".join(dict.fromkeys(summed_up))
-        said.append(f"It sums up {names} over groups of rows; --ignore keeps a column out of that.")
+        instead = ", in place of --label" if mapped.labels is not None else ""
+        said.append(f"It sums up {names} over groups of rows.")
+        said.append(f"To keep a column out of that, name it with --ignore{instead}.")
     return " ".join(said)
+
+
+def _line_offset(mapped: MappedRows) -> int | None:
+    """What to add to a row's number for its line in the file, if that is the same for all."""
+    source: Any = mapped.table and mapped.table.source
+    if not source or source.first_line is None:
+        return None
+    is_unbroken = source.body.rstrip(b"\n ,;\t|").count(b"\n") + 1 == len(mapped.x)
+    return source.first_line - 1 if is_unbroken else None
 
 
 def _category_cells(mapped: MappedRows) -> pd.DataFrame:
@@ -141,5 +161,5 @@ def _labels(mapped: MappedRows, show: list[str]) -> dict[str, Any] | None:
             if any(entry[2])
         ],
         "feature": feature,
-        "of_unit": None if feature is None else medians(labels.to_numpy(), code, len(mapped.hits)),
+        "of_unit": feature and feature.typical_of(labels.to_numpy(), code, len(mapped.hits)),
     }

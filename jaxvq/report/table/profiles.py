@@ -13,6 +13,7 @@ from ...tables.tails import Bend, Tails, measure_tails
 
 _MOST_TRAITS = 4
 _NOTABLE = 0.3  # standard deviations
+_BEYOND_CHANCE = 3.5  # standard errors
 _MOST_CATEGORIES = 12
 _MANY_ROWS = 10  # A value that fewer rows share might point to a person.
 
@@ -24,6 +25,12 @@ class Feature(NamedTuple):
     name: str
     quartiles: Float[np.ndarray, " 3"]
     cluster_medians: Float[np.ndarray, " clusters"]
+    is_rating: (
+        bool  # It has so few levels that a median hides most differences, and a mean is used.
+    )
+    overall: float  # the median, or a rating's mean
+    typical: Float[np.ndarray, " clusters"]  # the same for each cluster
+    signs: Float[np.ndarray, " clusters"]  # whether its mean is higher or lower; 0 if by chance
     bend: Bend
     spread: float  # the standard deviation after `bend`, without wild values
     explained: float  # the share of that variance that lies between the clusters
@@ -40,6 +47,16 @@ class Feature(NamedTuple):
     @property
     def departures(self) -> Float[np.ndarray, " clusters"]:
         return self.departure(self.cluster_medians)
+
+    @property
+    def leads(self) -> Float[np.ndarray, " clusters"]:
+        """How far each cluster stands out, in standard deviations; 0 if it does not."""
+        leads = np.nan_to_num(self.bend(self.typical) - self.bend(np.array(self.overall)))
+        leads /= self.spread or 1
+        return np.where(leads * self.signs >= _NOTABLE, leads, 0)
+
+    def typical_of(self, values: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
+        return _by_group(values, group, n_groups, "mean" if self.is_rating else "median")
 
     def spell(self, value: float) -> str:
         """With the digits that tell rows apart: 0.9967 for a density, 4,202 for a mass."""
@@ -82,8 +99,12 @@ def medians(
     values: Float[np.ndarray, " rows"], group: Int[np.ndarray, " rows"], n_groups: int
 ) -> Float[np.ndarray, " groups"]:
     """NaN for a group without any value."""
-    by_group = pd.Series(values, dtype=float).groupby(group).median()
-    return by_group.reindex(range(n_groups)).to_numpy()
+    return _by_group(values, group, n_groups, "median")
+
+
+def _by_group(values: np.ndarray, group: np.ndarray, n_groups: int, statistic: str) -> np.ndarray:
+    by_group = pd.Series(values, dtype=float).groupby(group).agg(statistic)
+    return np.asarray(by_group.reindex(range(n_groups)))
 
 
 def _describe(
@@ -91,18 +112,35 @@ def _describe(
 ) -> Feature:
     counted = ~np.isnan(values) & (of_row >= 0)
     groups, values = of_row[counted], values[counted].astype(np.float64)
-    quartiles, typical = np.quantile(values, [0.25, 0.5, 0.75]), medians(values, groups, n_clusters)
+    quartiles, middles = np.quantile(values, [0.25, 0.5, 0.75]), medians(values, groups, n_clusters)
     is_ordinary = (tails.floor <= values) & (values <= tails.ceiling)
-    groups, bent = groups[is_ordinary], tails.bend(values[is_ordinary])
-    sums, variance = np.bincount(groups, bent - bent.mean()), bent.var()
-    explained = np.sum(sums**2 / np.bincount(groups).clip(1)) / len(bent) / (variance or 1)
-    return Feature(column, name, quartiles, typical, tails.bend, math.sqrt(variance), explained)
+    groups, values = groups[is_ordinary], values[is_ordinary]
+    bent, sizes = tails.bend(values), np.bincount(groups, minlength=n_clusters).clip(1)
+    shifts, variance = np.bincount(groups, bent - bent.mean(), n_clusters) / sizes, bent.var()
+    explained = sizes @ shifts**2 / len(bent) / (variance or 1)
+    chance = np.sqrt(variance * max(1 - explained, 0) * abs(1 / sizes - 1 / len(bent)))
+    signs = np.sign(shifts) * (abs(shifts) > _BEYOND_CHANCE * chance)
+
+    is_rating = not tails.bend.width and len(pd.unique(values)) <= min(
+        _MOST_CATEGORIES, len(values) / 2
+    )
+    overall = values.mean() if is_rating else quartiles[1]
+    typical = _by_group(values, groups, n_clusters, "mean") if is_rating else middles
+    return Feature(
+        column, name, quartiles, middles, is_rating, overall, typical, signs, tails.bend,
+        math.sqrt(variance), explained,
+    )  # fmt: skip
 
 
 def traits(features: list[Feature], cluster: int) -> list[Feature]:
-    """The features in which this cluster lies farthest from the overall median."""
-    ranked = sorted(features, key=lambda feature: -abs(feature.departures[cluster]))
-    return [f for f in ranked[:_MOST_TRAITS] if abs(f.departures[cluster]) >= _NOTABLE]
+    """The features in which this cluster stands out most."""
+    ranked = sorted(features, key=lambda feature: -abs(feature.leads[cluster]))
+    return [feature for feature in ranked[:_MOST_TRAITS] if feature.leads[cluster]]
+
+
+def telling_features(features: list[Feature]) -> list[Feature]:
+    """The first few features in which any cluster stands out."""
+    return [feature for feature in features if feature.leads.any()][:3]
 
 
 def categories(text: pd.DataFrame, is_member: Bool[np.ndarray, " rows"]) -> list[Category]:

@@ -11,26 +11,39 @@ function unitOfRow(number) {
   return spelled.reduce((sum, digit) => sum * digits.length + digits.indexOf(digit), 0) - 1;
 }
 
-// Row numbers, the best matches first.
-function rowsMatching(query) {
-  const number = /^\d[\d,]*$/.test(query) ? Number(query.replaceAll(",", "")) : 0;
-  const cells = Object.entries(shownCells);
-  const withCell = (fits) =>
-    cells.filter(([, texts]) => texts.some((t) => fits(t.toLowerCase()))).map(([n]) => Number(n));
-  const withValue = units
-    .flatMap(({ rows }) => rows)
-    .filter(([, ...values]) => values.some((v) => v !== "" && Number(v) === Number(query)));
-  return [
-    ...new Set([
-      ...(number >= 1 && number <= data.nRows ? [number] : []),
-      ...withCell((text) => text === query),
-      ...withValue.map(([n]) => n),
-      ...withCell((text) => text.includes(query)),
-    ]),
-  ];
+// Without case or accents, so that "jose" finds José.
+function folded(text) {
+  return text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
 }
 
-function rowButton(number) {
+// The page writes 3,750 in one place and 3750 in another. A comma elsewhere is a decimal mark.
+function numberIn(text) {
+  const isGrouped = /^[-−]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$/.test(text);
+  return text ? Number(text.replace("−", "-").replaceAll(",", isGrouped ? "" : ".")) : NaN;
+}
+
+// Row numbers, the best matches first, each with why it matches.
+function rowsMatching(query) {
+  const [text, number, matches] = [folded(query), numberIn(query), new Map()];
+  const add = (row, why) => matches.has(row) || matches.set(row, why);
+  const addCells = (fits, verb) => {
+    for (const [row, cells] of Object.entries(shownCells)) {
+      const j = cells.findIndex(fits);
+      if (j >= 0) add(Number(row), `its ${shownNames[j]} ${verb}`);
+    }
+  };
+  addCells((cell) => folded(cell) === text, `is ${query}`);
+  addCells((cell) => numberIn(cell) === number, `is ${query}`);
+  if (Number.isInteger(number) && number >= 1 && number <= data.nRows) add(number, "its row number");
+  for (const [row, ...values] of units.flatMap(({ rows }) => rows)) {
+    const j = values.findIndex((value) => numberIn(value) === number);
+    if (j >= 0) add(row, `its ${features[j]} is ${query}`);
+  }
+  addCells((cell) => folded(cell).includes(text), `contains ${query}`);
+  return [...matches];
+}
+
+function rowButton([number, why]) {
   const unit = unitOfRow(number);
   const place =
     unit === undefined
@@ -38,12 +51,24 @@ function rowButton(number) {
       : unit < 0
         ? "has no data, and so no unit"
         : `is in unit ${unit}, cluster ${units[unit].cluster}`;
-  const texts = shownCells[number] ? ` (${shownCells[number].join(", ")})` : "";
   const button = document.createElement("button");
   Object.assign(button, { type: "button", className: "link" });
-  button.textContent = `Row ${number}${texts} ${place}.`;
-  button.addEventListener("click", () => unit >= 0 && hold(unit, true, number));
+  button.textContent = `${rowName(number)} ${place}. Match: ${why}.`;
+  button.addEventListener("click", () => {
+    if (!(unit >= 0)) return forget();
+    hold(unit, true, number);
+    // On a phone the panel rises over the foot of the screen.
+    if (isNarrow.matches) byId("search").scrollIntoView();
+  });
   return button;
+}
+
+// Lets go of the row that was found before.
+function forget() {
+  if (sought === null) return;
+  isHeld = false;
+  panel.hidden ||= isNarrow.matches;
+  show(shown, null);
 }
 
 function nothingFound() {
@@ -53,27 +78,31 @@ function nothingFound() {
     : nSearched < data.nRows
       ? ` Only ${counted(nSearched, "row")} can be found by ${shownNames.join(", ")}.`
       : "";
-  return `No row matches. Rows count from 1 to ${data.nRows.toLocaleString("en")}.${hint}`;
+  const listed = listedIn.size < units.reduce((sum, { hits }) => sum + hits, 0)
+    ? ` Only the ${counted(listedIn.size, "row")} that are listed can be found by a value.`
+    : "";
+  return `No row matches. Rows count from 1 to ${data.nRows.toLocaleString("en")}.${listed}${hint}`;
 }
 
-function find(query) {
-  const matches = query ? rowsMatching(query) : [];
+function list(matches, ifNone) {
   const buttons = matches.slice(0, MOST_MATCHES).map(rowButton);
   const more = matches.length - buttons.length;
-  const last = more ? `And ${counted(more, "more row")}.` : query && !buttons.length ? nothingFound() : "";
+  const last = more ? `And ${counted(more, "more row")}.` : buttons.length ? "" : ifNone;
   byId("found").replaceChildren(...buttons, last);
-  buttons[0]?.click();
+  if (buttons.length) buttons[0].click();
+  else forget();
 }
 
 byId("search").hidden = false;
 byId("search").addEventListener("submit", (event) => {
   event.preventDefault();
-  find(byId("query").value.trim().toLowerCase());
+  const query = byId("query").value.trim();
+  list(query ? rowsMatching(query) : [], query && nothingFound());
 });
 for (const link of document.querySelectorAll("[data-row]")) {
   link.addEventListener("click", () => {
     byId("query").value = link.dataset.row;
-    find(link.dataset.row);
+    list([[Number(link.dataset.row), "its row number"]]);
     byId("search").scrollIntoView();
   });
 }

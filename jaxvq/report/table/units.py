@@ -12,7 +12,6 @@ from ...tables.pipelines import estimator_of, user_codebook
 from .profiles import Feature, medians
 
 _ROW_BYTES = 800_000
-_BYTES_PER_NUMBER = 11
 _LONGEST_CELL = 100
 _MOST_ROWS_PER_UNIT = 100
 _MOST_ROWS_BY_NUMBER = 1_000_000
@@ -24,7 +23,9 @@ def rows_to_list(mapped: MappedRows, n_features: int) -> Int[np.ndarray, " liste
     """As many of each unit's nearest rows as fit the budget, in the order of the units."""
     limits = np.arange(1, _MOST_ROWS_PER_UNIT + 1)
     n_listed = np.minimum(mapped.hits, limits[:, None]).sum(axis=1)
-    fits = n_listed * _BYTES_PER_NUMBER * (n_features + 1) <= _ROW_BYTES
+    some = mapped.x[:: max(1, len(mapped.x) // 50), :n_features].ravel().tolist()
+    bytes_per_number = 3 + np.mean([len(_plain(value)) for value in some])
+    fits = n_listed * bytes_per_number * (n_features + 1) <= _ROW_BYTES
     code, distance = mapped.assignment
     order = np.lexsort((distance, code))[np.count_nonzero(code < 0) :]
     rank = np.arange(len(order)) - np.repeat(np.cumsum(mapped.hits) - mapped.hits, mapped.hits)
@@ -83,4 +84,10 @@ def _shorten(cell: str) -> str:
 
 
 def _plain(value: float) -> str:
-    return "" if np.isnan(value) else f"{value:.7g}"
+    """With every digit that the table gave, and none that widening a float32 added."""
+    if np.isnan(value):
+        return ""
+    is_widened = (
+        float(f"{value:.15g}") != value and abs(value) < 1e38 and float(np.float32(value)) == value
+    )
+    return (str(np.float32(value)) if is_widened and value % 1 else repr(value)).removesuffix(".0")
