@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .storage import checkpoint, save
     from .tables import load
 
+__version__ = "0.3.0"
 __all__ = [
     "Codec",
     "GrowingCellStructures",
@@ -74,4 +75,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]
