@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
+from jaxvq._core.ops import cpu
+from jaxvq._core.ops.cpu import loading
+
 ROOT = Path(__file__).parents[1]
 
 # Most of the suite's time goes into compiling tiny programs, which the older emitters do sooner.
@@ -37,6 +40,20 @@ def reference():
 @pytest.fixture(scope="session")
 def digits():
     return load_digits().data
+
+
+@pytest.fixture
+def use_build(monkeypatch):
+    """Switches to the kernel's build of so many lanes, or skips if this processor cannot run it."""
+
+    def use(lanes):
+        if not cpu.build() or lanes > loading.library("baseline").jaxvq_widest():
+            pytest.skip("this machine does not run the build")
+        if (name := loading.BUILDS[lanes]) != cpu.build():
+            loading.register(loading.library(name), name)
+            monkeypatch.setattr(loading, "build", lambda: name)
+
+    return use
 
 
 @pytest.fixture

@@ -205,7 +205,6 @@ LEARNERS = {
 
 ONE_FAR = "one far row", "one cell of 999999"
 KNOWN_FAULTS = {
-    "Codec": ("groups 3e4 apart",),
     "SequenceVQ": (*ONE_FAR, "a small far group", "heavy tails", "a few zeros", "shared noise"),
 }
 

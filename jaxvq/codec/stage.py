@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from .. import soft
 from .._core.data import map_blocks
-from .._core.ops import Beam, add_terms, beam_search, compiled, runs_directly
+from .._core.ops import Beam, add_terms, beam_search, compiled, wide_beams_are_cheap
 
 # Products in float32 cannot steer a search whose error is below this share of a row's square.
 FINEST = 2**-12
@@ -42,7 +42,7 @@ class Stage:
         self, x: Float[np.ndarray, "rows d"], beam: int
     ) -> tuple[Int[np.ndarray, "rows n"], Float[np.ndarray, "rows d"]]:
         n, beam = self._n_events, min(beam, len(self._codebook))
-        if not runs_directly():
+        if not wide_beams_are_cheap():
             given = jax.device_put(self._codebook), n, beam
             events = map_blocks(lambda block: quantise(block, *given)[0], x.astype(np.float32))
             return events, self._left(x, events)

@@ -4,9 +4,17 @@ import warnings
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import ArrayLike, Float, PRNGKeyArray
+from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
-from .._core.data import AbstractMetric, Dataset, batcher, check_count, from_first_host, map_blocks
+from .._core.data import (
+    AbstractMetric,
+    Dataset,
+    batcher,
+    check_count,
+    checksums,
+    from_first_host,
+    map_blocks,
+)
 from .._core.fit import Report, journal, kmeans_start, nearest_codes, repeat
 from .._core.ops import Draws, float_dtype, host_generator, wide_beams_are_cheap
 from .cascade import MANY_FEATURES, Cascade, host_rows, narrow_beam, row_metric
@@ -24,7 +32,7 @@ _REVIVING = 0.7  # the share of the rounds in which rare codes move
 _START_ROWS, _START_PASSES = 8192, 5
 _MOST_STAGES = 16
 _WORTH = 0.98  # a stage slows every search, so it must leave at most this share of the error
-_UNSEEN_SHARE, _MOST_UNSEEN = 16, 2048  # one row in so many is kept back, to judge the stages
+_UNSEEN_SHARE, _MOST_UNSEEN = 16, 2048  # one row in so many is kept back
 _WIDE_BEAM = 16  # twice that takes over twice the time, for at most 1% less error
 
 
@@ -55,9 +63,11 @@ def train(
     # A trellis takes at most four bits a feature, so at least this many stages hold the rest.
     least = max(0, -(-(n_bytes - rows.shape[1] // 2) // STAGE_BYTES))
     may_use_trellis = n_bytes > max(least, 1) * STAGE_BYTES
-    n_unseen = min(len(rest) // _UNSEEN_SHARE, _MOST_UNSEEN) if may_use_trellis else 0
+    marks, n_unseen = map_blocks(checksums, rest), 0
+    _warn_of_few_rows(len(np.unique(marks)), rows.shape[1])
     if may_use_trellis:
-        rest, most = rng.permutation(rest), max(least, _MOST_STAGES)
+        order, n_unseen = _unseen_first(marks, rng)
+        rest, most = rest[order], max(least, _MOST_STAGES)
         shares = np.diff(np.minimum(STAGE_BYTES * np.arange(most + 1), n_bytes))
         stages = [plan(int(share), len(rest) - n_unseen)[0] for share in shares if share]
     else:
@@ -118,6 +128,29 @@ def _sample(
             )
         rows = rows[~wild]
     return rows
+
+
+def _warn_of_few_rows(n_distinct: int, n_features: int) -> None:
+    if n_distinct <= n_features:
+        warnings.warn(
+            f"X has {n_distinct} distinct rows and {n_features} features, so new rows will be "
+            "coded far worse than these. To code others, fit to several times as many rows as "
+            "features.",
+            stacklevel=5,
+        )
+
+
+def _unseen_first(
+    marks: UInt32[np.ndarray, " rows"], rng: np.random.Generator
+) -> tuple[Int[np.ndarray, " rows"], int]:
+    """An order for the rows of these checksums, and how many of the first judge the stages.
+
+    Those are distinct, since copies of one row, such as padding, say nothing of new rows.
+    """
+    order = rng.permutation(len(marks))
+    distinct = np.sort(np.unique(marks[order], return_index=True)[1])
+    unseen = distinct[: min(len(distinct) // _UNSEEN_SHARE, _MOST_UNSEEN)]
+    return np.concatenate([order[unseen], np.delete(order, unseen)]), len(unseen)
 
 
 def _left_by(rows: Rows, codebook: np.ndarray, stage: Multisets, beam: int) -> Rows:

@@ -18,7 +18,7 @@ from jaxvq import hard
 from jaxvq._core.data import Dataset
 from jaxvq._core.fit import sweeps
 from jaxvq._core.ops import Chunk, cpu, devices, halves_of, programs, squared_distances, xla
-from jaxvq._core.ops.cpu import direct, loading
+from jaxvq._core.ops.cpu import coding, direct, loading
 from jaxvq._core.ops.lists import Product, spread_out
 
 HERE = Path(__file__).parent
@@ -33,17 +33,8 @@ def test_the_kernel_loaded():
 
 
 @pytest.fixture(params=loading.BUILDS)
-def build(request, monkeypatch):
-    """Each build that this processor runs."""
-    if (
-        jaxvq.search_backend() == "xla"
-        or request.param > loading.library("baseline").jaxvq_widest()
-    ):
-        pytest.skip("this machine does not run the build")
-    name = loading.BUILDS[request.param]
-    if name != cpu.build():
-        loading.register(loading.library(name), name)
-        monkeypatch.setattr(loading, "build", lambda: name)
+def build(request, use_build):
+    use_build(request.param)
 
 
 def test_every_build_agrees_with_xla(build, rng):
@@ -191,10 +182,11 @@ def test_notes_stay_under_their_cap(monkeypatch, rng):
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
 @pytest.mark.parametrize("target", ["-march=native", "-DJAXVQ_PORTABLE_LANES=16"])
-def test_awkward_shapes_under_the_sanitisers(tmp_path, target):
+@pytest.mark.parametrize("source", ["awkward_shapes.cc", "awkward_codes.cc"])
+def test_awkward_shapes_under_the_sanitisers(tmp_path, target, source):
     flags = "-std=c++17 -O1 -Wno-psabi -fsanitize=address,undefined -fno-sanitize-recover=all"
     headers = HERE.parents[1] / "jaxvq" / "_core" / "ops" / "cpu"
-    command = ["c++", *flags.split(), target, f"-I{headers}", HERE / "awkward_shapes.cc"]
+    command = ["c++", *flags.split(), target, f"-I{headers}", HERE / source]
     subprocess.run([*command, "-o", tmp_path / "check"], check=True)
     subprocess.run(tmp_path / "check", check=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
 
@@ -202,16 +194,21 @@ def test_awkward_shapes_under_the_sanitisers(tmp_path, target):
 @pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
 def test_the_structures_in_python_are_laid_out_as_the_kernels_are(tmp_path):
     mirrors = {
-        "Problem": direct._Search,
-        "DistanceProblem": direct._Distances,
-        "HalfSums": direct._Halves,
+        "Problem<float>": direct._Search,
+        "DistanceProblem<float>": direct._Distances,
+        "HalfSums<float>": direct._Halves,
+        "BeamProblem<float>": coding._Beam,
+        "ScanProblem": coding._Scan,
+        "PathProblem": coding._Path,
+        "TermsProblem": coding._Terms,
     }
-    lines = [f'#include "{header}.h"' for header in ("distances", "halves", "search")]
+    included = "distances", "halves", "search", "beam", "scan", "viterbi", "terms"
+    lines = [f'#include "{header}.h"' for header in included]
     for name, mirror in mirrors.items():
-        lines.append(f"static_assert(sizeof({name}<float>) == {ctypes.sizeof(mirror)});")
+        lines.append(f"static_assert(sizeof({name}) == {ctypes.sizeof(mirror)});")
         for field, _ in mirror._fields_:
             offset = getattr(mirror, field).offset
-            lines.append(f"static_assert(offsetof({name}<float>, {field}) == {offset});")
+            lines.append(f"static_assert(offsetof({name}, {field}) == {offset});")
     (source := tmp_path / "layout.cc").write_text("\n".join(lines))
     headers = HERE.parents[1] / "jaxvq" / "_core" / "ops" / "cpu"
     subprocess.run(

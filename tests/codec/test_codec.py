@@ -173,9 +173,9 @@ def test_any_cut_or_changed_byte_of_a_file_is_noticed(codec, x, tmp_path):
             path.write_bytes(damaged)
             with pytest.raises(ValueError, match="x.jvq is .*altered"):
                 jaxvq.Codec.read(path)
-    newer = whole[:8] + b"\3" + whole[9:-32]
+    newer = whole[:8] + b"\4" + whole[9:-32]
     path.write_bytes(newer + hashlib.sha256(newer).digest())
-    with pytest.raises(ValueError, match="format 3.*Upgrade"):
+    with pytest.raises(ValueError, match="format 4.*Upgrade"):
         jaxvq.Codec.read(path)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from scipy.spatial.distance import cdist
 import jaxvq
 from jaxvq.codec import Multisets
 from jaxvq.codec import index as index_module
+from jaxvq.codec.searching import Searcher, Stored
 
 METRICS = ["euclidean", "cosine", "dot"]
 
@@ -84,6 +86,54 @@ def test_reranking_finds_the_true_neighbours(codecs, x, metric, tmp_path):
     np.testing.assert_array_equal(np.sort(few), np.sort(plain))
 
 
+@pytest.mark.parametrize("share", [0.02, 0.6])
+def test_a_mask_leaves_only_its_rows(codecs, x, rng, share):
+    codec, queries, mask = codecs["euclidean"], x[:20] + 1, rng.random(len(x)) < share
+    index = codec.index((codes := codec.encode(x))[:1100]).add(codes[1100:])
+    decoded, true = (
+        np.where(mask, distances(queries, vectors, "euclidean"), np.inf)
+        for vectors in (codec.decode(codes), x)
+    )
+    assert_nearest(index.search(queries, mask=mask), decoded)
+    assert_nearest(index.search(queries[:1], mask=mask), decoded[:1])
+    assert_nearest(codec.search(queries, codes, mask=mask), decoded)
+    assert_nearest(index.search(queries, mask=mask, rerank=x), true)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_the_screen_gives_no_row_more_than_its_score(codecs, x, metric):
+    codec, queries = codecs[metric], x[:30] * np.geomspace(1e-3, 1e3, 30)[:, None]
+    index = codec.index(codes := codec.encode(x[1000:]))
+    searcher, entered = index._searcher, codec.model_.on_surface(queries)
+    rows, bounds = searcher._scan(entered, Stored(index._segments, None, 500), searcher._fine, 500)
+    table = np.take_along_axis(distances(queries, codec.decode(codes), metric), rows, 1)
+    ceilings = np.column_stack([searcher._ceilings(entered, column) for column in table.T])
+    assert (bounds <= ceilings).all()
+    assert np.median((ceilings - bounds) / ceilings.std(axis=1, keepdims=True)) < 0.5
+
+
+@pytest.mark.parametrize("metric", ["cosine", "dot"])
+def test_a_saved_index_opens_whole_without_being_rebuilt(codecs, x, metric, tmp_path, monkeypatch):
+    index = codecs[metric].index((codes := codecs[metric].encode(x))[:1200]).add(codes[1200:])
+    jaxvq.save(index, tmp_path / "index.npz")
+    with monkeypatch.context() as patch:
+        patch.delattr(Searcher, "records")
+        again = jaxvq.load(tmp_path / "index.npz")
+        np.testing.assert_array_equal(again.search(x[::50]), index.search(x[::50]))
+    assert len(again.add(codes[:7])) == len(x) + 7
+    with pytest.raises(ValueError, match="expecting 75 features"):
+        again.search(x[:, :9])
+
+
+def test_threads_that_add_lose_no_row(codecs, x):
+    codec = codecs["euclidean"]
+    index, codes = codec.index(), codec.encode(x[:600])
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(index.add, np.split(codes, 120)))
+    assert len(index) == 600
+    assert index.search(codec.decode(codes), 1)[1].max() == 0
+
+
 def test_cosine_stores_only_directions(codecs, x):
     codec, lengths = codecs["cosine"], 2.0 ** np.arange(-50, 50)[:, None]
     np.testing.assert_array_equal(codec.encode(x[:100] * lengths), codec.encode(x[:100]))
@@ -112,6 +162,7 @@ def test_rows_of_unlike_sizes_get_their_own_gains(x):
     assert errors[1] < 2 * errors[0] * np.mean(sizes[1000:] ** 2)
 
 
+@pytest.mark.filterwarnings("ignore:X has . distinct rows")
 @pytest.mark.parametrize("rows", [[0], [0, 1, 2] * 9])
 def test_a_few_distinct_rows_survive_many_bits(x, rows):
     few = jaxvq.Codec(160, max_iter=2, random_state=0).fit(x[rows])
@@ -155,6 +206,9 @@ def test_bad_input_is_named(codecs, x):
         (lambda: index.search(x, rerank=x[1:]), r"of shape \(40, 75\)"),
         (lambda: index.search(x, rerank=x * np.nan), "of rerank holds NaN"),
         (lambda: index.search(x, rerank=x, candidates=9), "at least 10"),
+        (lambda: index.search(x, mask=np.arange(40)), "True or False for each of the 40"),
+        (lambda: index.search(x, mask=np.arange(40) < 3), "among 3 rows that the mask"),
+        (lambda: index.search(x * np.nan), "NaN"),
         (lambda: index.search(x, candidates=20), "Pass the vectors too"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -163,7 +217,7 @@ def test_bad_input_is_named(codecs, x):
 
 
 def test_an_index_checks_column_names_and_outlives_a_refit(x):
-    table = pd.DataFrame(x[:50]).add_prefix("x")
+    table = pd.DataFrame(x[:80]).add_prefix("x")
     codec = jaxvq.Codec(8, max_iter=1, random_state=0).fit(table)
     index = codec.index(codec.encode(table))
     before = index.search(table, rerank=table)
@@ -179,5 +233,5 @@ def test_the_table_holds_every_entry_that_a_fields_bits_can_name(rng):
     x = rng.normal(size=(300, 4))
     model = jaxvq.Codec(16, max_iter=1, random_state=0).fit(x).model_
     codebooks = tuple(np.float32(x[: stage[0]]) for stage in stages)
-    decoder = dataclasses.replace(model, stages=stages, codebooks=codebooks).decoder()
-    assert decoder.products(x).shape[1] == 256
+    searcher = Searcher(dataclasses.replace(model, stages=stages, codebooks=codebooks))
+    assert searcher._fine.lookups(x, x[:, 0], False).table.shape[1] == 256

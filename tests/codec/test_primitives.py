@@ -6,17 +6,19 @@ import jax
 import numpy as np
 import pytest
 
-from jaxvq._core.ops import Lookups, cpu, xla
+from jaxvq._core.ops import Beam, Lookups, RecordLayout, Records, cpu, xla
+from jaxvq._core.ops.cpu import loading
 from jaxvq.codec import trellis
-from jaxvq.codec.stage import quantise
 from jaxvq.codec.fields import pack_fields, unpack_fields
+from jaxvq.codec.stage import quantise
 
 
-@pytest.fixture(params=["cpu", "xla"])
-def backend(request):
-    if request.param == "cpu" and not cpu.build():
-        pytest.skip("there is no kernel")
-    return cpu if request.param == "cpu" else xla
+@pytest.fixture(params=[*loading.BUILDS, "xla"])
+def backend(request, use_build):
+    if request.param == "xla":
+        return xla
+    use_build(request.param)
+    return cpu
 
 
 def test_fields_are_the_bits_of_one_little_endian_number():
@@ -31,23 +33,44 @@ def test_fields_are_the_bits_of_one_little_endian_number():
 
 
 @pytest.mark.parametrize(
-    "queries, n_scaled, multiplies", [(1, 7, False), (19, 7, True), (3, 0, False)]
+    "queries, n_rows, bits, multiplies, is_masked",
+    [
+        (1, 20_003, [1, 2, 3, 4, 5, 8], False, False),
+        (3, 131, [], True, True),
+        (19, 5_003, [2, 6, 1], True, True),
+        (70, 1_001, [3, 3], False, False),
+    ],
 )
-def test_a_scan_keeps_the_least_sums(backend, queries, n_scaled, multiplies):
-    rng, widths = np.random.default_rng(0), np.array([9, 5, 3, 3, 2, 2, 2, 3, 10, 10, 7])
+def test_a_scan_keeps_the_least_scores(backend, queries, n_rows, bits, multiplies, is_masked):
+    rng, widths = np.random.default_rng(0), np.array([5, 10, 10, 7, 1, 16])
     starts = rng.integers(0, 500, len(widths))
-    starts[9] = starts[8]
-    values = rng.integers(0, 2 ** widths[:, None], (len(widths), 20_003))
+    values = rng.integers(0, 2 ** widths[:, None], (len(widths), n_rows))
     # Whole numbers add up exactly, and tie often.
-    table, base = (np.float32(rng.integers(-9, 9, s)) for s in [(queries, 1524), queries])
-    own = np.float32(rng.integers(1, 4, (values.shape[1], 1)))
-    records = np.hstack([pack_fields(values, widths), own.view(np.uint8)])
-    named = table[:, starts[:, None] + values]
-    sums = named[:, :n_scaled].sum(axis=1) * named[:, n_scaled] + base[:, None]
-    sums += named[:, n_scaled + bool(n_scaled) :].sum(axis=1)
-    scores = sums * own.T if multiplies else sums + own.T
-    lookups = Lookups(widths, starts, n_scaled, table, base, multiplies)
-    index, found = backend.scan(records, lookups, 25)
+    own = np.float32(rng.integers(1, 4, (n_rows, 1)))
+    fields = np.hstack([own.view(np.uint8)[:, 1:], pack_fields(values, widths)]).T
+    planes = rng.integers(0, 2**32, (3, n_rows), np.uint32)
+    levels, steps = rng.integers(0, 128, 300, np.uint8), np.zeros((len(bits), 10), int)
+    for step, n_bits in zip(steps, bits, strict=True):
+        step[:] = n_bits, rng.integers(300 - 256), *np.sort(rng.permutation(24)[:8])
+    weights = rng.integers(-127, 128, (queries, len(bits), 4), np.int8)
+    unit, offset, base = np.float32(rng.integers(1, 3, (3, queries)))
+    table = np.float32(rng.integers(-9, 9, (queries, 500 + 2**16)))
+    mask = rng.random(n_rows) < np.linspace(-0.5, 1, n_rows) if is_masked else None
+
+    named, products = table[:, starts[:, None] + values], np.zeros((queries, n_rows))
+    for (n_bits, first, *slots), weight in zip(steps, weights.swapaxes(0, 1), strict=True):
+        places = [(slot // 8, slot % 8 + 8 * np.arange(4)[:, None]) for slot in slots[:n_bits]]
+        numbers = sum((planes[word] >> bit & 1) << b for b, (word, bit) in enumerate(places))
+        products += np.int64(weight) @ levels[first + numbers]
+    named[:, 0] *= unit[:, None] * products + offset[:, None] if bits else 1
+    sums = named.sum(axis=1) + base[:, None]
+    scores = np.where(
+        True if mask is None else mask, sums * own.T if multiplies else sums + own.T, np.inf
+    )
+
+    layout = RecordLayout(widths, starts, steps, levels)
+    lookups = Lookups(weights, unit, offset, table, base, multiplies)
+    index, found = backend.scan(Records(fields, planes), mask, layout, lookups, 25)
     order = np.lexsort((index, found))[:, :25]
     expected = np.argsort(scores, kind="stable")[:, :25]
     np.testing.assert_array_equal(np.take_along_axis(index, order, 1), expected)
@@ -90,6 +113,10 @@ def test_the_beam_holds_the_best_distinct_multisets(n_codes, n_events, beam):
     rng = np.random.default_rng(0)
     x, codebook = (rng.normal(size=(n, 7)).astype(np.float32) for n in (53, n_codes))
     events = jax.device_get(quantise(x, codebook, n_events, beam)[0])
+    if cpu.build():
+        for dtype in np.float32, np.float64:
+            direct = Beam(dtype(codebook) / n_events)(x, n_events, beam)
+            np.testing.assert_array_equal(np.sort(direct), np.sort(events))
     for row, found in zip(np.float64(x), events, strict=True):
         kept = [()]
         for _ in range(n_events):
