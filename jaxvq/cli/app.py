@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
+from .. import __version__
+
 
 def _examples(*lines: str) -> str:
     """Click leaves a paragraph unwrapped after a backspace."""
@@ -26,6 +28,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Typer takes the options that precede a command from this function's arguments."""
+
 
 Method = Literal["stochastic", "kmeans", "som", "gas", "gng", "gcs", "grid", "gsom", "recruiting"]
 Data = Annotated[

@@ -8,6 +8,10 @@ from pathlib import Path
 import platformdirs
 
 _MOST_BYTES = 2**28
+_DAMAGED = re.compile(
+    r"Error reading persistent compilation cache entry for '(?P<program>[\w.-]+)'"
+    r"|Error writing persistent compilation cache entry .*[/\\](?P<key>[\w.-]+)-atime'"
+)
 
 
 def keep_compiled_programs() -> None:
@@ -35,13 +39,14 @@ def keep_compiled_programs() -> None:
 def mend_cache(warning: str) -> bool:
     """If JAX warns of a damaged entry, remove it, since JAX writes over none. Whether it did.
 
-    JAX then compiles the program and stores it again. It names the program but not the entry, so
-    the entries for other shapes of that program go too.
+    JAX then compiles the program and stores it again. For an entry that it cannot read it names
+    only the program, so the entries for other shapes of that program go too. An entry whose
+    writing was cut short has no "atime" file, and would make every later write fail.
     """
-    found = re.match(r"Error reading persistent compilation cache entry for '([\w.-]+)'", warning)
+    found = _DAMAGED.match(warning)
     if found is None or (folder := os.environ.get("JAX_COMPILATION_CACHE_DIR")) is None:
         return False
-    entries = list(Path(folder).glob(f"{found[1]}-*-cache"))
+    entries = list(Path(folder).glob(f"{found['key'] or found['program'] + '-*'}-cache"))
     try:
         for entry in entries:
             entry.unlink(missing_ok=True)

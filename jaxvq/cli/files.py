@@ -84,15 +84,11 @@ def read_vectors(name: str, column: str | None) -> Data:
         if not io.is_parquet(Path(name)):
             raise ValueError(f"expected vectors, in {', '.join(io.VECTOR_SUFFIXES)} or Parquet.")
         source = io.open_parquet(Path(name))
-        if len(found := [n for block, n in source.blocks.items() if column in (None, block)]) != 1:
-            raise ValueError(
-                "expected vectors, as a column of lists of numbers that all have one length. "
-                + (
-                    f"Choose from {list(source.blocks)} with --use."
-                    if source.blocks
-                    else "There is none."
-                )
-            )
+        if not source.blocks:
+            raise ValueError("found no column of lists of numbers that all have one length.")
+        found = [parts for block, parts in source.blocks.items() if column in (None, block)]
+        if len(found) != 1:
+            raise ValueError(f"choose the column of vectors from {list(source.blocks)} with --use.")
         return Data(name, np.ascontiguousarray(source.frame[found[0]]))
 
 

@@ -52,7 +52,7 @@ def make_estimator(method: str, options: dict[str, Any], seed: int) -> Any:
 def figures(
     estimator: Any, x: np.ndarray, y: np.ndarray | None, weight: np.ndarray | None
 ) -> list[Figure]:
-    """How the fit went. "error" is the model's own objective, as a mean over the rows of weight 1."""
+    """How the fit went. "error" is the model's objective, as a mean over the rows trained on."""
     common = [
         Figure("iterations", "iterations", int(estimator.n_iter_)),
         Figure("codes", "codes", len(estimator.codebook_)),
@@ -92,7 +92,8 @@ def _regression_figures(
 
 
 def _hard_figures(estimator: Any, x: np.ndarray, weight: np.ndarray | None) -> list[Figure]:
-    labels = estimator.labels_[(estimator.labels_ >= 0) & (weight != 0)]
+    labels = estimator.labels_ if weight is None else estimator.labels_[weight > 0]
+    labels = labels[labels >= 0]
     hits = np.bincount(labels)
     found = [
         Figure("codes_in_use", "codes in use", int(np.count_nonzero(hits))),

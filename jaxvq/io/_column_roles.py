@@ -48,7 +48,7 @@ def reasons_to_leave_out(
     # With no name to go by, only a long count in front of other features is convincing.
     if n_features > 2 and names[0] in numeric and _is_count(columns[names[0]].values):
         others[names[0]] = "row number"
-    if n_features > sum(map(bool, others.values())) or "lists" in settled.values():
+    if n_features > sum(map(bool, others.values())) or "uneven lists" in settled.values():
         reasons |= others
 
     # Once scaled, a two-valued column splits the rows more sharply than any measurement does,

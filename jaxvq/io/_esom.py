@@ -8,8 +8,7 @@ from ._records import WHITESPACE
 
 ESOM_SUFFIXES = (".lrn", ".cls", ".bm", ".umx", ".wts")
 _KEYED_COLUMNS = {".cls": ["key", "class"], ".bm": ["key", "row", "column"]}
-_TYPES = {"9": "row number", "3": "label"}
-_FEATURE = "1"
+_TYPES = {"9": "row number", "3": "label"}  # and 1 is a feature
 
 
 def split_esom(text: bytes) -> tuple[list[str], int, bytes]:
@@ -52,5 +51,5 @@ def _describe_lrn(header: list[str], body: bytes) -> tuple[list[str], dict[int, 
             f"the header promises {header[0]} rows, but there are {n_rows}. "
             "Copy the file again, or correct the first % line."
         )
-    reasons = {j: _TYPES.get(kind, "asked") for j, kind in enumerate(types) if kind != _FEATURE}
+    reasons = {j: _TYPES.get(kind, "asked") for j, kind in enumerate(types) if kind != "1"}
     return names, reasons

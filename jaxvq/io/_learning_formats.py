@@ -1,5 +1,6 @@
 """Weka's ARFF and svmlight's sparse text as typed frames."""
 
+import functools
 import io
 import re
 
@@ -9,7 +10,16 @@ import pandas as pd
 from ._typed import TypedFrame
 
 _QUOTED = r"""'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*\""""
-_ATTRIBUTE = rf"(?im)^([ \t]*@attribute +(?:{_QUOTED}|\S+) +)"
+_ATTRIBUTE = rf"(?im)^[ \t]*@attribute[ \t]+({_QUOTED}|[^\s{{]++)[ \t]*"
+# Weka's syntax is wider than that of liac-arff, which would also truncate an `integer`.
+_FOR_LIAC = [
+    (rf"(?m)({_QUOTED})|,?[ \t]*(?:%.*|$)|[ \t]+(?=[,}}])", r"\1"),  # trailing comments and commas
+    (r"(?im)^[ \t]*@relation\b.*", "@relation data"),
+    (_ATTRIBUTE, r"@attribute \1 "),
+    (_ATTRIBUTE + r"date\b.*", r"@attribute \1 string"),
+    (_ATTRIBUTE + r"(integer|real|numeric)\b.*", r"@attribute \1 real"),
+    (rf"({_QUOTED})|(?<=[^,{{\s])\t+", lambda found: found[1] or ","),
+]
 _SVMLIGHT_SUFFIXES = (".svm", ".svmlight", ".libsvm")
 _SVMLIGHT_LINE = re.compile(rb"\s*[-+\d.,]*(\s+qid:\d+)?(\s+(0|[1-9]\d*):(?!0\d)[-+\d.eE]+)*")
 _MOST_CELLS = 10**8
@@ -21,19 +31,16 @@ def is_arff(text: bytes, suffix: str) -> bool:
 
 def open_arff(text: bytes) -> TypedFrame:
     """Nominal attributes are text even if they are digits, and one named `class` is the label."""
-    # liac-arff knows no trailing comments, tabs between values or dates, and truncates integers.
-    plain = re.sub(rf"({_QUOTED})|%.*|[ \t]+(?=[,}}])", r"\1", text.decode())
-    plain = re.sub(r"(?m)^[ \t]*@.*", lambda line: line[0].replace("\t", " "), plain)
-    plain = re.sub(rf"({_QUOTED})|(?<=[^,\s])\t+(?=\S)", lambda found: found[1] or ",", plain)
-    plain = re.sub(_ATTRIBUTE + r"date\b.*", r"\1string", plain)
+    plain = functools.reduce(lambda lines, rule: re.sub(*rule, lines), _FOR_LIAC, text.decode())
     try:
-        found = arff.load(io.StringIO(re.sub(_ATTRIBUTE + "integer", r"\1real", plain)))
+        found = arff.load(io.StringIO(plain))
     except (arff.ArffException, ValueError) as error:
         cause = getattr(error, "message", str(error)).replace("%d", str(getattr(error, "line", "")))
-        raise ValueError(f"cannot be read as ARFF ({cause}). Correct it.") from error
-    frame = pd.DataFrame(found["data"], columns=pd.Index(name for name, _ in found["attributes"]))
-    nominal = [name for name, kind in found["attributes"] if isinstance(kind, list)]
-    return TypedFrame(frame, {name: "label" for name in nominal if name.lower() == "class"})
+        cure = "Correct it. Row weights and relational attributes are not read."
+        raise ValueError(f"cannot be read as ARFF ({cause.rstrip('.')}). {cure}") from error
+    kinds = {re.sub(r"\\(['\"%\\])", r"\1", name): kind for name, kind in found["attributes"]}
+    label = {n: "label" for n, kind in kinds.items() if n.lower() == "class" and kind != "REAL"}
+    return TypedFrame(pd.DataFrame(found["data"], columns=pd.Index(kinds)), label)
 
 
 def is_svmlight(text: bytes, suffix: str) -> bool:

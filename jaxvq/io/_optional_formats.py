@@ -1,9 +1,7 @@
 """Excel and Parquet as sources of cells. Their libraries come with the `formats` extra."""
 
 import dataclasses
-import os
 import re
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +17,9 @@ EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 def open_excel(
-    path: str | os.PathLike[str], sheet: str | None, decimal: str | None, header: bool | None
+    path: Path, sheet: str | None, decimal: str | None, header: bool | None
 ) -> DelimitedText:
     """The named sheet, or the only one that holds numbers."""
-    _require("python_calamine")
     from python_calamine import CalamineError
 
     try:
@@ -62,7 +59,6 @@ def is_parquet(path: Path) -> bool:
 
 def open_parquet(path: Path) -> TypedFrame:
     """A file, or a folder's parts in the order of their numbers, with the columns of them all."""
-    _require("pyarrow")
     import pyarrow as pa
     from pyarrow import dataset
 
@@ -93,8 +89,3 @@ def open_parquet(path: Path) -> TypedFrame:
     for name in frame.select_dtypes("timedelta"):
         frame[name] = frame[name].dt.total_seconds()
     return TypedFrame(frame, declared)
-
-
-def _require(module: str) -> None:
-    if find_spec(module) is None:
-        raise ValueError(f"reading this format needs {module}. Run: pip install {module}")

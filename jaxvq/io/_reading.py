@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +96,7 @@ def read_table(
 
         last = max(features, key=names.index)
         if isinstance(source, DelimitedText) and cells[last].missing.sum() > len(skipped):
-            _check_no_short_rows(last, names.index(last), source, skipped)
+            _check_short_rows(last, names.index(last), source, skipped)
         for name in features:
             _check_numbers(cells[name], name, names.index(name), source, can_ignore=not titles)
         numbers = np.array([cells[name].values for name in features]).T
@@ -118,6 +118,8 @@ def errors_about(path: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
+    except ModuleNotFoundError as error:  # Some formats' libraries are an extra.
+        raise ValueError(f"{path}: this needs a library. Run: pip install {error.name}") from error
 
 
 def _open(path: Path, encoding: Option, sheet: Option, separator: Option, **layout: Any) -> Source:
@@ -191,10 +193,8 @@ def _labels(columns: dict[str, Column], name: str, used: list[str], source: Sour
     return cells.mask(gaps | ((cells == "NA") & has_na_gaps & (not are_initials)))
 
 
-def _check_no_short_rows(
-    name: str, position: int, source: DelimitedText, skipped: dict[int, str]
-) -> None:
-    if (row := next((r for r in source.short_rows(position + 1) if r not in skipped), -1)) >= 0:
+def _check_short_rows(name: str, j: int, source: DelimitedText, skipped: Container[int]) -> None:
+    if (row := next((r for r in source.short_rows(j + 1) if r not in skipped), -1)) >= 0:
         place, cells = source.place(row)
         raise ValueError(
             f"{place} has {len(cells)} of the table's {source.width} cells, so it is unclear "

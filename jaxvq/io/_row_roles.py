@@ -143,9 +143,7 @@ def _named_outright(is_named: Marks, settled: set[int], source: DelimitedText) -
         return {}
     found, last = {}, len(is_open) - 1
     for _, cells in source.take(np.flatnonzero(is_open)).items():
-        words = {
-            row: cell.lower().strip(" :") for row, cell in zip(cells.index, cells, strict=True)
-        }
+        words = cells.str.lower().str.strip(" :").to_dict()
         found |= {row: "total" for row, word in words.items() if word in _SURE_WORDS}
         if [row for row, word in words.items() if word in _LIKELY_WORDS] == [last]:
             raise ValueError(

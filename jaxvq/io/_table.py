@@ -19,8 +19,8 @@ class Table:
     Attributes:
         names: Every column's name, distinct; x0, x1, ... if the file has no header.
         numbers: The feature columns, as float64, with NaN for each gap.
-        left_out: Why each other column is no feature: "text", "constant", "empty",
-            "row number", "code", "date", "two values", "lists", "result", "label" or "asked".
+        left_out: Why each other column is no feature: "text", "constant", "empty", "row number",
+            "code", "date", "two values", "uneven lists", "result", "label" or "asked".
         labels: The label column's cells, with NaN for each gap, if there is such a column.
         source: Where the cells come from, with its `separator` and `decimal` mark.
         skipped: Why each row (from 0) that is not data is none: "total", "average", "statistic",

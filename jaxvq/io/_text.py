@@ -11,7 +11,7 @@ from pathlib import Path
 import charset_normalizer
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_PARQUET, _CSV = ".to_parquet('table.parquet')", ".to_csv('table.csv', index=False)"
+_PARQUET, _CSV = ".to_parquet('table.parquet')", ".add_prefix('x').to_csv('table.csv', index=False)"
 _WORDS = "pandas.read_csv({}, sep=' ', quoting=3, header=None, na_filter=False, skiprows=%d)" + _CSV
 _MATRIX = "numpy.save('vectors.npy', scipy.sparse.coo_array(scipy.io.mmread({})).toarray())"
 _JSON = "pandas.read_json({}, dtype=False, precise_float=True, lines=%s)" + _PARQUET
@@ -25,8 +25,12 @@ _UNREAD = [
     (rb"\A%%MatrixMarket", "Matrix Market", _MATRIX),
     (rb'\A(\xef\xbb\xbf)?(\{ ?".*\}|\[[-\d].*\])\s*\n[{[]', "JSON lines", _JSON % True),
     (rb'\A(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*[{[])', "JSON", _JSON % False),
-    (rb"\A\d+ \d+\r?\n\S*[^\s\d]( [-\d]\S*){3,}\s", "word vectors (word2vec)", _WORDS % 1),
-    (rb'\n"[^\s"]*( -?\d+\.[-\deE]+){3,} ?\r?\n', "word vectors (GloVe)", _WORDS % 0),
+    (
+        rb"\A\d+ \d+\r?\n(.*\n){,9}\S*[^\s\d]( [-\d]\S*){3,}\s",
+        "word vectors (word2vec)",
+        _WORDS % 1,
+    ),
+    (rb'"(?<![^\n]")[^\s"]*( -?\d+\.[-\deE]+){3,} ?\r?\n', "word vectors (GloVe)", _WORDS % 0),
 ]
 
 

@@ -10,7 +10,8 @@ from ._delimited import CELLS_PER_CHUNK
 from ._numbers import Column, Kind, parse_numbers
 
 _AMOUNTS = ("floating", "integer", "decimal", "boolean", "empty")
-_REASONS = dict.fromkeys(["date", "datetime", "datetime64", "period"], "date") | {"list": "lists"}
+_REASONS = dict.fromkeys(["date", "datetime", "datetime64", "period"], "date")
+_REASONS["list"] = "uneven lists"
 
 
 class TypedFrame:

@@ -13,6 +13,7 @@ from ..io import Table
 from ..recipes import Progress
 from .cluster_count import Candidates, score_counts
 from .clustering import WardTree
+from .noise_columns import find_noise_columns
 from .pipelines import (
     Assignment,
     Model,
@@ -66,6 +67,7 @@ class MappedRows:
         candidates: The `silhouettes` of each number of clusters tried, and a `verdict` on the one
             taken: "clusters", "cloud" (regions that run into each other) or "noise".
         unusual: The rows with wild values or few values; its `reasons()` lists them.
+        noise_columns: The features (from 0) with no groups of their own and no link to the rest.
     """
 
     x: np.ndarray
@@ -79,6 +81,7 @@ class MappedRows:
     quality: Quality
     candidates: Candidates
     unusual: Unusual
+    noise_columns: tuple[int, ...] = ()
 
     @property
     def n_clusters(self) -> int:
@@ -94,7 +97,7 @@ class MappedRows:
         """What a reader must know before trusting the clusters, if anything."""
         _, count, _, verdict, parted, clearer = self.candidates
         if clearer:
-            return f"These {count} clusters run into each other; the rows fall into {clearer}."
+            return f"These {count} clusters run into each other, but {clearer} would stand apart."
         if parted:
             names = ", ".join(column_names(self.model)[j] for j in parted)
             return (
@@ -164,7 +167,7 @@ def map_rows(
     )
     return MappedRows(
         x, table, model, assignment, hits, of_unit, is_chosen, len(trained), quality, candidates,
-        unusual,
+        unusual, find_noise_columns(rows_seen, of_unit[code[trained[some]]]),
     )  # fmt: skip
 
 

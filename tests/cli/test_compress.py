@@ -2,7 +2,9 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.metrics.pairwise import paired_cosine_distances
 
 import jaxvq
 from jaxvq import io
@@ -56,10 +58,13 @@ def test_bad_input_leaves_one_message_and_no_file(command, x, line, message):
     assert [path.name for path in Path().iterdir()] == ["x.npy"]
 
 
-def test_a_metric_is_kept_and_a_file_of_codes_states_no_error(command, x):
-    np.save("x.npy", x)
-    assert command("compress x.npy --bits 32 --metric cosine -o x.jvq").status == 0
+def test_parquet_is_compressed_by_a_metric_and_a_file_of_codes_states_no_error(command, x):
+    pytest.importorskip("pyarrow")
+    pd.DataFrame({"id": range(len(x)), "few": list(x[:, :3]), "e": list(x)}).to_parquet("x.parquet")
+    assert "['few', 'e'] with --use" in command("compress x.parquet -o x.jvq").err
+    assert command("compress x.parquet --use e --bits 32 --metric cosine -o x.jvq").status == 0
     codec, codes = jaxvq.Codec.read("x.jvq")
+    assert paired_cosine_distances(codec.decode(codes), x).mean() < 0.1
     assert codec.metric == "cosine"
     codec.write_codes(codes[:100], "some.jvq")
     said = json.loads(command("decompress some.jvq -o back.npy --json").out)

@@ -188,3 +188,51 @@ def test_identifiers_are_left_out_and_another_unit_is_refused(command, rng):
     assert refused.status and "is in lb, but the model was trained on kg" in " ".join(
         refused.err.split()
     )
+
+
+@pytest.mark.parametrize("far", [150, 10**6])
+def test_a_small_tight_segment_is_a_cluster_however_far_out(rng, tmp_path, far):
+    group = np.arange(600) % 3
+    x = np.array([[3, 5, 10], [9, 20, 4], [15, 40, 20]])[group] + rng.normal(size=(600, 3))
+    group[1:72:3], x[1:72:3, 0] = 3, rng.normal(far, far / 15, 24)
+    found = mapped(x, tmp_path)
+    assert adjusted_rand_score(group, found.of_row) == 1 and not found.unusual.marked(600).any()
+
+
+def test_fit_sets_a_lone_vector_aside_but_not_a_far_group(command, rng):
+    group = np.where(np.arange(600) < 12, 3, np.arange(600) % 3)
+    x = np.diag([10, 10, 10, 500])[group] + rng.normal(size=(600, 4))
+    means = np.array([x[group == g].mean(axis=0) for g in range(4)])
+    np.save("x.npy", np.vstack([x, np.full(4, 1e6)]))
+    assert "not trained on: row 601." in command("fit x.npy --method kmeans --codes 4 -o m.npz").err
+    codebook = jaxvq.load("m.npz").codebook_
+    np.testing.assert_allclose(codebook[codebook.argmax(axis=0)], means, atol=1e-3)
+    command("fit x.npy --method kmeans --codes 4 --no-scale -o m.npz")
+    assert jaxvq.load("m.npz").codebook_.max() > 1e5
+
+
+def test_a_column_of_embeddings_is_fitted_as_its_vectors_are(command, blobs):
+    pytest.importorskip("pyarrow")
+    (frame := pd.DataFrame({"id": range(len(blobs)), "e": list(blobs)})).to_parquet("t.parquet")
+    assert "Using: e\n" in command("fit t.parquet --method kmeans --codes 4 -o m.npz").err
+    command("apply m.npz t.parquet -o out.csv")
+    expected = jaxvq.KMeans(4, random_state=0).fit(blobs).labels_
+    for found in (
+        pd.read_csv("out.csv")["code"],
+        jaxvq.load("m.npz").predict(frame[["e"]]),
+        jaxvq.KMeans(4, random_state=0).fit(frame["e"]).labels_,
+    ):
+        assert adjusted_rand_score(expected, found) == 1
+    with pytest.raises(ValueError, match="lists in column 'e' are not all"):
+        jaxvq.KMeans(2).fit(pd.DataFrame({"e": [[1.0, 2.0], [3.0]]}))
+
+
+def test_one_column_is_kept_without_naming_the_others(command, rng):
+    table = pd.DataFrame(rng.integers(99, size=(60, 4)), columns=["a", "zip", "phone", "b"])
+    table.to_csv("t.csv", index=False)
+    result = command("fit t.csv --method kmeans --codes 2 --keep-column ZIP --json")
+    assert json.loads(result.out)["features"] == ["a", "zip", "b"]
+
+
+def test_the_version_is_printed(command):
+    assert command("--version")[:2] == (0, f"{jaxvq.__version__}\n")

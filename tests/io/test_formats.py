@@ -1,10 +1,13 @@
+import subprocess
 import uuid
 
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
+import scipy.sparse
 
-from jaxvq.io import read_table, write_rows
+from jaxvq.io import read_table, read_vectors, write_rows
 
 FRAME = pd.DataFrame({"name": ["=a, b", None, "c"], "a": [0.1, np.nan, 1 / 3], "b": [-2, 4, 7]})
 
@@ -42,9 +45,7 @@ def test_parquet_keeps_every_record_and_digit(tmp_path):
 
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet"])
 def test_damaged_binary_tables(tmp_path, name):
-    with pytest.raises(
-        ValueError, match=f"{name}: (damaged|cannot be read|reading this format needs)"
-    ):
+    with pytest.raises(ValueError, match=f"{name}: (damaged|cannot be read|this needs a library)"):
         read_table(written(tmp_path, name, "a,b\n1,2\n"))
 
 
@@ -159,3 +160,98 @@ def test_a_workbooks_true_numbers_do_not_depend_on_its_typed_ones(tmp_path):
     frame.to_excel(tmp_path / "t.xlsx", index=False)
     numbers = read_table(tmp_path / "t.xlsx").numbers
     assert numbers.to_dict("list") == {"a": [1.234, 2.5, 7], "b": [1.5, 2.25, 0.125]}
+
+
+def test_parquet_lists_are_features_and_its_strings_are_text(tmp_path, rng):
+    pytest.importorskip("pyarrow")
+    vectors = rng.normal(size=(30, 3)).astype(np.float32)
+    vectors[:, 1] = 1  # No rule takes an entry out of a vector.
+    frame = pd.DataFrame({"id": rng.permutation(30), "n": rng.integers(99, size=30).astype(str)})
+    frame.assign(e=[*vectors[:-1], None]).to_parquet(path := tmp_path / "t.parquet")
+    vectors[-1] = np.nan
+    np.testing.assert_array_equal((table := read_table(path)).numbers, vectors)
+    assert table.left_out == {"id": "row number", "n": "text"}
+    assert read_table(path, keep_columns=["n"]).numbers["n"].equals(frame["n"].astype(float))
+
+    frame.assign(e=[*vectors[:-1], vectors[0, :2]]).to_parquet(path)
+    with pytest.raises(ValueError, match="'e': uneven lists"):
+        read_table(path)
+
+
+def test_parquet_parts_keep_their_order_and_every_column(tmp_path):
+    pytest.importorskip("pyarrow")
+    parts = [pd.DataFrame({"a": [i + 0.5]} | ({"late": [i]} if i > 8 else {})) for i in range(12)]
+    for i, part in enumerate(parts):
+        part.to_parquet(tmp_path / f"part.{i}")
+    written(tmp_path, "README.md", "About these files")
+    pd.testing.assert_frame_equal(read_table(tmp_path).numbers, pd.concat(parts, ignore_index=True))
+
+
+WEKA = r"""@relation 'my data'
+@attribute 'it\'s 5\%' numeric % in cm
+@attribute update integer [0,10]
+@attribute size{x,'small one'}
+@attribute day date 'yyyy-MM-dd'
+@attribute note string
+@attribute class {01,1,1.0}
+@data
+1.5,2.5,x,2026-01-05,'50% off, or so',01 % checked
+2.5, 3, 'small one', ?, '7', 1,
+{0 4,5 1.0}
+"""
+
+
+@pytest.mark.parametrize("text", [WEKA, WEKA.replace("@attribute ", "@ATTRIBUTE\t")])
+def test_arff_as_weka_writes_it(tmp_path, text):
+    table = read_table(written(tmp_path, "t.arff", text))
+    assert table.numbers.to_dict("list") == {"it's 5%": [1.5, 2.5, 4], "update": [2.5, 3, 0]}
+    assert table.labels.tolist() == ["01", "1", "1.0"]
+    assert table.cells["size"].tolist() == ["x", "small one", "x"]
+    assert table.cells["note"][0] == "50% off, or so"
+
+
+def test_svmlight_rows_may_have_several_labels(tmp_path):
+    table = read_table(written(tmp_path, "t.txt", "1,3 1:0.5 2:1\n2 1:2\n4 2:7\n"))
+    assert table.numbers.to_numpy().tolist() == [[0.5, 1], [2, 0], [0, 7]]
+    assert table.labels.tolist() == ["1,3", "2", "4"]
+
+
+def word_vectors(x):
+    words = ["1990", ",", '"', "NA", "it's", "#"]
+    return "".join(f"{w} {' '.join(map(str, row))}\n" for w, row in zip(words, x, strict=True))
+
+
+@pytest.mark.parametrize(
+    "name, result",
+    [
+        ("Matrix Market", "vectors.npy"),
+        ("GloVe", "table.csv"),
+        ("word2vec", "table.csv"),
+        ("JSON lines", "table.parquet"),
+        ("gzip", "my data"),
+    ],
+)
+def test_other_formats_are_named_with_a_line_that_converts_them(
+    tmp_path, monkeypatch, name, result
+):
+    pytest.importorskip("pyarrow")
+    monkeypatch.chdir(tmp_path)
+    x, path = np.random.default_rng(0).normal(size=(6, 4)).round(4), tmp_path / "t.mtx"
+    if name == "Matrix Market":
+        scipy.io.mmwrite(path, scipy.sparse.coo_array(x))
+    elif name == "JSON lines":
+        pd.DataFrame({"e": list(x)}).to_json(path := "t.jsonl", orient="records", lines=True)
+    elif name == "gzip":
+        pd.DataFrame(x, columns=list("abcd")).to_csv(path := "my data.gz", index=False)
+    else:
+        path = written(tmp_path, "t.txt", "6 4\n" * (name == "word2vec") + word_vectors(x))
+    with pytest.raises(ValueError, match=f"this is .*{name}") as refusal:
+        read_table(path)
+
+    line = str(refusal.value).split(": ", 2)[2]
+    if name == "gzip":
+        subprocess.run(line, shell=True, check=True)
+    else:
+        exec(line, {"pandas": pd, "numpy": np, "scipy": scipy})
+    back = read_vectors(result) if result.endswith(".npy") else read_table(result).numbers
+    np.testing.assert_array_equal(back, x)

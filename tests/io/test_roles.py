@@ -33,6 +33,8 @@ def frame(rng):
             for name in ["ZIP", "account_no", "postCode", "Phone Number"]
         ),
         *((name, [7, 93, 41], None) for name in ["phone calls", "mass number", "sales per year"]),
+        ("lines_of_code", [7, 93, 41], None),
+        ("bytes_stored", range(1_234_567_891, 9 * 10**9, 250_000_007), None),
         ("joined", [20260105, 20241231, 19990228], "date"),
         ("period", [202601, 202412, 199902], "date"),
         ("revenue", [20260105, 20241331, 19990228], None),
@@ -169,3 +171,8 @@ def test_a_chance_sum_in_one_of_two_columns_is_no_total(tmp_path):
         "visits,spend\n1,20.5\n1,31.2\n1,18\n3,44.1\n2,7.5\n5,61\n"
     )
     assert read_table(path).is_data.all()
+
+
+def test_a_counter_is_known_though_its_large_numbers_are_rounded(read):
+    rows = (f"{i if i < 100_000 else format(i, '.4g')},{i % 7},{i % 11}" for i in range(1, 100_500))
+    assert read("\n".join(["n,a,b", *rows])).left_out == {"n": "row number"}

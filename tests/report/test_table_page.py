@@ -48,6 +48,26 @@ def wide_report(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def shop_report(tmp_path_factory):
+    """Two groups cut into twelve clusters on a tall map, with a rating whose median is always 3."""
+    folder, rng, group = (
+        tmp_path_factory.mktemp("shop"),
+        np.random.default_rng(2),
+        np.arange(300) % 2,
+    )
+    frame = pd.DataFrame({"id": np.arange(300, 0, -1), "name": "Ann", "noise": rng.random(300)})
+    frame["pay"] = rng.normal(60_000 + 60_000 * group, 5000).round(2)
+    frame["mass"] = rng.normal(3000 + 800 * group, 60).round()
+    frame["stars"] = 3 + (2 * group - 1) * (rng.random(300) < 0.35)
+    frame.loc[7, ["name", "pay"]], frame.loc[9, "mass"] = ("José", 120944.39), 3750
+    frame.to_csv(folder / "t.csv", index=False)
+    table = jaxvq.io.read_table(folder / "t.csv", label="stars")
+    found = map_rows(table, jaxvq.SOM((20, 4), random_state=0), n_clusters=12)
+    write_report(folder / "r.html", found, show=["id", "name"])
+    return folder / "r.html", found
+
+
+@pytest.fixture(scope="module")
 def browser():
     if CHROMIUM is None:
         pytest.skip("needs chromium on PATH")
@@ -217,3 +237,43 @@ def test_every_column_fits_on_a4(visit, wide_report):
     assert max(page.evaluate(edges)) <= page.viewport_size["width"] + 1
     headings = page.locator(".medians thead th").all_inner_texts()
     assert [text for text in headings if text.isdigit()] == list(map(str, range(12)))
+
+
+def test_the_page_claims_only_what_holds(visit, shop_report):
+    page, found = visit(shop_report[0]), shop_report[1]
+    lead = page.inner_text(".lead")
+    assert "2 would stand apart" in lead and "No gaps" not in lead
+    assert "cuts along noise may be arbitrary" in lead and "noise" not in page.inner_text(".cards")
+    high = re.search(r"stars is high in clusters? ([\d, and]+)", lead)
+    for cluster in map(int, re.findall(r"\d+", high[1])):
+        assert (np.flatnonzero(found.of_row == cluster) % 2 == 1).all()
+
+
+def test_the_search_finds_what_the_page_shows_and_says_why(visit, shop_report):
+    page = visit(shop_report[0])
+    first, second = search(page, "42").splitlines()[:2]
+    assert first.startswith("Row 259 ") and first.endswith("its id is 42.")
+    assert second.startswith("Row 42 ") and second.endswith("its row number.")
+    assert re.search(r"Row 10 .*its mass is 3,750", search(page, "3,750"))
+    for query in "120944.39", "120,944.39", "jose":
+        assert search(page, query).startswith("Row 8 (293, José)")
+    assert "120944.39" in page.inner_text(".sought") and page.is_visible(".map svg")
+    assert "No row matches" in search(page, "nobody")
+    assert page.locator(".sought").count() == 0 and page.is_hidden(".map svg")
+
+
+def test_a_phone_keeps_the_search_and_the_names_in_view(visit, shop_report):
+    page = visit(shop_report[0], width=390)
+    search(page, "jose")
+    box, panel = (page.locator(part).bounding_box() for part in ("#query", "#unit"))
+    assert -1 <= box["y"] < panel["y"] - box["height"] and "José" in page.inner_text("#unit-head")
+    frame = page.locator(".scroll:has(.medians)").first
+    assert frame.evaluate("frame => (frame.scrollLeft = 999, frame.scrollLeft)") > 100
+    assert frame.locator("tbody th").first.bounding_box()["x"] >= 0
+
+
+def test_a_tall_map_fits_on_one_sheet(visit, shop_report):
+    page = visit(shop_report[0], width=round((210 - 2 * 14) / 25.4 * 96))
+    page.emulate_media(media="print")
+    heights = "[...document.querySelectorAll('figure')].map(e => e.offsetHeight)"
+    assert max(page.evaluate(heights)) < (297 - 2 * 14) / 25.4 * 96

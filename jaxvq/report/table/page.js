@@ -80,6 +80,7 @@ function showRows({ hits, rows }) {
 
 // `row` is one that was sought, which is listed first.
 function show(index, row = index === shown ? sought : null) {
+  document.body.classList.remove("unmarked");
   byId("unit-hint").textContent = isHeld
     ? "Held. Click this unit again, or press Enter or Escape, to let go."
     : "Point at a unit in any picture, or Tab to one and use the arrow keys. Click or press Enter to hold it.";

@@ -18,7 +18,7 @@ from .profiles import (
     categories,
     describe_features,
     describe_label,
-    telling_features,
+    dividing_names,
     traits,
 )
 from .units import describe_units, rows_to_list, shown_cells, units_of_rows
@@ -69,7 +69,8 @@ def write_report(
     page = _TEMPLATES.get_template("page.html").render(
         title=title,
         line_offset=_line_offset(mapped),
-        telling=telling_features(features),
+        telling=dividing_names(features, is_noise=False),
+        noise=dividing_names(features, is_noise=True),
         contents=contents,
         mapped=mapped,
         som=som,

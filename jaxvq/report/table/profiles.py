@@ -25,15 +25,14 @@ class Feature(NamedTuple):
     name: str
     quartiles: Float[np.ndarray, " 3"]
     cluster_medians: Float[np.ndarray, " clusters"]
-    is_rating: (
-        bool  # It has so few levels that a median hides most differences, and a mean is used.
-    )
+    is_rating: bool  # with so few levels that a median would hide most differences
     overall: float  # the median, or a rating's mean
     typical: Float[np.ndarray, " clusters"]  # the same for each cluster
     signs: Float[np.ndarray, " clusters"]  # whether its mean is higher or lower; 0 if by chance
     bend: Bend
     spread: float  # the standard deviation after `bend`, without wild values
     explained: float  # the share of that variance that lies between the clusters
+    is_noise: bool = False
 
     @property
     def median(self) -> float:
@@ -82,7 +81,8 @@ def describe_features(mapped: MappedRows) -> list[Feature]:
     scaler, of_row, features = scaler_of(mapped.model), mapped.of_row, []
     for j, name in enumerate(column_names(mapped.model)):
         tails = Tails() if scaler is None else scaler.tails(j)
-        features.append(_describe(j, name, mapped.x[:, j], tails, of_row, mapped.n_clusters))
+        feature = _describe(j, name, mapped.x[:, j], tails, of_row, mapped.n_clusters)
+        features.append(feature._replace(is_noise=j in mapped.noise_columns))
     return sorted(features, key=lambda feature: -feature.explained)
 
 
@@ -121,9 +121,8 @@ def _describe(
     chance = np.sqrt(variance * max(1 - explained, 0) * abs(1 / sizes - 1 / len(bent)))
     signs = np.sign(shifts) * (abs(shifts) > _BEYOND_CHANCE * chance)
 
-    is_rating = not tails.bend.width and len(pd.unique(values)) <= min(
-        _MOST_CATEGORIES, len(values) / 2
-    )
+    n_levels = len(pd.unique(values))
+    is_rating = not tails.bend.width and n_levels <= min(_MOST_CATEGORIES, len(values) / 2)
     overall = values.mean() if is_rating else quartiles[1]
     typical = _by_group(values, groups, n_clusters, "mean") if is_rating else middles
     return Feature(
@@ -134,13 +133,14 @@ def _describe(
 
 def traits(features: list[Feature], cluster: int) -> list[Feature]:
     """The features in which this cluster stands out most."""
-    ranked = sorted(features, key=lambda feature: -abs(feature.leads[cluster]))
+    telling = (feature for feature in features if not feature.is_noise)
+    ranked = sorted(telling, key=lambda feature: -abs(feature.leads[cluster]))
     return [feature for feature in ranked[:_MOST_TRAITS] if feature.leads[cluster]]
 
 
-def telling_features(features: list[Feature]) -> list[Feature]:
-    """The first few features in which any cluster stands out."""
-    return [feature for feature in features if feature.leads.any()][:3]
+def dividing_names(features: list[Feature], is_noise: bool) -> list[str]:
+    """The first few features, either of the noise or of the rest, in which a cluster stands out."""
+    return [f.name for f in features if f.is_noise == is_noise and f.leads.any()][:3]
 
 
 def categories(text: pd.DataFrame, is_member: Bool[np.ndarray, " rows"]) -> list[Category]:

@@ -69,6 +69,7 @@ function forget() {
   isHeld = false;
   panel.hidden ||= isNarrow.matches;
   show(shown, null);
+  document.body.classList.add("unmarked");
 }
 
 function nothingFound() {
