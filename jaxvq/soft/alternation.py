@@ -4,7 +4,6 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, cast, final
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._core.data import Dataset, check_count, check_non_negative
@@ -22,7 +21,7 @@ from .._core.ops import (
 from .descent import Watcher, saved_start
 from .evaluation import History
 from .exact import ExactEncoder, is_exact, through
-from .implicit import at_rest
+from .implicit import at_rest, tolerance
 from .leak import Leaky
 from .loss import Terms
 from .objectives import Moments, weigh
@@ -48,8 +47,8 @@ def alternate(
     With one event this is Lloyd's k-means. With more, the codes gather momentum, and a round in
     which they overshoot is undone. Codes that never fire move to the worst-served rows.
     Local minima are common, so try several starts. It works under `jit` and `vmap`. Beside the
-    model it gives a `History`. Codes that have come to rest, as they do with `tol=0`, have their
-    true gradient by the rows and by the weights; the history has none.
+    model it gives a `History`. Codes at rest have their true gradient by the rows and by the
+    weights, so a fit that is differentiated runs as if `tol` were 0. The history has no gradient.
 
     For a `SequenceQuantizer`, it alternates the posterior over paths with the best codes, noise and
     prior, as Baum and Welch do. A code that never fires stays where it is. The history is a `Cost`
@@ -73,7 +72,7 @@ def alternate(
     given, start = dataset_for(model, x, sample_weight), detached(model)
     dataset = given.detached()
     codes, figures, _ = learn(
-        _Alternation(start.plain(), np.asarray(tol)),
+        _Alternation(start.plain(), tolerance(tol, given)),
         saved_start(start, dataset).codes,
         dataset,
         max_iter,

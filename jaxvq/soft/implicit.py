@@ -8,16 +8,33 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Float
 
 from .._core.data import Dataset
-from .._core.ops import split
+from .._core.ops import AnyArray, split
 from .._core.ops.programs import Skeleton
 from .loss import loss
 from .quantizer import Quantizer
 
 Codes = Float[Array, "codes d"]
+
+
+def tolerance(tol: float, dataset: Dataset) -> Float[AnyArray, ""]:
+    """`tol`, or 0 if the fit is differentiated: short of rest, the derivative can be far off."""
+    if not dataset.is_traced:
+        return np.asarray(tol)
+    inputs = dataset.reader.rows, dataset.weight
+    return jax.lax.stop_gradient(_zero_if_differentiated(jnp.asarray(tol, float), inputs))
+
+
+@jax.custom_jvp
+def _zero_if_differentiated(value: Array, inputs: tuple) -> Array:
+    return value
+
+
+_zero_if_differentiated.defjvp(lambda primals, _: (jnp.zeros_like(primals[0]),) * 2)
 
 
 def at_rest(model: Quantizer, codes: Codes, dataset: Dataset) -> Codes:

@@ -1,5 +1,7 @@
 """Gradients through whole fits, against central differences in float64."""
 
+import functools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -60,6 +62,17 @@ def test_through_alternation(blobs, rng, key, n_events, metric):
         return jnp.sum(jnp.sin(model.codebook))
 
     assert_true_gradient(outcome, blobs[:120], rng.uniform(0.5, 2, 120), rtol=5e-3, step=1e-4)
+
+
+def test_alternation_goes_on_to_rest_when_it_is_differentiated(blobs, key):
+    start = soft.Quantizer.init(blobs[:120], 4, 3, "exact", key=key)
+
+    def outcome(x, tol):
+        return jnp.sum(jnp.sin(soft.alternate(start, x, tol=tol)[0].codebook))
+
+    early, rested = (jax.jit(functools.partial(outcome, tol=tol)) for tol in (0.1, 0))
+    assert abs(early(blobs[:120]) - rested(blobs[:120])) > 1e-5
+    np.testing.assert_allclose(*(jax.grad(f)(blobs[:120]) for f in (early, rested)), atol=1e-9)
 
 
 def test_alternation_without_jit_by_a_weight_of_zero(blobs, key):
