@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .harness import Row, duration, table
+from jaxvq.io import read_table
+
+from .harness import REPEATS, Row, duration, table
 
 # The Palmer penguins (Gorman, Williams and Fraser 2014), from allisonhorst/palmerpenguins.
 PENGUINS = Path(__file__).parents[2] / "shared" / "data" / "penguins.csv"
@@ -101,6 +104,21 @@ def _penguins(folder: Path) -> Iterator[Row]:
     yield Row("penguins, time", duration(run.seconds), target="< 15 s", met=run.seconds < 15)
 
 
+def _parquet(path: Path) -> Iterator[Row]:
+    """By CPU time, since Arrow reads on every core."""
+    rng = np.random.default_rng(0)
+    frames = {
+        "500,000 x 20 floats": pd.DataFrame(rng.normal(size=(500_000, 20))).add_prefix("x"),
+        "50,000 lists of 384": pd.DataFrame({"e": list(rng.random((50_000, 384), np.float32))}),
+    }
+    readers = lambda: read_table(path), lambda: pd.read_parquet(path)
+    for case, frame in frames.items():
+        frame.to_parquet(path)
+        timers = [timeit.Timer(reader, timer=time.process_time) for reader in readers]
+        ours, peer = np.median([[t.timeit(1) for t in timers] for _ in range(REPEATS)], axis=0)
+        yield Row(f"Parquet, {case}", duration(ours), duration(peer), f"{peer / ours:.2f}x")
+
+
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -113,6 +131,7 @@ def rows() -> Iterator[Row]:
         yield _below("1,000,000 x 20, time", run.seconds, 60, "s")
         yield _below("1,000,000 x 20, peak memory", run.peak_gigabytes, 2, "GB")
         yield _below("1,000,000 x 20, report", megabytes, 5, "MB")
+        yield from _parquet(folder / "t.parquet")
 
 
 if __name__ == "__main__":
