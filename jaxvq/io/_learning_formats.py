@@ -1,6 +1,5 @@
 """Weka's ARFF and svmlight's sparse text as typed frames."""
 
-import functools
 import io
 import re
 
@@ -20,7 +19,6 @@ _FOR_LIAC = [
     (_ATTRIBUTE + r"(integer|real|numeric)\b.*", r"@attribute \1 real"),
     (rf"({_QUOTED})|(?<=[^,{{\s])\t+", lambda found: found[1] or ","),
 ]
-_SVMLIGHT_SUFFIXES = (".svm", ".svmlight", ".libsvm")
 _SVMLIGHT_LINE = re.compile(rb"\s*[-+\d.,]*(\s+qid:\d+)?(\s+(0|[1-9]\d*):(?!0\d)[-+\d.eE]+)*")
 _MOST_CELLS = 10**8
 
@@ -31,7 +29,9 @@ def is_arff(text: bytes, suffix: str) -> bool:
 
 def open_arff(text: bytes) -> TypedFrame:
     """Nominal attributes are text even if they are digits, and one named `class` is the label."""
-    plain = functools.reduce(lambda lines, rule: re.sub(*rule, lines), _FOR_LIAC, text.decode())
+    plain = text.decode()
+    for pattern, replacement in _FOR_LIAC:
+        plain = re.sub(pattern, replacement, plain)
     try:
         found = arff.load(io.StringIO(plain))
     except (arff.ArffException, ValueError) as error:
@@ -45,8 +45,8 @@ def open_arff(text: bytes) -> TypedFrame:
 
 def is_svmlight(text: bytes, suffix: str) -> bool:
     lines = [line.partition(b"#")[0].rstrip() for line in io.BytesIO(text).readlines(2**16)]
-    is_so = all(map(_SVMLIGHT_LINE.fullmatch, lines))
-    return suffix in _SVMLIGHT_SUFFIXES or (is_so and any(b":" in line for line in lines))
+    is_so = all(map(_SVMLIGHT_LINE.fullmatch, lines)) and any(b":" in line for line in lines)
+    return is_so or suffix in (".svm", ".svmlight", ".libsvm")
 
 
 def open_svmlight(text: bytes) -> TypedFrame:
@@ -54,7 +54,7 @@ def open_svmlight(text: bytes) -> TypedFrame:
     from sklearn.datasets import load_svmlight_file
 
     try:
-        x, y, *_ = load_svmlight_file(io.BytesIO(text), zero_based=True, multilabel=True)
+        x, y, *_ = load_svmlight_file(io.BytesIO(text), zero_based=True, multilabel=True)  # pyright: ignore
     except ValueError as error:
         raise ValueError(f"cannot be read as svmlight ({error}). Correct the file.") from error
     n_rows, width = x.shape  # pyright: ignore

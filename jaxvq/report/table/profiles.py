@@ -117,7 +117,7 @@ def _describe(
     groups, values = groups[is_ordinary], values[is_ordinary]
     bent, sizes = tails.bend(values), np.bincount(groups, minlength=n_clusters).clip(1)
     shifts, variance = np.bincount(groups, bent - bent.mean(), n_clusters) / sizes, bent.var()
-    explained = sizes @ shifts**2 / len(bent) / (variance or 1)
+    explained = float(sizes @ shifts**2) / len(bent) / (variance or 1)
     chance = np.sqrt(variance * max(1 - explained, 0) * abs(1 / sizes - 1 / len(bent)))
     signs = np.sign(shifts) * (abs(shifts) > _BEYOND_CHANCE * chance)
 
