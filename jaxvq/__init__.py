@@ -1,10 +1,9 @@
 """Vector quantisation in JAX.
 
-Names load on first use, so that `import jaxvq.soft` does not pay for scikit-learn and
-`jaxvq --help` does not pay for JAX.
+Names load on first use, so that a program imports only what it needs.
 """
 
-import importlib.util
+import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -27,6 +26,8 @@ if TYPE_CHECKING:
     from .tables import load
 
 __version__ = "0.3.0"
+"""The release, as the changelog names it."""
+
 __all__ = [
     "Codec",
     "GrowingCellStructures",
@@ -56,11 +57,22 @@ __all__ = [
     "theory",
 ]
 _HOMES = {
+    "Codec": ".estimators.codec",
+    "GrowingCellStructures": ".estimators.growing",
+    "GrowingGrid": ".estimators.growing",
+    "GrowingNeuralGas": ".estimators.growing",
+    "GrowingSOM": ".estimators.growing",
+    "KMeans": ".estimators.kmeans",
+    "NeuralGas": ".estimators.neural_gas",
+    "RecruitingRegressor": ".estimators.recruiting",
+    "SOM": ".estimators.som",
+    "SequenceVQ": ".estimators.sequence",
+    "StochasticVQ": ".estimators.stochastic",
     "checkpoint": ".storage",
     "compiling_for": "._core",
     "load": ".tables",
     "nearest": "._core",
-    "save": ".storage",
+    "save": ".estimators.registry",
     "search_backend": "._core",
 }
 
@@ -68,10 +80,10 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'jaxvq' has no attribute {name!r}")
-    if importlib.util.find_spec(f".{name}", __name__):
+    if name not in _HOMES:
         return importlib.import_module(f".{name}", __name__)
-    home = _HOMES.get(name, ".estimators")
-    return globals().setdefault(name, getattr(importlib.import_module(home, __name__), name))
+    home = importlib.import_module(_HOMES[name], __name__)
+    return globals().setdefault(name, getattr(home, name))
 
 
 def __dir__() -> list[str]:
