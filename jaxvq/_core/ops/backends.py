@@ -1,6 +1,8 @@
 """The one place that chooses between XLA and a kernel, for each operation that has both."""
 
 import functools
+import os
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
@@ -22,6 +24,8 @@ Notes: TypeAlias = Any
 """What a backend learns of a chunk in one search and uses in the next. Others only carry it."""
 
 _Form = TypeVar("_Form", bound=Callable)
+
+_MANY_VALUES = 2**20  # from here on, the lack of the CPU kernel costs a noticeable time
 
 Beam = cpu.Beam
 distance_table = cpu.distances
@@ -45,6 +49,7 @@ class Layout(NamedTuple):
 
 def layout(n_rows: int, n_features: int, n_devices: int) -> Layout:
     """The chunks in which so many rows are searched best."""
+    _note_if_slow(n_rows * n_features)
     if n_devices == 1 and _has_kernel():
         return Layout(cpu.chunk_rows(n_rows, n_features), reads_padding=False)
     return Layout(n_devices * chunk_rows(-(-n_rows // n_devices), n_features))
@@ -57,6 +62,7 @@ def runs_directly(k: int = 1) -> bool:
 
 def blank_notes(rows: int, n_codes: int, n_features: int) -> tuple[Notes, int]:
     """Notes to start a chunk's passes with, or None if none would pay; and their most bytes."""
+    _note_if_slow(rows * n_features)  # rows that are in JAX already ask for no layout
     if _has_kernel() and cpu.notes_pay(n_codes, n_features):
         return cpu.Notes(), cpu.Notes.size(rows, n_codes, n_features)
     return None, 0
@@ -79,6 +85,23 @@ def wide_beams_are_cheap() -> bool:
 
 def _has_kernel() -> bool:
     return likely_platform() == "cpu" and cpu.build() is not None
+
+
+def _note_if_slow(n_values: int) -> None:
+    lacks_kernel = n_values >= _MANY_VALUES and likely_platform() == "cpu" and not cpu.build()
+    if lacks_kernel and os.environ.get("JAXVQ_KERNEL") != "0":
+        _warn_of_slow_search()
+
+
+@functools.cache
+def _warn_of_slow_search() -> None:
+    warnings.warn(
+        "jaxvq's CPU kernel was not built or cannot be loaded, so the slow search is running. The "
+        "results are as good. For the fast one, install GCC or Clang and then reinstall jaxvq with "
+        "pip's --no-cache-dir. To silence this, set JAXVQ_KERNEL=0.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
 
 
 def _is_fused() -> bool:
