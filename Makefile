@@ -5,11 +5,15 @@ BIN = $(VENV)/bin
 PYTEST = -m pytest -n auto --dist worksteal $(TESTS)
 BUILT_FROM = pyproject.toml CMakeLists.txt $(wildcard jaxvq/_core/ops/cpu/*.h jaxvq/_core/ops/cpu/*.cc)
 
-.PHONY: demo test test-accelerator test-docs test-mesh test-xla test-lowest test-newest h100 lint
+.PHONY: demo docs test test-accelerator test-docs test-mesh test-xla test-lowest test-newest h100 lint
 
 demo: $(VENV)/.runtime
 	mkdir -p demo
 	$(BIN)/python docs/draw_quantiser.py demo/quantiser.png
+
+# The manual, in site/. A broken link or anchor fails the build.
+docs: $(VENV)/.dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 test: $(VENV)/.dev
 	$(BIN)/python $(PYTEST) -m 'not devices and not docs' --ignore tests/accelerator

@@ -1,11 +1,14 @@
 """Timing and reporting, the same for every benchmark."""
 
-import importlib
+import importlib.metadata
 import os
 import platform
+import re
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -15,6 +18,10 @@ import numpy as np
 import jaxvq
 
 REPEATS = 5
+_PEERS = (
+    "sklearn faiss superkmeans k_means_constrained torch vector_quantize_pytorch minisom "
+    "fastersom minigng spams hmmlearn"
+).split()
 
 
 class Timing(NamedTuple):
@@ -143,14 +150,29 @@ def optional(name: str) -> ModuleType | None:
 
 
 def table(rows: Iterable[Row]) -> str:
-    """Markdown, without the columns that no row fills."""
     words = {True: "yes", False: "NO", None: ""}
-    cells = [row._replace(met=words[row.met]) for row in rows]
-    columns = [c for c in zip(Row._fields, *cells, strict=True) if any(c[1:])]
-    lines = ["| " + " | ".join(line) + " |" for line in zip(*columns, strict=True)]
-    device = jax.devices()[0].device_kind
-    where = f"{device}, {os.cpu_count()} {platform.machine()} cores, JAX {jax.__version__}"
-    where += f", search by {jaxvq.search_backend()}"
-    return "\n".join(
-        [where, "", lines[0].replace("_", " "), "|---" * len(columns) + "|", *lines[1:]]
-    )
+    cells = (row._replace(met=words[row.met])._asdict() for row in rows)
+    lines = [{name.replace("_", " "): cell for name, cell in line.items()} for line in cells]
+    return f"{machine()}\n\n{markdown(lines)}"
+
+
+def markdown(lines: list[dict[str, str]]) -> str:
+    """A table of lines that have the same headings, without the columns that none fills."""
+    headings = [name for name in lines[0] if any(line[name] for line in lines)] if lines else []
+    rows = [headings, *([line[name] for name in headings] for line in lines)]
+    first, *rest = ("| " + " | ".join(row) + " |" for row in rows)
+    return "\n".join([first, "|---" * len(headings) + "|", *rest])
+
+
+def machine() -> str:
+    """The hardware, and the versions of jaxvq, JAX and the peers that have been imported."""
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    where = f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}"
+    if (device := jax.devices()[0]).platform != "cpu":
+        where = f"{device.device_kind} and {where}"
+    packages = importlib.metadata.packages_distributions()
+    peers = [packages[name][0] for name in _PEERS if name in sys.modules and name in packages]
+    versions = [f"jaxvq {jaxvq.__version__}", f"JAX {jax.__version__}"]
+    versions += [f"{name} {importlib.metadata.version(name)}" for name in peers]
+    return f"{where} (search by {jaxvq.search_backend()}), with {', '.join(versions)}"

@@ -57,10 +57,14 @@ def compare(name: str, x: np.ndarray, n_codes: int, least: int, most: int) -> It
         )
 
 
-def rows() -> Iterator[Row]:
+def compared_rows() -> Iterator[Row]:
     yield from compare("SIFT", datasets.sift(10_000), 50, 200, 200)
     yield from compare("MiniLM words", datasets.word_embeddings()[:10_000], 50, 180, 220)
     yield from compare("wallpaper", datasets.wallpaper(10_000, side=4), 50, 180, 220)
+
+
+def rows() -> Iterator[Row]:
+    yield from compared_rows()
     seconds, peak = in_new_process(_MILLION)
     figures = f"{duration(seconds)}, {peak / 1e9:.2f} GB"
     yield Row("noise, (1000000, 128), 1000", figures, target="< 2 GB", met=peak < 2e9)

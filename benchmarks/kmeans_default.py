@@ -22,28 +22,39 @@ SETS: dict[str, tuple[Callable[[], np.ndarray], tuple[int, ...]]] = {
 }
 
 
-def row(case: str, train: np.ndarray, test: np.ndarray, n_codes: int) -> Row:
+def problem(name: str) -> list[np.ndarray]:
+    """The rows to train on, and a sixth that is held out."""
+    x = datasets.cached(f"k-means {name}", lambda: np.float32(SETS[name][0]()))
+    return np.split(x, [len(x) * 5 // 6])
+
+
+def timings(train: np.ndarray, n_codes: int) -> dict[str, Timing]:
     from faiss.contrib.e_means import NumpyEmeans
     from superkmeans import SuperKMeans
 
     def super_kmeans(hierarchical: bool) -> np.ndarray:
         return SuperKMeans(n_codes, train.shape[1], hierarchical=hierarchical).train(train)
 
-    times = race(
-        ours=lambda: jaxvq.KMeans(n_codes, random_state=0).fit(train).codebook_,
-        peer=lambda: NumpyEmeans(train.shape[1], n_codes).train(train)[0],
-        sampled=functools.partial(super_kmeans, False),
-        hierarchical=functools.partial(super_kmeans, True),
-    )
-    ours, peer = times.pop("ours"), times.pop("peer")
+    sides = {
+        "jaxvq": lambda: jaxvq.KMeans(n_codes, random_state=0).fit(train).codebook_,
+        "e-means": lambda: NumpyEmeans(train.shape[1], n_codes).train(train)[0],
+        "SuperKMeans, sampled": functools.partial(super_kmeans, False),
+        "SuperKMeans, hierarchical": functools.partial(super_kmeans, True),
+    }
+    return race(None, **sides)
 
-    def errors(timing: Timing) -> list[float]:
-        """Over those of e-means, on the training rows and on the others."""
-        return [
-            np.divide(*(jaxvq.nearest(x, t.result)[1].sum(dtype=float) for t in (timing, peer)))
-            for x in (train, test)
-        ]
 
+def errors_over(side: Timing, peer: Timing, sets: list[np.ndarray]) -> list[float]:
+    return [
+        np.divide(*(jaxvq.nearest(x, t.result)[1].sum(dtype=float) for t in (side, peer)))
+        for x in sets
+    ]
+
+
+def row(case: str, train: np.ndarray, test: np.ndarray, n_codes: int) -> Row:
+    times = timings(train, n_codes)
+    ours, peer = times.pop("jaxvq"), times.pop("e-means")
+    errors = functools.partial(errors_over, peer=peer, sets=[train, test])
     ratio, (own, held_out) = peer.seconds / ours.seconds, errors(ours)
     others = [f"{name} {duration(t.seconds)}, {errors(t)[1]:.3f}" for name, t in times.items()]
     return Row(
@@ -59,13 +70,12 @@ def row(case: str, train: np.ndarray, test: np.ndarray, n_codes: int) -> Row:
 
 
 def rows(words: list[str]) -> Iterator[Row]:
-    for name, (make, sizes) in SETS.items():
+    for name, (_, sizes) in SETS.items():
         for n_codes in sizes:
             if all(word in f"{name} {n_codes}".split() for word in words):
-                x = datasets.cached(f"k-means {name}", lambda make=make: np.float32(make()))
-                train, test = np.split(x, [len(x) * 5 // 6])
+                train, test = problem(name)
                 yield row(
-                    f"{name}, {len(train):,} x {x.shape[1]}, {n_codes:,}", train, test, n_codes
+                    f"{name}, {len(train):,} x {train.shape[1]}, {n_codes:,}", train, test, n_codes
                 )
 
 

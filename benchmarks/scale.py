@@ -60,9 +60,8 @@ def file_rows() -> Iterator[Row]:
             in_new_process(_FIT_FILE, path, n) for n in (n_rows // 10, n_rows)
         )
     case = f"k-means on a 4 GB file, {n_rows:,} x {block.shape[1]}, 256 codes"
-    yield Row(
-        f"{case}: private memory", f"{peak / 1e9:.2f} GB", target="< 1.5 GB", met=peak < 1.5e9
-    )
+    figures = f"{duration(whole)} a pass, in {peak / 1e9:.2f} GB of private memory"
+    yield Row(case, figures, target="< 1.5 GB", met=peak < 1.5e9)
     yield Row(
         "the same: an iteration, beside a tenth of the rows",
         *(duration(whole), duration(tenth), f"{whole / tenth:.1f}x", "≤ 11x", whole <= 11 * tenth),

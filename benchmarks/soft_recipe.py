@@ -21,14 +21,15 @@ from jaxvq import soft
 
 from .harness import Row, duration, race, speed_row, table
 from .soft_speed import in_new_process
-from .unseen import SETS, problem
+from .unseen import SETS, Problem, problem
 
 N_EVENTS = 4
+ENCODERS = "softmax", "piecewise-linear"
 KEY = jax.random.key(0)
 _STEPS = (4, 8, 16, 32, 64, 125, 250, 500, 1000)
 
-# From commit 463a785 on the processor of docs/benchmarks.md. The first are the held-out losses of a
-# default `StochasticVQ`; the second its seconds and held-out loss on Fashion-MNIST with n = 16.
+# From commit 463a785 on an AMD EPYC with AVX-512. The first are the held-out losses of a default
+# `StochasticVQ`; the second its seconds and held-out loss on Fashion-MNIST with n = 16.
 RELEASED = {
     "Fashion-MNIST": 32.481,
     "MiniLM words": 1.7855,
@@ -48,14 +49,24 @@ def recipe(x: jax.Array, n_codes: int, encoder: str, rate: jax.Array, steps: int
     return soft.train(model, x, optax.adam(rate), steps=steps, batch_size=256, key=KEY)[0]
 
 
+def kmeans_loss(given: Problem) -> float:
+    kmeans = KMeans(given.n_codes, random_state=0).fit(given.train)
+    return -2 * kmeans.score(given.test) / len(given.test)
+
+
+def held_out_loss(given: Problem, encoder: str, rate: float = 1e-2) -> float:
+    model = recipe(given.train, given.n_codes, encoder, np.array(rate, "f"), 1000)
+    return soft.evaluate(model, given.test).loss
+
+
 def quality(names: list[str]) -> Iterator[Row]:
     """Held-out loss over that of scikit-learn's k-means, with Adam at 1e-2 and at 1e-3."""
     over_released = []
     for name in names:
-        train, test, n_codes = problem(name)
-        kmeans = -2 * KMeans(n_codes, random_state=0).fit(train).score(test) / len(test)
+        train, _, n_codes = given = problem(name)
+        kmeans = kmeans_loss(given)
         losses = [
-            soft.evaluate(recipe(train, n_codes, encoder, np.array(rate, "f"), 1000), test).loss
+            held_out_loss(given, encoder, rate)
             for encoder in ("piecewise-linear", "softmax")
             for rate in (1e-2, 1e-3)
         ]
@@ -91,28 +102,37 @@ def estimator(_: list[str]) -> Iterator[Row]:
 
 
 def peer(names: list[str]) -> Iterator[Row]:
-    """Each side's time to within 1% of the peer's best held-out loss, its start included."""
+    """Each side's time to within 1% of the peer's best held-out loss, its start included.
+
+    The peer's encoder is a softmax, so jaxvq's softmax is the like for it.
+    """
     from . import soft_peer
 
     for name in names:
-        train, test, n_codes = given = problem(name)
+        given = problem(name)
         setting, goal = soft_peer.quickest(given, N_EVENTS)
-        rate, rows = np.array(1e-2, "f"), jax.device_put(train)
-        # The steps of a longer run are like those of a shorter one, which spares compiling each.
-        start = eqx.filter_jit(soft.Quantizer.init)(rows, n_codes, N_EVENTS, key=KEY)
-        descend = functools.partial(soft.train, start, train, _ADAM, batch_size=256, key=KEY)
-        enough = (s for s in _STEPS if soft.evaluate(descend(steps=s)[0], test).loss <= goal)
-        steps = next(enough, _STEPS[-1])
+        rate, rows = np.array(1e-2, "f"), jax.device_put(given.train)
+        steps = {encoder: _steps_to(goal, given, encoder) for encoder in ENCODERS}
+        ours = {e: functools.partial(recipe, rows, given.n_codes, e, rate, steps[e]) for e in steps}
         times = race(
-            ours=functools.partial(recipe, rows, n_codes, "piecewise-linear", rate, steps),
-            torch=lambda given=given, setting=setting: list(
-                soft_peer.run(given, N_EVENTS, setting)
-            ),
+            None, **ours, torch=lambda g=given, s=setting: list(soft_peer.run(g, N_EVENTS, s))
         )
-        reached = soft.evaluate(times["ours"].result, test).loss
-        note = f"D {reached:.4g} in {steps} steps; goal {goal:.4g} by {setting}"
-        row = speed_row(f"{name}, {n_codes} codes", times["ours"], times["torch"], 10, quality=note)
-        yield row._replace(met=row.met and reached <= goal)
+        for encoder in ENCODERS:
+            share = soft.evaluate(times[encoder].result, given.test).loss / goal
+            note = f"{share:.3f} of the goal in {steps[encoder]:,} steps"
+            note += f"; the peer takes {setting.steps:,}"
+            case = f"{name}, {given.n_codes} codes, {encoder}"
+            row = speed_row(case, times[encoder], times["torch"], 10, quality=note)
+            yield row if share <= 1 else row._replace(ratio="misses the goal", met=False)
+
+
+def _steps_to(goal: float, given: Problem, encoder: str) -> int:
+    train, test, n_codes = given
+    # The steps of a longer run are like those of a shorter one, which spares compiling each.
+    start = eqx.filter_jit(soft.Quantizer.init)(train, n_codes, N_EVENTS, encoder, key=KEY)
+    descend = functools.partial(soft.train, start, train, _ADAM, batch_size=256, key=KEY)
+    enough = (s for s in _STEPS if soft.evaluate(descend(steps=s)[0], test).loss <= goal)
+    return next(enough, _STEPS[-1])
 
 
 _ADAM = optax.adam(1e-2)

@@ -31,12 +31,19 @@ def fit_row(case: str, x: scipy.sparse.csr_matrix, **settings: object) -> Row:
     return speed_row(case, times["ours"], times["peer"], 1, per=len(SEEDS), quality=quality)
 
 
+def tf_idf() -> scipy.sparse.csr_matrix:
+    return TfidfVectorizer(max_features=20_000).fit_transform(datasets.definitions(50_000))
+
+
+def passes_row(x: scipy.sparse.csr_matrix) -> Row:
+    case = f"25 passes on sparse TF-IDF, {x.shape[0]:,} x {x.shape[1]:,}, {CODES} codes"
+    return fit_row(case, x, init=x[:CODES].toarray(), max_iter=25, tol=0)._replace(first_call="")
+
+
 def rows() -> Iterator[Row]:
-    x = TfidfVectorizer(max_features=20_000).fit_transform(datasets.definitions(50_000))
+    x = tf_idf()
     yield fit_row(f"default KMeans({CODES}), {x.shape}, {x.nnz:,} values", x)
-    yield fit_row(
-        "the same, 25 iterations from one start", x, init=x[:CODES].toarray(), max_iter=25, tol=0
-    )
+    yield passes_row(x)
     with tempfile.NamedTemporaryFile(suffix=".npz") as file:
         scipy.sparse.save_npz(file.name, x)
         (peak,) = in_new_process(_FIT, file.name)

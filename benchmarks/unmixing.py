@@ -21,7 +21,7 @@ from sklearn.decomposition import NMF
 
 import jaxvq
 
-from .harness import first_call, race, speed_row, table
+from .harness import first_call, markdown, race, speed_row, table
 
 ROWS = 2000
 Rows = Float[np.ndarray, "rows d"]
@@ -92,15 +92,18 @@ HELD_OUT = (alleles, 5), (photons, 4), (patches, 7), (traces, 3)
 SEEN = (spectra, 4), (topics, 6), (cells, 8), (digits, 3)
 
 
-def mixtures() -> Iterator[tuple[str, Rows, Shares]]:
-    cases = itertools.product(HELD_OUT + SEEN, (True, False), (1, 3))
+def mixtures(kinds: tuple = HELD_OUT + SEEN) -> Iterator[tuple[str, Rows, Shares]]:
+    cases = itertools.product(kinds, (True, False), (1, 3))
     for seed, ((mix, k), has_pure, level) in enumerate(cases, 2000):
         rng = np.random.default_rng(seed)
         shares = rng.dirichlet([0.15 if has_pure else 0.8] * k, 10 * ROWS)
         shares = shares[shares.max(axis=1) <= (1 if has_pure else 0.75)][:ROWS]
         name = f"{k} {mix.__name__}, noise {level}, {'some' if has_pure else 'no'} pure rows"
         yield name, mix(shares, level, rng), shares
-    for path in sys.argv[1:]:
+
+
+def scenes(paths: list[str]) -> Iterator[tuple[str, Rows, Shares]]:
+    for path in paths:
         scene = scipy.io.loadmat(path)
         x, shares = scene["Y"].T.astype(float), scene["S_GT"].reshape(-1, 3, order="F")
         yield "Samson", x / np.linalg.norm(x, axis=1, keepdims=True), shares
@@ -142,18 +145,24 @@ def factors(x: Rows, start: Float[np.ndarray, "codes d"]) -> Shares:
     return found / found.sum(axis=1, keepdims=True)
 
 
+def quality_line(name: str, x: Rows, truth: Shares) -> dict[str, str]:
+    start = purest_rows(x, k := truth.shape[1])
+    vq = jaxvq.StochasticVQ(k, "auto", "exact", random_state=0)
+    ours = error(vq.fit_transform(x), truth)
+    seconds = first_call(functools.partial(vq.fit, x))[0]
+    peer_seconds, _, peer = first_call(functools.partial(archetypes, x, start))
+    return {
+        "Mixture": name,
+        "Events": f"{vq.n_events_:,}",
+        "Error": f"{ours:.3f}",
+        "Over archetypes'": f"{ours / error(peer, truth):.2f}",
+        "Over NMF's": f"{ours / error(factors(x, start), truth):.2f}",
+        "Faster than archetypes by": f"{peer_seconds / seconds:.2f}x",
+    }
+
+
 def quality() -> None:
-    print("| Mixture | n | Error | Over archetypes' | Over NMF's | Speed over archetypes' |")
-    print("|---" * 6 + "|")
-    for name, x, truth in mixtures():
-        start = purest_rows(x, k := truth.shape[1])
-        vq = jaxvq.StochasticVQ(k, "auto", "exact", random_state=0)
-        ours = error(vq.fit_transform(x), truth)
-        seconds = first_call(functools.partial(vq.fit, x))[0]
-        peer_seconds, _, peer = first_call(functools.partial(archetypes, x, start))
-        ratios = ours / error(peer, truth), ours / error(factors(x, start), truth)
-        figures = " | ".join(f"{ratio:.2f}" for ratio in (*ratios, peer_seconds / seconds))
-        print(f"| {name} | {vq.n_events_:,} | {ours:.3f} | {figures} |", flush=True)
+    print(markdown([quality_line(*case) for case in (*mixtures(), *scenes(sys.argv[1:]))]))
 
 
 def speed() -> None:

@@ -1,7 +1,6 @@
 """The notebooks, and the Python and `jaxvq` commands in the README and docs, run as written."""
 
 import re
-import runpy
 import shlex
 from itertools import takewhile
 from pathlib import Path
@@ -16,7 +15,9 @@ from jaxvq.cli import app
 ROOT = Path(__file__).parents[1]
 CODE = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
-    page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if CODE.search(page.read_text())
+    page
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    if CODE.search(page.read_text())
 ]
 
 
@@ -52,12 +53,6 @@ def test_page(path, tmp_path, monkeypatch):
             continue
         for line in re.findall(r"^jaxvq .*", block.replace("\\\n", " "), re.MULTILINE):
             assert run_command(line) or path.name != "tutorial.md", f"No input for: {line}"
-
-
-def test_the_api_reference_is_current():
-    pytest.importorskip("flax")
-    built = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["build"]()
-    assert (ROOT / "docs" / "api.md").read_text() == built, "Run: python docs/build_api.py"
 
 
 def test_the_command_reference_names_every_flag():

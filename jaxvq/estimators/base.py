@@ -46,7 +46,13 @@ def all_or_nothing(method: _Method) -> _Method:
 
 
 class AbstractEstimator(BaseEstimator):
-    """Fitted state lives only in attributes that end in an underscore; `save` stores those."""
+    """Fitted state lives only in attributes that end in an underscore; `save` stores those.
+
+    Attributes:
+        n_features_in_: The number of features in the training rows.
+        feature_names_in_: Their names, if they were a table's columns.
+        metric_: The metric that the fit used.
+    """
 
     random_state: Seed
     feature_names_in_: np.ndarray
@@ -132,9 +138,9 @@ class AbstractHardQuantizer(AbstractCodebookEstimator):
     """A quantiser that gives each row its nearest code.
 
     Attributes:
-        codebook_: The codes, in the units of X.
+        codebook_: The code vectors, in the units of X.
         labels_: The nearest code of each training row.
-        inertia_: The training rows' weighted sum of squared distances to those codes.
+        inertia_: The training rows' weighted sum of squared distances to their code vectors.
         n_iter_: The iterations or epochs run.
     """
 
@@ -151,15 +157,15 @@ class AbstractHardQuantizer(AbstractCodebookEstimator):
         return nearest_codes(self._dataset(X), self.codebook_)[0][:, 0]
 
     def transform(self, X: ArrayLike) -> Float[np.ndarray, "rows codes"]:
-        """The distance from each row to every code."""
+        """The distance from each row to every code vector."""
         return distances_to_codes(self._dataset(X), self.codebook_)
 
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
-        """Minus the sum of squared distances to the nearest codes, as scikit-learn has it."""
+        """Minus the sum of squared distances to the winners, as scikit-learn has it."""
         return -assign(self._dataset(X, sample_weight), self.codebook_)[1]
 
     def quantization_error(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The mean distance from a row to its nearest code."""
+        """The mean distance from a row to its nearest code vector."""
         return metrics.quantization_error(self._dataset(X, sample_weight), self.codebook_)
 
     def __sklearn_tags__(self) -> Any:

@@ -43,7 +43,7 @@ class KMeans(ClusterMixin, AbstractRunningQuantizer):
         copy_x, algorithm: Accepted as scikit-learn has them, and without effect. X is never
             modified, and one search serves for both "lloyd" and "elkan".
         allow_missing: Take NaN for a missing value, rather than refuse it.
-        metric: "euclidean", or "cosine", which scales rows and codes to unit length.
+        metric: "euclidean", or "cosine", which scales rows and code vectors to unit length.
         random_state: Seeds the starts.
 
     Attributes:

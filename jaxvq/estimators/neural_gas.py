@@ -29,7 +29,7 @@ class NeuralGas(AbstractHardQuantizer):
         width: The (first, last) number of ranks over which the weight falls by a factor e. By
             default it goes from 1 (less for a few codes) to 0.01.
         learning_rate: The online method's (first, last) rate.
-        metric: "euclidean", or "cosine", which scales rows and codes to unit length.
+        metric: "euclidean", or "cosine", which scales rows and code vectors to unit length.
         random_state: Seeds the start and the online order.
 
     Attributes:

@@ -44,9 +44,9 @@ class SOM(AbstractRunningQuantizer):
             from a quarter of the longer side (less with few epochs) to about 1.
         neighbourhood: "gaussian", "exponential" or "bubble".
         learning_rate: The online method's (first, last) rate.
-        init: "pca", "random" (rows of the data), or an array of codes.
+        init: "pca", "random" (rows of the data), or a codebook to start from.
         allow_missing: Take NaN for a missing value, rather than refuse it.
-        metric: "euclidean", or "cosine", which scales rows and codes to unit length.
+        metric: "euclidean", or "cosine", which scales rows and code vectors to unit length.
         random_state: Seeds the online order and the random start.
 
     Attributes:

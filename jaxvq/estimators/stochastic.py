@@ -42,19 +42,19 @@ _DEFAULT_CODES = 32
 
 @final
 class StochasticVQ(AbstractCodebookEstimator):
-    """Each row fires `n_events` codes drawn from Pr(y|x), and their mean reconstructs it.
+    """Each row fires `n_events` codes drawn from Pr(y|x), and their vectors' mean rebuilds it.
 
     Args:
         n_codes: The number of codes: by default 32, or with `shape` one map for each group.
         n_events: The number of events. With 1 the optimum is k-means. It may be infinite.
             "auto" unmixes: with the exact encoder, it takes the number that suits the rows' noise,
-            so that the codes are the sources of the rows and `transform` gives their shares.
+            so that the codebook holds the rows' sources and `transform` gives their shares.
         encoder: "piecewise-linear", "softmax" or "sigmoid", trained with Adam; or "exact",
             which is slower to apply and reaches the lowest distortion; or a `soft.Encoder` of
             your own, which is trained with Adam unless it is an exact one.
         shape: Lay the codes on a grid, such as (6, 8), and let events leak to its neighbours.
         leak_width: The width of that Gaussian leak, in grid steps.
-        n_groups: Split the codes into groups that fire independently: a factorial code.
+        n_groups: Split the codes into groups that fire independently.
         max_iter: The most steps of Adam (default 8,000), or passes of the exact encoder (300).
             Either stops sooner once the loss has settled, and warns if it has not.
         learning_rate: A multiple of the default step, which is set from the data.
@@ -63,11 +63,11 @@ class StochasticVQ(AbstractCodebookEstimator):
             the first adds a random start.
         sparse_output: `transform` gives a CSR matrix, and builds no table of all rows by codes.
         metric: "euclidean", or "cosine", which scales rows to unit length; with one event, the
-            codes too.
+            code vectors too.
         random_state: Seeds the fit.
 
     Attributes:
-        codebook_: The codes, in the units of X.
+        codebook_: The code vectors, in the units of X.
         model_: The `soft.Quantizer`.
         n_events_: The number of events, given or chosen.
         labels_: The most probable code of each training row.

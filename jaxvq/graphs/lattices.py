@@ -58,6 +58,7 @@ def squarest(n_nodes: int) -> tuple[int, int]:
 
 
 def check_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    """The sides of a lattice as a tuple, or an error if they are not whole and positive."""
     if np.ndim(shape) != 1 or not len(shape):
         raise ValueError(f"shape must list the lattice's sides, such as (4, 6); got {shape!r}.")
     return tuple(check_count(side, "Each side of the shape") for side in shape)

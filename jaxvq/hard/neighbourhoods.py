@@ -17,6 +17,7 @@ _SHAPES = {
     "bubble": lambda r: (r <= 1 + 1e-4).astype(r.dtype),  # hexagons are 1 apart only to rounding
 }
 NEIGHBOURHOODS = tuple(_SHAPES)
+"""The kinds that `neighbourhood` takes."""
 
 
 def neighbourhood(kind: str, distance: ArrayLike, width: ArrayLike) -> Array:

@@ -43,6 +43,8 @@ _PARAMETRIC: dict[str, type[AbstractLogitEncoder]] = {
     "sigmoid": SigmoidEncoder,
 }
 ENCODERS = (*_PARAMETRIC, "exact")
+"""The encoders that may be asked for by name."""
+
 _PROBE_ROWS = 1024
 _MOST_IN_NUMPY = 4096
 
