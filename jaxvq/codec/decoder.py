@@ -35,7 +35,7 @@ class Decoder:
     ):
         self.origin, self.scale, self.length_bytes = origin, scale, length_bytes
         sizes, repeats = np.array([stage[:2] for stage in stages], int).reshape(-1, 2).T
-        self.terms, self._first_terms = _aligned(terms), first_terms
+        self.terms, self._first_terms = aligned(terms), first_terms
         self.n_axes = 0 if trellis is None else len(trellis.rates)
         self.axes, self.levels, self.gains = terms[:0], np.empty(0), np.empty(0)
         if trellis is not None:
@@ -74,11 +74,13 @@ class Decoder:
         return out
 
 
-def _aligned(table: Float[np.ndarray, "rows d"]) -> Float[np.ndarray, "rows d"]:
-    """A copy that starts on a cache line, so that no load of the kernel straddles two."""
-    memory = np.empty(table.size + 8)
-    copy = memory[-memory.ctypes.data % 64 // 8 :][: table.size].reshape(table.shape)
-    copy[:] = table
+def aligned(array: np.ndarray) -> np.ndarray:
+    """Starting on a cache line, so that no load of the kernel straddles two."""
+    if array.ctypes.data % 64 == 0 or not array.size:
+        return array
+    memory = np.empty(array.nbytes + 64, np.uint8)
+    copy = memory[-memory.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[:] = array
     return copy
 
 

@@ -19,6 +19,7 @@ from .._core.data import (
 )
 from .._core.ops import Records
 from .cascade import Cascade, row_metric
+from .decoder import aligned
 from .records import joined
 from .searching import Neighbours, Searcher, Stored, merged
 
@@ -86,7 +87,11 @@ class Index:
                 are then measured against these, and only their rows are read.
             candidates: How many to rerank for each query; by default 100, or `k` if that is more.
         """
-        rows, segments = self._checked(queries), self._segments
+        rows = self._checked(queries)
+        with _ADDING:  # here, since segments also come from files
+            self._segments = segments = tuple(
+                Records(aligned(fields), aligned(planes), n) for fields, planes, n in self._segments
+            )
         n_rows = sum(segment.n_rows for segment in segments)
         stored = Stored(segments, *_checked_mask(mask, n_rows, k))
         if rerank is None:
@@ -114,8 +119,8 @@ class Index:
         rows = np.asarray(as_matrix(queries if self.check is None else self.check(queries)))
         check_features(rows, self.cascade.n_features)
         check_finite(rows, "queries")
-        row_metric(self.cascade.metric).check(lambda: ~rows.any(axis=1), "queries")
-        return self.cascade.on_surface(rows)
+        (metric := row_metric(self.cascade.metric)).check(lambda: ~rows.any(axis=1), "queries")
+        return np.asarray(metric.enter(rows), np.float64)
 
     def _prepare(self, packed: UInt8[np.ndarray, "rows bytes"]) -> Iterator[Records]:
         for where in blocks(len(packed), _SEGMENT_BYTES // packed.shape[1]):

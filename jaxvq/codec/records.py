@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from typing import final
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, UInt8, UInt32
 
-from .._core.ops import OWN_BYTES, Records
+from .._core.ops import BLOCK, OWN_BYTES, Records
 from .decoder import Decoder
 from .fields import pack_fields, unpack_fields
 from .lengths import nearest_level
 
 _BITS = np.arange(8, dtype=np.uint8)[:, None, None]
+
+Columns = tuple[UInt8[np.ndarray, "bytes rows"], UInt32[np.ndarray, "words rows"]]
 
 
 @final
@@ -44,30 +46,36 @@ class Packer:
             slots[plane] = (levels >> bit & 1).reshape(-1, 4, n_rows)[: plane.stop - plane.start]
         in_bytes = (slots.reshape(-1, 8, 4, n_rows) * (1 << _BITS)).sum(axis=1, dtype=np.uint8)
         planes = sum(in_bytes[:, i].astype(np.uint32) << 8 * i for i in range(4))
-        return Records(np.ascontiguousarray(fields.T), np.asarray(planes))
+        return Records.of(fields.T, np.asarray(planes))
 
-    def unpack(self, records: Records) -> Int[np.ndarray, "symbols rows"]:
-        decoder, n, n_rows = self._decoder, self._n, records.n_rows
-        in_bytes = records.planes[..., None].astype("<u4").view(np.uint8).swapaxes(1, 2).copy()
+    def unpack(self, columns: Columns) -> Int[np.ndarray, "symbols rows"]:
+        (fields, planes), decoder, n = columns, self._decoder, self._n
+        n_rows = fields.shape[1]
+        in_bytes = planes[..., None].astype("<u4").view(np.uint8).swapaxes(1, 2).copy()
         slots = (in_bytes[:, None] >> _BITS & 1).reshape(-1, 4, n_rows)
         levels = np.zeros((-(-n // 4), 4, n_rows), np.uint16)
         for bit, plane in enumerate(self._planes):
             levels[: plane.stop - plane.start] |= slots[plane] * np.uint16(1 << bit)
-        fields = unpack_fields(records.fields[OWN_BYTES:].T, decoder.widths[n:])
-        symbols = [levels.reshape(-1, n_rows)[:n], fields]
+        named = unpack_fields(fields[OWN_BYTES:].T, decoder.widths[n:])
+        symbols = [levels.reshape(-1, n_rows)[:n], named]
         if decoder.length_bytes:  # the own float is the length
-            own = np.pad(records.fields[:OWN_BYTES].T, ((0, 0), (4 - OWN_BYTES, 0)))
+            own = np.pad(fields[:OWN_BYTES].T, ((0, 0), (4 - OWN_BYTES, 0)))
             lengths = np.ascontiguousarray(own).view("<f4").T
             symbols.append(nearest_level(lengths, decoder.length_bytes))
         return np.vstack(symbols, dtype=np.int32)
 
 
 def joined(parts: Sequence[Records]) -> Records:
-    return Records(*map(np.hstack, zip(*parts, strict=True)))
+    n_rows = sum(part.n_rows for part in parts)
+    if any(part.n_rows % BLOCK for part in parts[:-1]):
+        return Records.of(*taken(parts, np.arange(n_rows)))
+    fields, planes, _ = zip(*parts, strict=True)
+    return Records(np.concatenate(fields), np.concatenate(planes), n_rows)
 
 
-def taken(segments: Sequence[Records], rows: Int[np.ndarray, " some"]) -> Records:
+def taken(segments: Sequence[Records], rows: Int[np.ndarray, " some"]) -> Columns:
     """These rows, which must be sorted, counting on through the segments."""
     firsts = np.cumsum([0, *(segment.n_rows for segment in segments)])
     shares = zip(segments, firsts, np.split(rows, np.searchsorted(rows, firsts[1:])), strict=False)
-    return joined([Records(*(a.take(own - first, 1) for a in s)) for s, first, own in shares])
+    fields, planes = zip(*(part.columns(own - first) for part, first, own in shares), strict=True)
+    return np.hstack(fields), np.hstack(planes)

@@ -8,13 +8,14 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
 from .._core.data import blocks
-from .._core.ops import AnyArray, Records, scan_records
+from .._core.ops import BLOCK, AnyArray, Records, scan_records
 from .cascade import Cascade
 from .records import Packer, joined, taken
 from .scores import SCORES, Rows
 from .screen import Screen
 
-_SPARE = 32  # candidates beyond twice those wanted, so that one scan nearly always holds them
+# Candidates beyond twice those wanted. A second scan costs a few queries far more than it does many.
+_SPARE, _SPARE_FOR_FEW, _FEW_QUERIES = 64, 256, 16
 _WIDENING = 16  # by which their number grows, for a query that needs more
 _MOST_QUERIES, _MOST_CANDIDATES = 512, 2**20  # at once
 _BLOCK_ELEMENTS = 2**19  # of decoded vectors
@@ -55,7 +56,7 @@ class Searcher:
 
     def records(self, packed: UInt8[np.ndarray, "rows bytes"]) -> Records:
         parts = []
-        for where in blocks(len(packed), self._block):
+        for where in blocks(len(packed), BLOCK * (self._block // BLOCK + 1)):
             symbols = self._cascade.symbols(packed[where])
             own = self._score.corrections(self._vectors(symbols), *self._frame)
             parts.append(self._packer.pack(symbols, own * self._decoder.lengths(symbols)))
@@ -64,7 +65,8 @@ class Searcher:
     def nearest(self, queries: Rows, stored: Stored, k: int) -> Neighbours:
         """Exactly those among the decoded vectors."""
         found, distances = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
-        doubtful, count = np.arange(len(queries)), 2 * k + _SPARE
+        doubtful = np.arange(len(queries))
+        count = 2 * k + (_SPARE if len(queries) > _FEW_QUERIES else _SPARE_FOR_FEW)
         while doubtful.size:
             count, left = min(count, stored.n_rows), []
             if count > _WIDENING * k and count * len(doubtful) > _WIDENING * stored.n_rows:
@@ -89,13 +91,15 @@ class Searcher:
         for some in (queries[where] for where in _query_blocks(len(queries), count)):
             rows, distances = np.empty((len(some), count), np.int64), np.empty((len(some), count))
             doubtful = np.arange(len(some))
-            if self._decoder.n_axes and count > 4 * k:
-                rows, scores = self._scan(some, stored, self._coarse, count)
-                distances = self._distances(some, rows, read)
-                # The candidates show how far a coarse score errs, and so whether it was enough.
-                true = self._score.scores(some[:, None], distances, *self._frame)
-                lead = scores[:, -1] - np.partition(true, k - 1)[:, k - 1]
-                doubtful = np.flatnonzero(lead < _SAFE_LEAD * (true - scores).std(axis=1))
+            for screen in self._screens if count > 4 * k else ():
+                if doubtful.size:
+                    asking = some[doubtful]
+                    rows[doubtful], scores = self._scan(asking, stored, screen, count)
+                    distances[doubtful] = self._distances(asking, rows[doubtful], read)
+                    true = self._score.scores(asking[:, None], distances[doubtful], *self._frame)
+                    if screen is self._fine:  # whose bounds are all too low by about as much
+                        scores = scores + (true - scores).mean(axis=1, keepdims=True)
+                    doubtful = doubtful[~_leads_safely(true, scores, k)]
             if doubtful.size:
                 rows[doubtful] = self.nearest(some[doubtful], stored, count)[0]
                 distances[doubtful] = self._distances(some[doubtful], rows[doubtful], read)
@@ -109,15 +113,15 @@ class Searcher:
         """The nearest among `count` candidates, and whether no other row can be nearer."""
         rows, bounds = self._scan(queries, stored, self._fine, count)
         decode, distances = functools.partial(self._decode, stored), np.full(rows.shape, np.inf)
-        distances[:, :k] = self._distances(queries, rows[:, :k], decode)
-        is_open = bounds[:, k:] <= self._ceilings(queries, distances[:, :k].max(axis=1))[:, None]
-        query, rank = np.nonzero(is_open)
+        # For a few queries, a second round of decoding costs more than some needless rows do.
+        n = k if len(queries) > _FEW_QUERIES else min(k + _SPARE // 2, count)
+        distances[:, :n] = self._distances(queries, rows[:, :n], decode)
+        ceilings = self._ceilings(queries, np.partition(distances[:, :n], k - 1)[:, k - 1])
+        query, rank = np.nonzero(bounds[:, n:] <= ceilings[:, None])
         for where in blocks(len(query), self._block):
-            pairs = query[where], k + rank[where]
-            distances[pairs] = self._distances(queries[pairs[0]], rows[pairs][:, None], decode)[
-                :, 0
-            ]
-        used = k + rank.max(initial=-1) + 1
+            pairs = query[where], n + rank[where]
+            distances[pairs] = self._distances(queries[pairs[0]], rows[pairs][:, None], decode).T
+        used = n + rank.max(initial=-1) + 1
         best = least(rows[:, :used], distances[:, :used], k)
         return best, bounds[:, -1] > self._ceilings(queries, best[1][:, -1])
 
@@ -178,11 +182,11 @@ class Searcher:
         return Screen(self._decoder, self._packer.first_slots, 0)
 
     @functools.cached_property
-    def _coarse(self) -> Screen:
-        """It skips as many planes as leave a bit an axis."""
+    def _screens(self) -> list[Screen]:
+        """The quickest first, which skips as many planes as leave a bit an axis."""
         first_slots = self._packer.first_slots
-        skipped = np.sum(first_slots[-1] - first_slots[1:] >= first_slots[1])
-        return Screen(self._decoder, first_slots, int(skipped))
+        skipped = int(np.sum(first_slots[-1] - first_slots[1:] >= first_slots[1:2]))
+        return [Screen(self._decoder, first_slots, skipped)] * bool(skipped) + [self._fine]
 
 
 def least(rows: Found, figures: Figures, k: int) -> Neighbours:
@@ -193,6 +197,12 @@ def least(rows: Found, figures: Figures, k: int) -> Neighbours:
 
 def merged(first: Neighbours, second: Neighbours, k: int) -> Neighbours:
     return least(np.hstack([first[0], second[0]]), np.hstack([first[1], second[1]]), k)
+
+
+def _leads_safely(true: Figures, scores: Figures, k: int) -> Bool[np.ndarray, " queries"]:
+    """The candidates show how far their scores err, and so whether others might be nearer."""
+    lead = scores[:, -1] - np.partition(true, k - 1)[:, k - 1]
+    return lead > _SAFE_LEAD * (true - scores).std(axis=1)
 
 
 def _query_blocks(n_queries: int, count: int) -> Iterator[slice]:

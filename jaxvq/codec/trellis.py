@@ -72,7 +72,7 @@ class Trellis(eqx.Module):
         self, along: Float[np.ndarray, "axes rows"], gain: Int[np.ndarray, " rows"]
     ) -> Paths:
         """The best paths at these gains, for rows that are given along the axes."""
-        chosen, error = self._path_finder(along)(np.arange(len(gain)), gain)
+        chosen, error = _path_finder(self, along)(np.arange(len(gain)), gain)
         return Paths(gain, chosen.T.astype(np.int32), error)
 
     def search(self, along: Float[np.ndarray, "axes rows"]) -> Paths:
@@ -80,7 +80,7 @@ class Trellis(eqx.Module):
         first = np.searchsorted(
             np.sqrt(self.gains[1:] * self.gains[:-1]), sizes(along, self.spreads)
         )
-        find, gain = self._path_finder(along), first.copy()
+        find, gain = _path_finder(self, along), first.copy()
         chosen, error = find(np.arange(len(gain)), gain)
         for step in (1, -1):
             rows = np.flatnonzero(gain == first)
@@ -97,17 +97,19 @@ class Trellis(eqx.Module):
         fields = np.column_stack([(chosen >> 2 << 1 | driving & 1).T, gain.astype(chosen.dtype)])
         return pack_fields(fields.T, self.widths)
 
-    def _path_finder(self, along: Float[np.ndarray, "axes rows"]) -> Callable:
-        """From some of the rows, and a gain for each, to their levels and errors."""
-        x, given = np.ascontiguousarray(along.T, np.float32), (self.values(), self.counts, _SUBSETS)
-        return lambda rows, gain: best_path(x, rows, self.gains[gain], *given)
-
     def unpack(self, packed: UInt8[np.ndarray, "rows bytes"]) -> Int[np.ndarray, "axes+1 rows"]:
         """Each axis's level, then the gain."""
         fields = unpack_fields(packed, self.widths)
         bits = (fields[:-1] & 1).astype(np.uint8)
         fields[:-1] = fields[:-1] >> 1 << 2 | _filter(bits, _TAPS[1]) << 1 | _filter(bits, _TAPS[0])
         return fields
+
+
+def _path_finder(trellis: Trellis, along: Float[np.ndarray, "axes rows"]) -> Callable:
+    """From some of the rows, and a gain for each, to their levels and errors."""
+    x, gains = np.ascontiguousarray(along.T, np.float32), trellis.gains
+    given = np.float32(trellis.values()), np.int32(trellis.counts), _SUBSETS
+    return lambda rows, gain: best_path(x, rows, gains[gain], *given)
 
 
 def sizes(

@@ -27,9 +27,13 @@ int wrong_scans(int64_t rows, int64_t queries, int64_t n_steps, bool is_masked) 
   const auto table = draw<float>(queries * entries, -9, 9), one = draw<float>(queries, 1, 1);
   const auto levels = draw<uint8_t>(256, 0, 127), mask = draw<uint8_t>(rows, 0, 1);
   const auto weights = draw<int8_t>(queries * n_steps * 4, -127, 127);
-  auto fields = draw<uint8_t>(bytes * rows, 0, 255);
-  std::fill_n(fields.begin(), 3 * rows, 0);
-  std::vector<uint32_t> planes(words * rows);
+  const int64_t stored = ScanProblem::kStored, blocks = (rows + stored - 1) / stored;
+  auto at = [&](int64_t lines, int64_t line, int64_t r) {
+    return (r / stored * lines + line) * stored + r % stored;
+  };
+  auto fields = draw<uint8_t>(blocks * bytes * stored, 0, 255);
+  for (int64_t b = 0; b < blocks; ++b) std::fill_n(&fields[b * bytes * stored], 3 * stored, 0);
+  std::vector<uint32_t> planes(blocks * words * stored);
   for (uint32_t& word : planes) word = generator();
   std::vector<ScanProblem::Step> steps;
   for (int s = 0; s < n_steps; ++s)
@@ -53,15 +57,17 @@ int wrong_scans(int64_t rows, int64_t queries, int64_t n_steps, bool is_masked) 
         for (int i = 0; i < 4; ++i) {
           int level = steps[s].first_level;
           for (int b = 0, *slots = steps[s].slots; b <= s; ++b)
-            level += (planes[slots[b] / 8 * rows + r] >> (slots[b] % 8 + 8 * i) & 1) << b;
+            level += (planes[at(words, slots[b] / 8, r)] >> (slots[b] % 8 + 8 * i) & 1) << b;
           products += levels[level] * weights[(q * n_steps + s) * 4 + i];
         }
-      const int v = fields[3 * rows + r] | fields[4 * rows + r] << 8 | fields[5 * rows + r] << 16;
+      int v = 0;
+      for (int i = 0; i < 3; ++i) v |= fields[at(bytes, 3 + i, r)] << 8 * i;
       const float* own = &table[q * entries];
       least = std::min(least, 1 + own[v & 31] * products + own[starts[1] + (v >> 5 & 1023)] +
                                   own[starts[2] + (v >> 15)]);
     }
-    wrong += least != *std::min_element(&score[q * shares * k], &score[q * shares * k] + shares * k);
+    const float* found = &score[q * shares * k];
+    wrong += least != *std::min_element(found, found + shares * k);
   }
   return wrong;
 }
@@ -81,14 +87,14 @@ int wrong_pairs(int64_t rows, int64_t d, int64_t n) {
     lengths[y] = products[y * padded + y] / 2;
   }
   std::vector<int32_t> events(rows * 2), by_event(2 * rows);
-  BeamSearch<T> beam(
-      {rows, d, padded, 2, n, x.data(), panels.data(), lengths.data(), products.data(), events.data()});
+  BeamSearch<T> beam({rows, d, padded, 2, n, x.data(), panels.data(), lengths.data(),
+                      products.data(), events.data()});
   for (int64_t task = 0; task * BeamProblem<T>::kTile < rows; ++task) beam.run(task);
   for (int64_t i = 0; i < 2 * rows; ++i) by_event[i % 2 * rows + i / 2] = events[i];
   std::vector<T> sums(rows * d);
   const double scale = 1;
-  TermSums<T>{{rows, 2, d, by_event.data(), terms.data(), nullptr, &scale, origin.data(), sums.data()}}
-      .run(0);
+  TermSums<T>{{rows, 2, d, by_event.data(), terms.data(), nullptr, &scale, origin.data(),
+               sums.data()}}.run(0);
   int wrong = 0;
   for (int64_t r = 0; r < rows; ++r) {
     auto error = [&](auto sum) {
@@ -99,7 +105,7 @@ int wrong_pairs(int64_t rows, int64_t d, int64_t n) {
     double least = INFINITY;
     for (int64_t y = 0; y < n; ++y)
       for (int64_t z = 0; z <= y; ++z)
-        least = std::min(least, error([&](int64_t j) { return terms[y * d + j] + terms[z * d + j]; }));
+        least = std::min(least, error([&](int j) { return terms[y * d + j] + terms[z * d + j]; }));
     wrong += least != error([&](int64_t j) { return sums[r * d + j]; });
   }
   return wrong;
@@ -110,7 +116,8 @@ int wrong_paths(int64_t rows, int64_t steps) {
   const int64_t states = 8;
   std::vector<int32_t> counts(steps), subsets(2 * states);
   for (int32_t& count : counts) count = 4 << generator() % 3;
-  for (int b = 0; b < 2 * states; ++b) subsets[b] = (b >> 1 & 1) | __builtin_parity(b & 0b1101) << 1;
+  for (int b = 0; b < 2 * states; ++b)
+    subsets[b] = (b >> 1 & 1) | __builtin_parity(b & 0b1101) << 1;
   const auto x = draw<float>(rows * steps, -9, 9), gains = draw<float>(rows, 1, 1);
   const auto levels = draw<float>(std::accumulate(counts.begin(), counts.end(), 0), -6, 6);
   std::vector<int64_t> places(rows);
@@ -145,7 +152,8 @@ int main() {
               rows, queries, n_steps, is_masked);
   for (int64_t rows : {1, 7, 50})
     for (int64_t d : {1, 19, 70})
-      for (int64_t n : {1, 17, 65}) wrong += wrong_pairs<float>(rows, d, n) + wrong_pairs<double>(rows, d, n);
+      for (int64_t n : {1, 17, 65})
+        wrong += wrong_pairs<float>(rows, d, n) + wrong_pairs<double>(rows, d, n);
   for (int64_t rows : {1, 17, 33})
     for (int64_t steps : {1, 2, 23}) wrong += wrong_paths(rows, steps);
   std::printf("%d wrong\n", wrong);

@@ -64,13 +64,12 @@ def test_a_scan_keeps_the_least_scores(backend, queries, n_rows, bits, multiplie
         products += np.int64(weight) @ levels[first + numbers]
     named[:, 0] *= unit[:, None] * products + offset[:, None] if bits else 1
     sums = named.sum(axis=1) + base[:, None]
-    scores = np.where(
-        True if mask is None else mask, sums * own.T if multiplies else sums + own.T, np.inf
-    )
+    scores = sums * own.T if multiplies else sums + own.T
+    scores = scores if mask is None else np.where(mask, scores, np.inf)
 
     layout = RecordLayout(widths, starts, steps, levels)
     lookups = Lookups(weights, unit, offset, table, base, multiplies)
-    index, found = backend.scan(Records(fields, planes), mask, layout, lookups, 25)
+    index, found = backend.scan(Records.of(fields, planes), mask, layout, lookups, 25)
     order = np.lexsort((index, found))[:, :25]
     expected = np.argsort(scores, kind="stable")[:, :25]
     np.testing.assert_array_equal(np.take_along_axis(index, order, 1), expected)

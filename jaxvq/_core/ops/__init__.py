@@ -3,9 +3,9 @@
 from . import control
 from .arithmetic import blur, distances_to, largest_places, matmul, squared_distances, sum_pairwise
 from .backends import (
+    Beam,
     Notes,
     add_terms,
-    Beam,
     beam_search,
     best_path,
     blank_notes,
@@ -34,7 +34,7 @@ from .devices import (
 )
 from .draws import Draws, host_generator, locate, locate_across, running_total, scramble
 from .firing import AnyFiring, DenseFiring, Firing, leading_logits
-from .lookups import MOST_LEVEL_BITS, OWN_BYTES, Lookups, RecordLayout, Records
+from .lookups import BLOCK, MOST_LEVEL_BITS, OWN_BYTES, Lookups, RecordLayout, Records
 from .mixing import mix
 from .precision import (
     AnyArray,

@@ -5,24 +5,38 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, Int8, UInt8, UInt32
 
+BLOCK = 64  # as in scan.h
 OWN_BYTES = 3
 MOST_LEVEL_BITS = 8
 
 
 class Records(NamedTuple):
-    """Each record is a column, so that a scan reads only the lines that it needs.
+    """Each record is a column of a block, so that a scan reads many at once, and in one stream.
 
     Attributes:
         fields: The high three bytes of a float32 of its own, then little-endian bit fields.
         planes: Slots of four bits. Slot s is bit s mod 8 of each byte of word s // 8.
+        n_rows: The columns after so many are padding.
     """
 
-    fields: UInt8[np.ndarray, "bytes rows"]
-    planes: UInt32[np.ndarray, "words rows"]
+    fields: UInt8[np.ndarray, "blocks bytes 64"]
+    planes: UInt32[np.ndarray, "blocks words 64"]
+    n_rows: int
 
-    @property
-    def n_rows(self) -> int:
-        return self.fields.shape[1]
+    @classmethod
+    def of(
+        cls, fields: UInt8[np.ndarray, "bytes rows"], planes: UInt32[np.ndarray, "words rows"]
+    ) -> "Records":
+        n_blocks, spare = -(-fields.shape[1] // BLOCK), -fields.shape[1] % BLOCK
+        padded = (np.pad(lines, ((0, 0), (0, spare))) for lines in (fields, planes))
+        a, b = (a.reshape(len(a), n_blocks, BLOCK).swapaxes(0, 1).copy() for a in padded)
+        return cls(a, b, fields.shape[1])
+
+    def columns(
+        self, rows: Int[np.ndarray, " some"]
+    ) -> tuple[UInt8[np.ndarray, "bytes some"], UInt32[np.ndarray, "words some"]]:
+        block, place = np.divmod(rows, BLOCK)
+        return self.fields[block, :, place].T, self.planes[block, :, place].T
 
     @property
     def nbytes(self) -> int:

@@ -73,12 +73,13 @@ def scan(
     shares = threads // math.gcd(threads, groups) if groups < 4 * threads else 1
     index, score = (np.empty((queries, shares * k), kind) for kind in (np.int64, np.float32))
     arrays = [
-        *_contiguous(None, *records, mask),
+        *_contiguous(None, records.fields, records.planes, mask),
         *_contiguous(np.int32, *layout[:3]),
         *_contiguous(None, layout.levels, lookups.weights),
         *_contiguous(np.float32, *lookups[1:5]),
     ]
-    sizes = records.n_rows, *map(len, records), *counts, queries, entries, k, group, shares
+    lines = records.fields.shape[1], records.planes.shape[1]
+    sizes = records.n_rows, *lines, *counts, queries, entries, k, group, shares
     problem = _Scan(*sizes, lookups.multiplies, *map(address, [*arrays, index, score]))
     call("scan", ctypes.byref(problem), threads)
     return index, score

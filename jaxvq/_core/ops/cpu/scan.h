@@ -8,7 +8,8 @@
 #include "simd.h"
 
 struct ScanProblem {
-  static constexpr int64_t kGroup = 64;  // the most queries that share a pass
+  static constexpr int64_t kGroup = 64;   // the most queries that share a pass
+  static constexpr int64_t kStored = 64;  // the rows in a stored block
 
   struct Step {
     int32_t n_bits, first_level, slots[8];
@@ -16,8 +17,8 @@ struct ScanProblem {
 
   int64_t rows, bytes, words, n_fields, n_steps, queries, entries, k, group, shares;
   bool multiplies;
-  const uint8_t* fields;   // (bytes, rows)
-  const uint32_t* planes;  // (words, rows)
+  const uint8_t* fields;   // (blocks, bytes, kStored)
+  const uint32_t* planes;  // (blocks, words, kStored)
   const uint8_t* mask;     // (rows), or null
   const int32_t *widths, *starts;
   const Step* steps;
@@ -57,16 +58,24 @@ class Least {
 // Otherwise a block of rows is unpacked once, and the lanes hold queries.
 template <bool Quads>
 class Scan {
-  static constexpr int kVectors = 4, kBlock = kVectors * LANES, kAhead = 512;
+  static constexpr int kVectors = 4, kBlock = kVectors * LANES, kStored = ScanProblem::kStored;
   static constexpr int kGroup = ScanProblem::kGroup, kWide = LANES == 16 ? 4 : 2;
+  static constexpr int kLine = 64, kAhead = 2;  // a cache line, and the blocks to fetch ahead
   using Words = Vector<uint32_t>;
+  struct Step {
+    int32_t n_bits, first_level, places[8], shifts[8];
+  };
 
  public:
   explicit Scan(const ScanProblem& problem)
       : p(problem), entries_(p.n_fields * kVectors), first_event_(p.n_steps > 0) {
     first_word_ = p.words;
-    for (int64_t s = 0; s < p.n_steps; ++s)
-      first_word_ = std::min<int64_t>(first_word_, p.steps[s].slots[0] / 8);
+    for (const auto* given = p.steps; given < p.steps + p.n_steps; ++given) {
+      first_word_ = std::min<int64_t>(first_word_, given->slots[0] / 8);
+      Step& step = steps_.emplace_back(Step{given->n_bits, given->first_level, {}, {}});
+      for (int b = 0; b < 8; ++b)
+        step.places[b] = given->slots[b] / 8 * kStored, step.shifts[b] = given->slots[b] % 8 - b % 4;
+    }
   }
 
   void run(int64_t task) {
@@ -87,43 +96,38 @@ class Scan {
   }
 
  private:
-  // Whether the block has a row to consider. The last is copied, so that it can be read whole.
+  // Whether the block has a row to consider.
   bool enter(int64_t first) {
     first_ = first, n_rows_ = std::min<int64_t>(kBlock, p.rows - first);
     if (p.mask && std::find(p.mask + first, p.mask + first + n_rows_, 1) == p.mask + first + n_rows_)
       return false;
-    fields_ = p.fields + first, planes_ = p.planes + first, stride_ = p.rows;
-    if (n_rows_ < kBlock) {
-      fields_ = padded(fields_, p.bytes, last_fields_);
-      planes_ = padded(planes_, p.words, last_planes_), stride_ = kBlock;
-    }
+    const int64_t block = first / kStored, within = first % kStored;
+    fields_ = p.fields + block * p.bytes * kStored + within;
+    planes_ = p.planes + block * p.words * kStored + within;
     return true;
   }
 
-  template <class T>
-  const T* padded(const T* lines, int64_t count, std::vector<T>& copy) const {
-    copy.assign(count * kBlock, 0);
-    for (int64_t i = 0; i < count; ++i) std::copy_n(lines + i * p.rows, n_rows_, &copy[i * kBlock]);
-    return copy.data();
-  }
-
-  Words bytes_from(int64_t first, int64_t count, int v) const {
+  template <int Count>
+  Words bytes_from(uint32_t first, int v) const {
     Words joined = {};
-    for (int64_t i = 0; i < count; ++i)
-      joined |= (Words)widened(fields_ + (first + i) * stride_ + v * LANES) << 8 * i;
+    each<Count>([&](int i) {
+      joined |= (Words)widened(fields_ + (first + i) * kStored + v * LANES) << 8 * i;
+    });
     return joined;
   }
 
   void read_fields() {
-    for (int64_t i = 0; i < p.bytes; ++i) prefetch(fields_ + i * stride_, kAhead);
-    for (int v = 0; v < kVectors; ++v) own_[v] = (Floats)(bytes_from(0, 3, v) << 8);
-    uint32_t bit = 24;
-    for (int64_t f = 0; f < p.n_fields; bit += p.widths[f++]) {
-      const uint32_t width = p.widths[f], start = p.starts[f];
-      for (int v = 0; v < kVectors; ++v) {
-        const Words joined = bytes_from(bit / 8, (bit % 8 + width + 7) / 8, v);
-        entries_[f * kVectors + v] = (joined >> bit % 8 & ((1u << width) - 1)) + start;
-      }
+    for (int64_t i = 0; i < p.bytes; ++i) prefetch(fields_, (kAhead * p.bytes + i) * kStored);
+    each([&](int v) { own_[v] = (Floats)(bytes_from<3>(0, v) << 8); });
+    Words* entries = entries_.data();
+    for (uint32_t f = 0, bit = 24, n_fields = p.n_fields; f < n_fields; bit += p.widths[f++]) {
+      const uint32_t width = p.widths[f], start = p.starts[f], end = bit % 8 + width;
+      each([&](int v) {
+        const Words joined = end <= 8    ? bytes_from<1>(bit / 8, v)
+                             : end <= 16 ? bytes_from<2>(bit / 8, v)
+                                         : bytes_from<3>(bit / 8, v);
+        entries[f * kVectors + v] = (joined >> bit % 8 & ((1u << width) - 1)) + start;
+      });
     }
   }
 
@@ -131,27 +135,25 @@ class Scan {
   template <class Use>
   [[gnu::always_inline]] void read_levels(Use use) const {
     const uint32_t* planes = planes_;
-    const int64_t stride = stride_, n_lines = (p.words - first_word_) * kBlock / 16;
-    const int64_t per_step = p.n_steps ? (n_lines + p.n_steps - 1) / p.n_steps : 0;
-    int64_t line = 0;
-    for (int64_t s = 0; s < p.n_steps; ++s) {
-      // The lines of a later block, a few at a time, since there are too many for the processor.
-      for (const int64_t stop = std::min(line + per_step, n_lines); line < stop; ++line)
-        prefetch(planes + (first_word_ + line / (kBlock / 16)) * stride + line % (kBlock / 16) * 16,
-                 4 * kAhead / 2);
-      const ScanProblem::Step& step = p.steps[s];
-      auto bit = [&](int b, int v, int place) {
-        const uint32_t slot = step.slots[b];
-        return moved_bit(load<Ints>(planes + slot / 8 * stride + v * LANES), slot % 8, place);
+    // The processor does not foresee a stream that skips planes, so each step asks for two lines.
+    const int64_t size = (p.words - first_word_) * kBlock * 4, n_steps = p.n_steps;
+    const int64_t part = first_ % kStored / kBlock, share = part * (size - kBlock * 4);
+    const int64_t ahead = (kAhead * p.words + first_word_) * kStored * 4 + share;
+    for (int64_t s = 0, asked = 0; s < n_steps; ++s) {
+      for (int i = 0; i < 2 + (size > 2 * kLine * n_steps) && asked < size; ++i, asked += kLine)
+        prefetch(planes, ahead + asked);
+      const Step& step = steps_[s];
+      auto bit = [&](int b, int v) {
+        return moved_bit(load<Ints>(planes + step.places[b] + v * LANES), step.shifts[b], b % 4);
       };
       const uint8_t* levels = p.levels + step.first_level;
       Ints low[kVectors], bytes[kVectors];
       auto gather = [&](auto count) {
         each([&](int v) {
-          low[v] = bit(0, v, 0);
-          if (count > 1) low[v] |= bit(1, v, 1);
-          if (count > 2) low[v] |= bit(2, v, 2);
-          if (count > 3) low[v] |= bit(3, v, 3);
+          low[v] = bit(0, v);
+          if (count > 1) low[v] |= bit(1, v);
+          if (count > 2) low[v] |= bit(2, v);
+          if (count > 3) low[v] |= bit(3, v);
           bytes[v] = among_16(levels, low[v]);
         });
       };
@@ -162,7 +164,7 @@ class Scan {
                     : gather(std::integral_constant<int, 4>{});
       if (n_bits > 4) {
         Ints high[kVectors] = {};
-        for (int b = 4; b < n_bits; ++b) each([&](int v) { high[v] |= bit(b, v, b - 4); });
+        for (int b = 4; b < n_bits; ++b) each([&](int v) { high[v] |= bit(b, v); });
         for (int part = 1; part < 1 << (n_bits - 4); ++part)
           each([&](int v) {
             const Bytes other = (Bytes)among_16(levels + 16 * part, low[v]);
@@ -278,7 +280,8 @@ class Scan {
     for (int i = 0; i < Count; ++i) body(i);
   }
 
-  static void prefetch(const void* place, uintptr_t ahead) {
+  // GCC drops a call of this unless it is inlined.
+  [[gnu::always_inline]] static void prefetch(const void* place, uintptr_t ahead) {
     __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(place) + ahead));
   }
 
@@ -286,11 +289,10 @@ class Scan {
   std::vector<Words> entries_;  // (fields, the block's rows): the entries that they name
   const int64_t first_event_;
   int64_t first_word_, first_query_ = 0, n_queries_ = 0, line_ = 0;
-  int64_t first_ = 0, n_rows_ = 0, stride_ = 0;
+  int64_t first_ = 0, n_rows_ = 0;
   const uint8_t* fields_ = nullptr;
   const uint32_t* planes_ = nullptr;
-  std::vector<uint8_t> last_fields_;
-  std::vector<uint32_t> last_planes_;
+  std::vector<Step> steps_;
   std::vector<Ints> bytes_, weights_;
   std::vector<Floats> table_, unit_, offset_, base_;
   Floats own_[kVectors];

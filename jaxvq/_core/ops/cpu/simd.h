@@ -161,12 +161,12 @@ inline Ints small_quad_products(Ints a, Ints b) {
 #endif
 }
 
-// Bit `from` of each byte, as its bit `to`.
-[[gnu::always_inline]] inline Ints moved_bit(Ints bytes, int from, int to) {
+// Bit `to + shift` of each byte, as its bit `to`.
+[[gnu::always_inline]] inline Ints moved_bit(Ints bytes, int shift, int to) {
 #if defined(X86) && LANES == 16
-  return (Ints)_mm512_rorv_epi32((__m512i)bytes, _mm512_set1_epi32(from - to)) & 0x01010101 << to;
+  return (Ints)_mm512_rorv_epi32((__m512i)bytes, _mm512_set1_epi32(shift)) & 0x01010101 << to;
 #else
-  return (Ints)((Vector<uint32_t>)bytes >> from << to) & 0x01010101 << to;
+  return (Ints)((Vector<uint32_t>)bytes >> (to + shift) << to) & 0x01010101 << to;
 #endif
 }
 

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt16
+from jaxtyping import Array, Bool, Float, Int, UInt8, UInt16, UInt32
 
 from ..lookups import MOST_LEVEL_BITS, OWN_BYTES, Lookups, RecordLayout, Records
 from ..programs import compiled
@@ -30,10 +30,11 @@ def scan(
         Lookups(*(jnp.asarray(_tile(a, first, size)) for a in arrays), lookups.multiplies)
         for first in range(0, n_queries, size)
     ]
+    rows = np.arange(n_rows)
     is_live = np.pad(np.ones(n_rows, bool) if mask is None else mask, (0, _ROWS))
     layout = jax.tree.map(lambda a: jnp.asarray(a, np.int32), layout)
     for first in range(0, n_rows, _ROWS):
-        unpacked = _unpack(Records(*(_tile(a.T, first, _ROWS).T for a in records)), layout)
+        unpacked = _unpack(*records.columns(_tile(rows, first, _ROWS)), layout)
         live = is_live[first : first + _ROWS]
         best = [_least(*unpacked, live, group, min(k, _ROWS)) for group in groups]
         index, score = (np.vstack(parts)[:n_queries] for parts in zip(*best, strict=True))
@@ -89,10 +90,10 @@ def _tile(rows: np.ndarray, first: int, size: int) -> np.ndarray:
 
 @compiled
 def _unpack(
-    records: Records, layout: RecordLayout
+    fields: UInt8[Array, "bytes rows"], planes: UInt32[Array, "words rows"], layout: RecordLayout
 ) -> tuple[Float[Array, " rows"], Int[Array, "fields rows"], Int[Array, "steps 4 rows"]]:
     """Each record's float, and the entries and levels that it names."""
-    fields, widths = records.fields.astype(jnp.int32), layout.widths[:, None]
+    fields, widths = fields.astype(jnp.int32), layout.widths[:, None]
     bit = 8 * OWN_BYTES + jnp.cumsum(widths, axis=0) - widths
 
     def three_bytes(first: Array | int) -> Array:
@@ -103,7 +104,7 @@ def _unpack(
     if not len(layout.steps):
         return own, entries, jnp.zeros((0, 4, len(own)), jnp.int32)
     n_bits, level, *slots = layout.steps.T[:, :, None, None]
-    planes, places = records.planes.astype(jnp.int32), 8 * jnp.arange(4)[:, None]
+    planes, places = planes.astype(jnp.int32), 8 * jnp.arange(4)[:, None]
     for b in range(MOST_LEVEL_BITS):
         bits = planes[slots[b][..., 0] // 8] >> slots[b] % 8 + places & 1
         level = level + jnp.where(b < n_bits, bits << b, 0)
