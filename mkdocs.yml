@@ -132,6 +132,7 @@ nav:
       - benchmarks/layer.md
       - benchmarks/kmeans.md
       - benchmarks/maps.md
+      - benchmarks/codec.md
   - Contributing:
       - contributing.md
       - architecture.md

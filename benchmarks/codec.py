@@ -1,14 +1,12 @@
 """`Codec` beside faiss's product, residual and local-search quantisers, at their default settings.
 
-The peers train slowly, so every training is timed once. It also draws docs/rate_distortion.png.
+The peers train slowly, so every training is timed once. These data chose the defaults.
 """
 
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import matplotlib.pyplot as plt
 import numpy as np
 
 import jaxvq
@@ -16,7 +14,6 @@ import jaxvq
 from . import datasets
 from .harness import Row, duration, optional, table
 
-PICTURE = Path(__file__).parents[1] / "docs" / "rate_distortion.png"
 TRAINING, DATABASE, QUERIES = 20_000, 8_000, 2_522
 BITS, TARGETED_BITS = (16, 32, 64), (32, 64)
 DATA = {
@@ -94,32 +91,12 @@ def compare(case: str, own: Result, others: dict[str, Result], targeted: bool) -
         yield row
 
 
-def draw(results: dict[str, dict[str, list[Result]]]) -> None:
-    figure, axes = plt.subplots(2, len(results), figsize=(9, 6), sharex=True, layout="constrained")
-    colours = {"jaxvq": "#d55e00", "product": "#7d838c", "residual": "#0072b2"}
-    for (top, bottom), (data, curves) in zip(axes.T, results.items(), strict=True):
-        for name, curve in curves.items():
-            label = "jaxvq.Codec" if name == "jaxvq" else f"faiss {name}"
-            style = {"color": colours.get(name, "#009e73"), "marker": "o", "markersize": 4}
-            top.plot(BITS, [result.error for result in curve], label=label, **style)
-            bottom.plot(BITS, [result.recall for result in curve], **style)
-        top.set(title=data, ylabel="held-out squared error per vector")
-        bottom.set(xlabel="bits per vector", xticks=BITS, ylabel="recall@10")
-    axes[0, 0].legend(frameon=False)
-    figure.savefig(PICTURE, dpi=100)
-    plt.close(figure)
-
-
 def rows() -> Iterator[Row]:
-    results = {data: {} for data in DATA}
     for data, load in DATA.items():
         x = load()
         for bits in BITS:
             own, others = ours(x, bits), peers(x, bits)
-            for name, result in ({"jaxvq": own} | others).items():
-                results[data].setdefault(name, []).append(result)
             yield from compare(f"{data}, {bits} bits", own, others, bits in TARGETED_BITS)
-    draw(results)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Real data, from Python's and Debian's packages and from one pretrained model."""
 
 import gzip
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -75,27 +75,40 @@ def definitions(count: int) -> list[str]:
 def sentence_embeddings(count: int) -> np.ndarray:
     """The first 24 tokens of definitions, embedded by all-MiniLM-L6-v2, as unit vectors."""
 
-    def embed() -> np.ndarray:
-        from huggingface_hub import hf_hub_download
-        from onnxruntime import InferenceSession
-        from tokenizers import Tokenizer
+    def cuts(rows: list[list[int]]) -> Iterator[tuple[int, ...]]:
+        return ((*row[:23], row[-1]) for row in rows if len(row) >= 24)
 
-        name = "Xenova/all-MiniLM-L6-v2"
-        model = InferenceSession(hf_hub_download(name, "onnx/model.onnx"))
-        tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json")).compile()
-        texts = [" ".join(text.split()) for text in definitions(count + count // 4)]
-        tokens = ([token for token in tokenizer.encode(text).ids if token] for text in texts)
-        # All are cut to one length, and keep their closing token. Repeats go.
-        cut = dict.fromkeys((*row[:23], row[-1]) for row in tokens if len(row) >= 24)
-        ids = np.array(list(cut)[:count])
-        sums = []
-        for batch in np.array_split(ids, -(-count // 64)):
-            given = {"attention_mask": np.ones_like(batch), "token_type_ids": 0 * batch}
-            sums.append(np.sum(model.run(None, {"input_ids": batch} | given)[0], axis=1))  # pyright: ignore
-        x = np.vstack(sums)
-        return x / np.linalg.norm(x, axis=1, keepdims=True)
+    return cached(f"sentences_{count}", lambda: _embedded(count + count // 4, cuts, count))
 
-    return cached(f"sentences_{count}", embed)
+
+def passage_embeddings(count: int) -> np.ndarray:
+    """Runs of eight tokens from other places in the definitions, by the same model, shuffled."""
+
+    def cuts(rows: list[list[int]]) -> Iterator[tuple[int, ...]]:
+        places = ((row, first) for row in rows for first in range(24, len(row) - 8, 6))
+        return ((row[0], *row[first : first + 8], row[-1]) for row, first in places)
+
+    x = cached(f"passages_{count}", lambda: _embedded(count * 3 // 16, cuts, count))
+    return np.random.default_rng(0).permutation(x)
+
+
+def _embedded(n_definitions: int, cuts: Callable, count: int) -> np.ndarray:
+    """Of the distinct pieces that `cuts` takes from tokenised definitions, the first `count`."""
+    from huggingface_hub import hf_hub_download
+    from onnxruntime import InferenceSession
+    from tokenizers import Tokenizer
+
+    name = "Xenova/all-MiniLM-L6-v2"
+    model = InferenceSession(hf_hub_download(name, "onnx/model.onnx"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json")).compile()
+    texts = [" ".join(text.split()) for text in definitions(n_definitions)]
+    tokens = [[token for token in tokenizer.encode(text).ids if token] for text in texts]
+    ids, sums = np.array(list(dict.fromkeys(cuts(tokens)))[:count]), []
+    for batch in np.array_split(ids, -(-count // 64)):
+        given = {"attention_mask": np.ones_like(batch), "token_type_ids": 0 * batch}
+        sums.append(np.sum(model.run(None, {"input_ids": batch} | given)[0], axis=1))  # pyright: ignore
+    x = np.vstack(sums)
+    return x / np.linalg.norm(x, axis=1, keepdims=True)
 
 
 def sift(count: int) -> np.ndarray:

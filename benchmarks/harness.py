@@ -20,7 +20,7 @@ import jaxvq
 REPEATS = 5
 _PEERS = (
     "sklearn faiss superkmeans k_means_constrained torch vector_quantize_pytorch minisom "
-    "fastersom minigng spams hmmlearn"
+    "fastersom minigng spams hmmlearn turbovec"
 ).split()
 
 

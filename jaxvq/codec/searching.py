@@ -14,7 +14,7 @@ from .records import Packer, joined, taken
 from .scores import SCORES, Rows
 from .screen import Screen
 
-# Candidates beyond twice those wanted. A second scan costs a few queries far more than it does many.
+# Candidates beyond twice those wanted. A second scan costs a few queries more than it does many.
 _SPARE, _SPARE_FOR_FEW, _FEW_QUERIES = 64, 256, 16
 _WIDENING = 16  # by which their number grows, for a query that needs more
 _MOST_QUERIES, _MOST_CANDIDATES = 512, 2**20  # at once
