@@ -26,7 +26,7 @@ class Problem(NamedTuple):
     spread: float
     stay: float
     count: int = 4
-    steps: int = 5000
+    steps: int = 4000
     shared: float = 0
     unequal: float = 1
     memory: float = 0

@@ -1,13 +1,16 @@
 """`SequenceVQ` beside hmmlearn's Gaussian HMM, and its bits on speech beside a static code's.
 
-The speech is that of Debian's pocketsphinx-testdata.
+A number on the command line seeds other draws of the problems. The speech is that of Debian's
+pocketsphinx-testdata.
 """
 
 import functools
 import logging
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import jax
 import numpy as np
 import scipy.io.wavfile
 import scipy.signal
@@ -18,56 +21,60 @@ import jaxvq
 from jaxvq.report.papers import temporal
 
 from .codec import clock
-from .harness import duration
+from .harness import duration, race
+from .recordings import Problem
 
 SPEECH = Path("/usr/share/pocketsphinx/test/data")
-SEEDS = range(100, 105)
-# States, features, the spread of the means, the chance of staying, sequences and their steps.
+COVARIANCES = "spherical", "diag", "tied", "full"
+# These played no part in choosing the defaults.
 PROBLEMS = [
-    (2, 1, 1.0, 0.98, 1, 20_000),
-    (3, 4, 0.8, 0.95, 200, 100),
-    (4, 2, 1.5, 0.9, 4, 5000),
-    (6, 3, 2.0, 0.2, 10, 2000),
-    (8, 6, 1.0, 0.95, 10, 3000),
-    (16, 12, 0.8, 0.97, 20, 2500),
+    Problem("Close states", 2, 2, 0.6, 0.93, count=1, steps=20_000),
+    Problem("Short recordings", 4, 3, 1.1, 0.92, count=50, steps=160),
+    Problem("Many states", 10, 7, 1.0, 0.96, count=2),
+    Problem("Correlated channels", 5, 8, 0.9, 0.96, shared=2.5),
+    Problem("Correlated, in unequal units", 3, 5, 0.8, 0.9, shared=2, units=300),
+    Problem("Unequal variances", 4, 3, 1.2, 0.96, unequal=6),
+    Problem("Autocorrelated noise", 4, 4, 1.4, 0.98, memory=0.7),
+    Problem("Autocorrelated and correlated", 5, 5, 1.5, 0.97, shared=1.5, memory=0.85),
+    Problem("Spikes", 5, 4, 1.3, 0.94, spikes=0.02),
+    Problem("Heavy tails", 3, 2, 1.5, 0.97, freedom=2.5),
+    Problem("Rapid changes", 5, 4, 1.6, 0.3),
+    Problem("All at once", 4, 5, 1.6, 0.7, shared=1.5, unequal=2.5, memory=0.4, spikes=0.003),
 ]
 
 
-def problem(shape: tuple, seed: int) -> tuple[list[np.ndarray], np.ndarray]:
-    (n_states, d, spread, stay, count, steps), rng = shape, np.random.default_rng(seed)
-    moves = rng.dirichlet(np.full(n_states, 0.5), n_states) * (1 - np.eye(n_states))
-    chain = stay * np.eye(n_states) + (1 - stay) * moves / moves.sum(axis=1, keepdims=True)
-    means = spread * rng.normal(size=(n_states, d))
-    x, states = zip(*(temporal.walk(means, chain, steps, rng) for _ in range(count)), strict=True)
-    return list(x), np.concatenate(states)
+def ours(x: list[np.ndarray], n_states: int) -> np.ndarray:
+    return np.concatenate(jaxvq.SequenceVQ(n_states, random_state=0).fit_predict(x))
 
 
-def ours(x: list[np.ndarray], n_states: int, encoder: str = "exact") -> np.ndarray:
-    return np.concatenate(jaxvq.SequenceVQ(n_states, 1, encoder, random_state=0).fit_predict(x))
-
-
-def peer(x: list[np.ndarray], n_states: int, n_iter: int) -> np.ndarray:
+def peer(x: list[np.ndarray], n_states: int, covariance: str) -> np.ndarray:
     rows, lengths = np.concatenate(x), [len(each) for each in x]
-    model = GaussianHMM(n_states, n_iter=n_iter, random_state=0)
+    model = GaussianHMM(n_states, covariance, n_iter=100, random_state=0)
     return model.fit(rows, lengths).predict(rows, lengths)
 
 
-def segmenting() -> Iterator[str]:
-    yield "| States, features, steps, staying | jaxvq | First call | hmmlearn | 100 rounds |"
-    for shape in PROBLEMS:
-        calls = {"jaxvq": ours} | {str(n): functools.partial(peer, n_iter=n) for n in (10, 100)}
-        scores, seconds, first = {name: [] for name in calls}, {name: [] for name in calls}, 0.0
-        for seed in SEEDS:
-            x, states = problem(shape, seed)
-            for name, call in calls.items():
-                labels, took = clock(functools.partial(call, x, shape[0]))
-                if name == "jaxvq" and not first:
-                    first, (labels, took) = took, clock(functools.partial(call, x, shape[0]))
-                scores[name].append(adjusted_rand_score(states, labels))
-                seconds[name].append(took)
-        cells = [f"{np.mean(scores[n]):.3f}, {duration(np.median(seconds[n]))}" for n in calls]
-        about = f"{shape[0]}, {shape[1]}, {shape[4]} x {shape[5]:,}, {shape[3]}"
-        yield "| " + " | ".join([about, cells[0], duration(first), *cells[1:]]) + " |"
+def segmenting(seed: int) -> Iterator[str]:
+    yield (
+        "| Problem | States, features | Index | hmmlearn's best | Time | First call "
+        "| Speed-up on that kind | On all four |"
+    )
+    scores, ratios = [], []
+    for problem in PROBLEMS:
+        x, states = problem.draw(seed)
+        jax.clear_caches()  # so that each first call compiles everything
+        timing = race(jaxvq=functools.partial(ours, x, problem.states))["jaxvq"]
+        fits = [clock(functools.partial(peer, x, problem.states, kind)) for kind in COVARIANCES]
+        theirs = [adjusted_rand_score(states, labels) for labels, _ in fits]
+        best, seconds = int(np.argmax(theirs)), [took for _, took in fits]
+        scores.append((adjusted_rand_score(states, timing.result), theirs[best]))
+        ratios.append((seconds[best] / timing.seconds, sum(seconds) / timing.seconds))
+        yield (
+            f"| {problem.name} | {problem.states}, {problem.features} | {scores[-1][0]:.3f} "
+            f"| {theirs[best]:.3f}, {COVARIANCES[best]} | {duration(timing.seconds)} "
+            f"| {duration(timing.first_call)} | {ratios[-1][0]:.1f} | {ratios[-1][1]:.0f} |"
+        )
+    (own, other), (one, four) = np.mean(scores, axis=0), np.exp(np.log(ratios).mean(axis=0))
+    yield f"| Mean | | {own:.3f} | {other:.3f} | | | {one:.1f} | {four:.0f} |"
 
 
 def spectra(path: Path) -> np.ndarray:
@@ -88,6 +95,6 @@ def speech() -> Iterator[str]:
 
 if __name__ == "__main__":
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
-    for lines in speech(), segmenting():
-        for line in lines:
-            print(line, flush=True)
+    for line in segmenting(int(sys.argv[1]) if sys.argv[1:] else 100):
+        print(line, flush=True)
+    print(*speech() if SPEECH.exists() else [f"No speech was found in {SPEECH}."], sep="\n")

@@ -203,18 +203,11 @@ LEARNERS = {
     "SequenceVQ": sequence,
 }
 
-ONE_FAR = "one far row", "one cell of 999999"
-KNOWN_FAULTS = {
-    "SequenceVQ": (*ONE_FAR, "a small far group", "heavy tails", "a few zeros", "shared noise"),
-}
-
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("learner", LEARNERS)
-def test_it_does_as_well_as_a_plain_baseline(learner, kind, request):
-    if kind in KNOWN_FAULTS.get(learner, ()):
-        request.applymarker(pytest.mark.xfail(strict=True, raises=AssertionError))
+def test_it_does_as_well_as_a_plain_baseline(learner, kind):
     found, limit = LEARNERS[learner](kind)
     rounding = 1e-9 * rows_of(kind).var(axis=0).sum() * (limit < 1e-9)
     assert found <= limit + rounding

@@ -161,6 +161,11 @@ class SequenceVQ(AbstractEstimator):
         noise = self.model_.noise
         return soft.Noise.round(*self.codebook_.shape) if noise is None else noise.thawed()
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = bool(self.allow_missing)
+        return tags
+
     def _reported(self) -> dict[str, tuple[Any, Any]]:
         model, scale = self.model_, self.model_.quantizer.frame.scale.value
         return {

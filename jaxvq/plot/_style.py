@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import AsinhNorm, hsv_to_rgb, to_hex
@@ -98,9 +99,14 @@ def add_scale(ax: Axes, colours: ScalarMappable, label: object) -> None:
     bar.outline.set_visible(False)  # pyright: ignore
 
 
-def add_legend(ax: Axes, names: Sequence[str], colours: Sequence[str]) -> None:
-    patches = [Patch(color=colour, label=" ") for colour in colours]
-    legend = ax.legend(handles=patches, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+def add_legend(
+    ax: Axes, names: Sequence[str], colours: Sequence[str], curves: Sequence[Artist] = ()
+) -> None:
+    """The names are those of the curves, and then of the colours."""
+    keys = [*curves, *(Patch(color=colour) for colour in colours)]
+    legend = ax.legend(
+        keys, [" "] * len(keys), frameon=False, loc="center left", bbox_to_anchor=(1, 0.5)
+    )
     # Set afterwards, since a legend drops labels that start with an underscore.
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set_text(literal(name))

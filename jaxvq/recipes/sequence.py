@@ -13,7 +13,7 @@ from .._core.data import Constant
 from .._core.fit import journal
 from .._core.ops import host_generator
 from ..soft.descent import Watcher
-from ..soft.sequence_alternation import Alternation
+from ..soft.sequence_alternation import Alternation, Weights
 from ..soft.sequences import Sequences
 from .sequence_starts import bridged, evenly, starts
 
@@ -22,7 +22,8 @@ Fit = tuple[soft.SequenceQuantizer, int]
 
 _SAMPLE, _SAMPLE_A_CODE = 4096, 512  # the steps on which starts are tried
 _TRIAL_ROUNDS = 12
-_TRIAL_TOL, _TOL = 3e-3, 1e-4  # bits a step
+_TRIAL_TOL, _TOL = 3e-3, 1e-5  # bits a step
+_ORDER_BONUS = 2
 _BATCH = 2048
 _LEARNING_RATE = 0.05
 _DOUBT = 0.3  # the share of a causal encoder's first chain that is uniform
@@ -52,10 +53,16 @@ def fit_paths(
             some.run(start, min(max_iter, _TRIAL_ROUNDS), _TRIAL_TOL)
             for start in starts(x, sample.is_first, whole.resolution, n_codes, noise, n_init, rng)
         ]
-    best, _ = min(trials, key=lambda trial: trial[1].bits[-1])
+        best, _ = min(trials, key=lambda trial: _demerit(some, *trial))
     weights, history = whole.run(best, max_iter, _TOL, watch)
     model = weights.model(quantizer)
     return model if sigma is None else model.holding(sigma), len(history.bits)
+
+
+def _demerit(alternation: Alternation, weights: Weights, history: soft.Cost) -> float:
+    """Any states gain by fitting skewed noise, but only true ones by the order of the steps."""
+    bits = float(history.bits[-1])
+    return bits - _ORDER_BONUS * (alternation.bits_in_any_order(weights) - bits)
 
 
 def fit_causal(

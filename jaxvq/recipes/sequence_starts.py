@@ -50,12 +50,13 @@ def starts(
         key = jax.random.key(int(rng.integers(2**31)))
         view = evenly(view, n_codes)
         labels = hard.kmeans(_times(whitening, view), n_codes, key=key, max_iter=_PASSES).labels
-        members = np.eye(n_codes)[labels]
-        counts = members.sum(axis=0)[:, None]
-        codes = np.where(counts > 0, members.T @ view / np.maximum(counts, 1), view[:n_codes])
-        shape = dataclasses.replace(blank, whitening=whitening)
+        counts = np.bincount(labels, minlength=n_codes)[:, None]
+        sums = np.column_stack([np.bincount(labels, column, n_codes) for column in view.T])
+        codes = np.where(counts > 0, sums / np.maximum(counts, 1), view[:n_codes])
         sizes = np.sum(_times(whitening, evenly(x, n_codes) - codes[labels]) ** 2, axis=1)
-        variance = (np.mean if is_round else np.median)(sizes) / shape.is_used.sum()
+        blur = 0 if is_round else np.sum(whitening**2, axis=1).ravel() @ resolution.floor
+        shape = dataclasses.replace(blank, whitening=whitening, blur=np.asarray(blur, float))
+        variance = ((np.mean if is_round else np.median)(sizes) + blur) / shape.is_used.sum()
         log_sigma = np.asarray(shape.log_sigma + np.log(max(variance, 1e-8)) / 2)
         stay = reach / (reach + 1)
         chain = np.log(stay * np.eye(n_codes) + (1 - stay) / n_codes)
@@ -71,7 +72,7 @@ def evenly(rows: Rows, n_codes: int) -> Rows:
 
 def bridged(sample: Sequences, sequences: Sequences) -> Rows:
     """With each missing value replaced by one of its feature's others, the last seen if any."""
-    rows = np.asarray(sample.rows, float)
+    rows = np.asarray(sample.rows, float, order="C")
     if not sample.has_gaps:
         return rows
     latest = np.maximum.accumulate(np.where(np.isnan(rows), 0, np.arange(len(rows))[:, None]))
@@ -109,7 +110,7 @@ def _drawn_in(x: Rows, whitening: np.ndarray) -> Rows:
     """With the farthest rows moved towards the middle, until they are no farther than others."""
     middle = np.median(evenly(x, 1), axis=0)
     distances = np.linalg.norm(_times(whitening, x - middle), axis=1, keepdims=True)
-    limit = np.quantile(distances, 1 - _WILD)
+    limit = np.quantile(distances[distances > 0], 1 - _WILD) if distances.any() else 0
     return middle + (x - middle) * np.divide(
         limit, distances, where=distances > limit, out=np.ones_like(distances)
     )

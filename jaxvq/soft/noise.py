@@ -102,7 +102,7 @@ class View(NamedTuple):
     """The noise as a block of steps shows it, with whatever they lack integrated out.
 
     Attributes:
-        dims: The features that count at a step that is seen. It is one number if there are no holes.
+        dims: The features that count at a step that is seen. Without holes it is one number.
         log_volume: Half the log-determinant of their covariance.
         doubt: The covariance of a step's missing values, given its others.
     """

@@ -17,31 +17,40 @@ _SURVEY = 2048  # rows
 
 
 class Resolution(NamedTuple):
-    """What the rows can tell: the features that add something, and each one's typical difference.
+    """What the rows can tell. Without it, a state could gain without limit by shrinking onto a
+    constant or repeated feature, or onto one value of a count or a flag.
 
-    A constant or repeated feature would count as noise of width 0, and a state could then gain
-    without limit by shrinking.
+    Attributes:
+        is_used: The features that add something.
+        unit: Each one's typical difference between rows.
+        floor: The variance of its rounding, which no noise goes below.
     """
 
     is_used: Bool[AnyArray, " d"]
     unit: Float[AnyArray, " d"]
+    floor: Float[AnyArray, " d"]
 
     @classmethod
-    def of(cls, rows: Float[AnyArray, "rows d"], scale: AnyArray | float) -> Self:
-        """In units of `scale`. The rows may hold NaN."""
+    def of(cls, rows: Float[AnyArray, "rows d"], scale: AnyArray | float, eps: float) -> Self:
+        """In units of `scale`, for arithmetic that rounds by `eps`. The rows may hold NaN."""
         xp, (count, d) = array_module(rows, scale), rows.shape
-        some = xp.asarray(rows[:: -(-count // _SURVEY)], float)
+        stride = -(-count // _SURVEY)
         # Differences keep each linear relation between the features, whatever its offset.
-        moves = xp.diff(some, axis=0) / scale
-        sizes = xp.where(xp.isnan(moves), 0, xp.abs(moves))
-        n_moves = (sizes > 0).sum(axis=0)
-        typical = xp.exp(xp.log(xp.where(sizes > 0, sizes, 1)).sum(axis=0) / xp.maximum(n_moves, 1))
+        moves = xp.diff(xp.asarray(rows[::stride], float).copy(), axis=0) / scale
+        is_move = (sizes := xp.abs(moves)) > 0
+        n_moves = is_move.sum(axis=0)
+        typical = xp.exp(xp.log(xp.where(is_move, sizes, 1)).sum(axis=0) / xp.maximum(n_moves, 1))
         extent = (xp.nanmax(rows, axis=0).astype(float) - xp.nanmin(rows, axis=0)) / scale
         is_used = (extent > 0) | ~xp.any(extent > 0)
         unit = xp.where(n_moves > 0, typical, xp.where(extent > 0, extent, 1))
         if group_size(d) > 1:
             is_used &= ~_is_fixed(moves / unit)
-        return cls(is_used, unit)
+        # A feature that seldom changes cannot be hiding much noise below its least move.
+        least = xp.minimum(xp.where(is_move, sizes, xp.inf).min(axis=0, initial=xp.inf), unit)
+        now, before = rows[1::stride], rows[:-1:stride]
+        unrest = ((now > before) | (now < before)).sum(axis=0) / max(len(now), 1)
+        rounding = least**2 * xp.minimum(unrest / 4, 1 / 12)
+        return cls(is_used, unit, xp.maximum(rounding, eps**0.5 * unit**2))
 
 
 def _is_fixed(moves: Float[AnyArray, "rows d"]) -> Bool[AnyArray, " d"]:
@@ -121,7 +130,7 @@ def best_for(
         return values.reshape(-1, 1, size) * identity
 
     is_used = resolution.is_used.reshape(-1, size)
-    both, floor = is_used[:, None] & is_used[..., None], limits.eps**0.5 * resolution.unit**2
+    both, floor = is_used[:, None] & is_used[..., None], resolution.floor
     # Dividing by the trust, not the steps, reaches the same end sooner (Kent, Tyler and Vardi).
     covariance = (scatter + diagonal(sums.mass.sum() * floor)) / sums.trust
     # It shrinks towards what each feature has of its own, so loud shared noise spills into none.
@@ -172,7 +181,7 @@ def _lagged(view: View, steps: Steps, codes: Array, path: Array) -> tuple[Array,
 
 
 def _best_carry(sums: NoiseSums) -> Float[Array, "groups size size"]:
-    """The correlation of each step's noise with the last's, shrunk to 0 where chance explains it."""
+    """The correlation of a step's noise with the last's, shrunk to 0 if chance explains it."""
     (now, cross, before), size = sums.lagged, sums.lagged.shape[2]
     ridge = (size + 1e-4 * sums.n_pairs) * jnp.eye(size, dtype=now.dtype)
     carry = matmul(matmul(whitening_of(now + ridge), cross), whitening_of(before + ridge).mT)

@@ -65,8 +65,10 @@ class Alternation(NamedTuple):
     @classmethod
     def on(cls, sequences: Sequences, quantizer: Quantizer, others: Any = None) -> Self:
         scale = array_module(scale := quantizer.frame.scale.value).asarray(scale)
-        sizes = cast_floats((Resolution.of(sequences.rows, scale), scale), quantizer.outline.dtype)
+        dtype = quantizer.outline.dtype
+        resolution = Resolution.of(sequences.rows, scale, float(np.finfo(dtype).eps))
         dataset, blocks = sequences.dataset(quantizer, others), sequences.blocks(quantizer, others)
+        sizes = cast_floats((resolution, scale), dtype)
         return cls(dataset, sequences.lengths, quantizer.frame, blocks, *sizes)
 
     def run(
@@ -93,6 +95,13 @@ class Alternation(NamedTuple):
         )
         weights, figures = self.dataset.flag_bad_input((to_host(state.kept), figures))
         return weights, history_of(figures)
+
+    def bits_in_any_order(self, weights: Weights) -> float:
+        """What a step would cost if the states were as common, but drawn independently."""
+        lazy = (weights.prior.transitions + np.eye(len(weights.codes))) / 2
+        logits = np.log(np.linalg.matrix_power(lazy, 1024).mean(axis=0))
+        prior = MarkovPrior(logits, np.tile(logits, (len(logits), 1)))
+        return float(self.run(weights._replace(prior=prior), 1, 0)[1].bits[0])
 
 
 def alternate_on_sequences(

@@ -18,7 +18,9 @@ from .._core.ops import (
     has_float64,
     host_generator,
     invalidated,
+    is_traced,
     is_transforming,
+    rounded_up,
     to_jax,
 )
 from .descent import DivergenceError, Watcher
@@ -28,6 +30,7 @@ from .steps import descend, initial_state, probe
 
 _WINDOW = 64  # steps; no gradient reaches further back
 _LONGEST_RUN = 100
+_LEAST_PADDED = 2048  # steps
 _POOL = 32  # batches' worth of steps, from which one run draws its windows
 
 
@@ -46,7 +49,6 @@ def train_on_sequences(
     dataset = sequences.dataset(model.quantizer, (model, key, settings))
     check_no_progress(progress, dataset)
     batch_size = batch_size if batch_size and batch_size < len(dataset) else None
-
     is_pooled = batch_size is not None and not dataset.is_traced
 
     def run(state: tuple, done: Count, count: int) -> tuple[tuple, Report]:
@@ -63,7 +65,8 @@ def train_on_sequences(
             progress(done, history_of(figures))
 
     with dataset.computing(has_float64()):
-        whole, start = to_jax((None if is_pooled else sequences.enter(model.quantizer), model))
+        whole = None if is_pooled else sequences.enter(model.quantizer, _padded_size(sequences))
+        whole, start = to_jax((whole, model))
         (model, _), figures, _ = repeat(
             run,
             (start, initial_state(optimizer, start)),
@@ -85,6 +88,13 @@ def train_on_sequences(
     elif not is_stable:
         raise _divergence(n_steps)
     return model, history_of(figures)
+
+
+def _padded_size(sequences: Sequences) -> int | None:
+    """One of a few, so that most new lengths compile nothing. A stack keeps its lanes."""
+    if is_traced(sequences.rows) or len(sequences.shape or ()) == 2:
+        return None
+    return rounded_up(len(sequences.rows), per_doubling=4, least=_LEAST_PADDED)
 
 
 class _Objective(NamedTuple):

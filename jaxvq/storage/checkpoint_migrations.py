@@ -119,7 +119,7 @@ def _frames(state: list[np.ndarray]) -> list[int]:
 
 
 def _without_hard_paths(loops: list[_Loop]) -> list[_Loop]:
-    """Alternations on sequences become a start. A `SequenceVQ` keeps only its last, and no k-means."""
+    """Alternations on sequences become a start. A `SequenceVQ` keeps only its last one."""
     kept: list[_Loop] = []
     for loop in loops:
         if loop.name != "sequence alternation":
