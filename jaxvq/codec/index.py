@@ -158,8 +158,8 @@ def _checked_mask(
                 f"Expected mask to hold True or False for each of the {n_rows} rows; "
                 f"got {mask.dtype} of shape {mask.shape}."
             )
-        n_rows = np.count_nonzero(mask)
+        n_rows = int(np.count_nonzero(mask))
     if check_count(k, "k") > n_rows:
         among = "codes" if mask is None else "rows that the mask allows"
         raise ValueError(f"Cannot find k={k} neighbours among {n_rows} {among}.")
-    return mask, int(n_rows)
+    return mask, n_rows

@@ -54,7 +54,7 @@ class Screen:
         self._axes = np.array(list(steps.values()), int).reshape(-1, 4)
         self.layout = RecordLayout(
             decoder.widths[n:].astype(np.int32),
-            np.int32(decoder.starts[n:] - len(decoder.levels)),
+            (decoder.starts[n:] - len(decoder.levels)).astype(np.int32),
             np.array(list(steps), np.int32).reshape(-1, 2 + MOST_LEVEL_BITS),
             np.frombuffer(b"".join(tables), np.uint8),
         )

@@ -108,7 +108,7 @@ class Trellis(eqx.Module):
 def _path_finder(trellis: Trellis, along: Float[np.ndarray, "axes rows"]) -> Callable:
     """From some of the rows, and a gain for each, to their levels and errors."""
     x, gains = np.ascontiguousarray(along.T, np.float32), trellis.gains
-    given = np.float32(trellis.values()), np.int32(trellis.counts), _SUBSETS
+    given = trellis.values().astype(np.float32), trellis.counts.astype(np.int32), _SUBSETS
     return lambda rows, gain: best_path(x, rows, gains[gain], *given)
 
 

@@ -111,6 +111,7 @@ def test_units_do_not_matter(codec, x, change, scale):
 
 
 @pytest.mark.parametrize("rows", [[0], [0] * 50, [0, 1, 2] * 9])
+@pytest.mark.filterwarnings("ignore:X has . distinct rows")
 def test_a_few_distinct_rows_are_kept_nearly_exactly(x, rows):
     few = fit(x[rows], bits=16)
     assert -few.score(x[rows]) <= 0.01 * x[rows].var(axis=0).sum()

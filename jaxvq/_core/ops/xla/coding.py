@@ -25,9 +25,10 @@ def scan(
     """
     n_queries, n_rows, found = len(lookups.table), records.n_rows, []
     size = _QUERIES if n_queries > 1 else 1
-    arrays = lookups.weights, *map(np.float32, lookups[1:5])
+    floats = (np.asarray(a, np.float32) for a in lookups[1:5])
+    arrays = dict(zip(lookups._fields, (lookups.weights, *floats), strict=False))
     groups = [
-        Lookups(*(jnp.asarray(_tile(a, first, size)) for a in arrays), lookups.multiplies)
+        lookups._replace(**{k: jnp.asarray(_tile(a, first, size)) for k, a in arrays.items()})
         for first in range(0, n_queries, size)
     ]
     rows = np.arange(n_rows)
@@ -60,7 +61,7 @@ def best_path(
     """
     table = np.full((len(counts), counts.max()), np.nan, np.float32)
     table[np.arange(counts.max()) < counts[:, None]] = levels
-    scaled = np.float32(x[rows] / gains[:, None])
+    scaled = (x[rows] / gains[:, None]).astype(np.float32)
     given = table.reshape(len(table), -1, 4), np.int32(subsets)
     paths = [_viterbi(_tile(scaled, a, _PATHS).T, *given) for a in range(0, len(rows), _PATHS)]
     chosen = np.hstack(paths).T[: len(rows)].astype(np.uint16, order="C")
@@ -93,14 +94,14 @@ def _unpack(
     fields: UInt8[Array, "bytes rows"], planes: UInt32[Array, "words rows"], layout: RecordLayout
 ) -> tuple[Float[Array, " rows"], Int[Array, "fields rows"], Int[Array, "steps 4 rows"]]:
     """Each record's float, and the entries and levels that it names."""
-    fields, widths = fields.astype(jnp.int32), layout.widths[:, None]
+    fields, widths = fields.astype(jnp.int32), jnp.asarray(layout.widths)[:, None]
     bit = 8 * OWN_BYTES + jnp.cumsum(widths, axis=0) - widths
 
     def three_bytes(first: Array | int) -> Array:
         return sum(jnp.take(fields, first + i, axis=0, mode="clip") << 8 * i for i in range(3))  # pyright: ignore
 
     own = jax.lax.bitcast_convert_type(three_bytes(0) << 8, jnp.float32)
-    entries = layout.starts[:, None] + (three_bytes(bit[:, 0] // 8) >> bit % 8 & (1 << widths) - 1)
+    entries = (three_bytes(bit[:, 0] // 8) >> bit % 8 & (1 << widths) - 1) + layout.starts[:, None]
     if not len(layout.steps):
         return own, entries, jnp.zeros((0, 4, len(own)), jnp.int32)
     n_bits, level, *slots = layout.steps.T[:, :, None, None]
