@@ -120,7 +120,8 @@ class SharedResidual(AbstractStages):
     """Residual stages that all use one codebook, which learns from them together.
 
     Codes are (..., n_stages), or (..., n_stages, n_events). Loss and perplexity are those of the
-    stages' inputs taken as one batch.
+    stages' inputs taken as one batch. Its gradient is never corrected, so the part's `commitment`,
+    which is here 0.04 by default, must suit the size of your loss.
 
     Args:
         part: The `VectorQuantizer` that holds the codebook.

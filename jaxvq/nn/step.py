@@ -176,7 +176,9 @@ def pure(
 
     Args:
         layer: Any quantiser, as its constructor gave it; or a `soft.Quantizer`, which
-            `step.layer(params, state)[0].model` gives back.
+            `step.layer(params, state)[0].model` gives back. That one's `out.loss` is D1 + D2 over
+            the data's variance, magnified if it starts below 0.1, and in inference its values are
+            the means of chosen events.
         state: Its Equinox state, only if it came from `eqx.nn.make_with_state`.
     """
     layer = StochasticLayer(layer) if isinstance(layer, soft.Quantizer) else layer

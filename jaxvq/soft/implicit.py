@@ -34,7 +34,10 @@ def _zero_if_differentiated(value: Array, inputs: tuple) -> Array:
     return value
 
 
-_zero_if_differentiated.defjvp(lambda primals, _: (jnp.zeros_like(primals[0]),) * 2)
+@_zero_if_differentiated.defjvp
+def _zero_jvp(primals: tuple, _: tuple) -> tuple[Array, Array]:
+    zero = jnp.zeros_like(primals[0])
+    return zero, zero
 
 
 def at_rest(model: Quantizer, codes: Codes, dataset: Dataset) -> Codes:
