@@ -79,6 +79,7 @@ class Cascade(eqx.Module):
         digest = hashlib.sha256(np.array(self.stages, "<i8").tobytes())
         if self.trellis is not None:
             digest.update(bytes(self.trellis.rates))
+        # One zero for each byte of length, so that a codec with none keeps its fingerprint.
         digest.update(self.parameters() + bytes(self.length_bytes))
         return digest.hexdigest()[:16]
 
@@ -117,7 +118,7 @@ class Cascade(eqx.Module):
             raise ValueError(
                 f"Row {first + too_long[0]} lies {lengths[too_long[0]]:.3g} times the training "
                 f"rows' spread from their mean, and this codec keeps lengths up to "
-                f"{self._reach:.3g}. Check its units, or fit a codec with more bits to such rows."
+                f"{self._reach:.3g}. Check its units, or fit the codec to such rows too."
             )
 
     @functools.cached_property

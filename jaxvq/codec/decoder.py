@@ -19,7 +19,8 @@ class Decoder:
         n_axes: The symbols that are levels of the trellis. If there are any, its gain comes next.
         axes: Those of the trellis.
         levels: Each axis's levels, in working units.
-        widths: The bits that hold each symbol, but for a length.
+        sizes: How many values each symbol has, but for a length.
+        widths: The bits that hold those.
         starts: Where each symbol's entries start, among the levels, the gains and the terms.
     """
 
@@ -47,7 +48,8 @@ class Decoder:
             sizes = np.concatenate([trellis.counts, [len(trellis.gains)], sizes])
             repeats = np.concatenate([np.ones(self.n_axes + 1, int), repeats])
         self.starts = np.repeat(np.cumsum(sizes) - sizes, repeats)
-        self.widths = np.repeat([max(int(size - 1).bit_length(), 1) for size in sizes], repeats)
+        self.sizes = np.repeat(sizes, repeats)
+        self.widths = np.array([max(int(size - 1).bit_length(), 1) for size in self.sizes], int)
 
     def events(self, symbols: Int[np.ndarray, "symbols rows"]) -> Int[np.ndarray, "events rows"]:
         """The rows of `terms` that are named."""

@@ -23,8 +23,8 @@ from .decoder import aligned
 from .records import joined
 from .searching import Neighbours, Searcher, Stored, merged
 
-_SEGMENT_BYTES = 2**26  # of codes; it bounds what `add` copies, and what `search` holds
-_CANDIDATES = 100
+_SEGMENT_BYTES = 2**26  # about the most that `add` copies, and that a search of codes holds
+_CANDIDATES, _CANDIDATES_PER_NEIGHBOUR = 100, 5
 _ADDING = threading.Lock()  # one for all, so that an index can be pickled
 
 
@@ -65,7 +65,7 @@ class Index:
                 2 * segments[-1].nbytes, _SEGMENT_BYTES
             ):
                 segments[-2:] = [joined(segments[-2:])]
-            self._segments = tuple(segments)
+            self._segments = tuple(map(_aligned, segments))
         return self
 
     def search(
@@ -85,33 +85,36 @@ class Index:
             mask: True for each row that may be found.
             rerank: The original vectors of all the rows, which may be a memory map. The candidates
                 are then measured against these, and only their rows are read.
-            candidates: How many to rerank for each query; by default 100, or `k` if that is more.
+            candidates: How many to rerank for each query; by default 100, or 5 `k` if more.
         """
-        rows = self._checked(queries)
-        with _ADDING:  # here, since segments also come from files
-            self._segments = segments = tuple(
-                Records(aligned(fields), aligned(planes), n) for fields, planes, n in self._segments
-            )
+        rows, searcher = self._checked(queries), self._searcher
+        segments = self._segments
         n_rows = sum(segment.n_rows for segment in segments)
         stored = Stored(segments, *_checked_mask(mask, n_rows, k))
         if rerank is None:
             if candidates is not None:
                 raise ValueError("candidates is for reranking. Pass the vectors too, as rerank.")
-            return self._searcher.nearest(rows, stored, k)
+            return searcher.nearest(rows, stored, k)
         originals, shape = as_matrix(rerank, "rerank"), (n_rows, self.cascade.n_features)
         if originals.shape != shape:
             raise ValueError(
                 f"Expected rerank to hold the vector of every row in the index, in order, of "
                 f"shape {shape}; got {originals.shape}."
             )
-        count = max(k, _CANDIDATES) if candidates is None else candidates
-        return self._searcher.reranked(
-            rows, stored, k, check_count(count, "candidates", k), originals
-        )
+        if candidates is None:
+            candidates = max(_CANDIDATES, _CANDIDATES_PER_NEIGHBOUR * k)
+        count = check_count(candidates, "candidates", k)
+        return searcher.reranked(rows, stored, k, count, originals)
 
     @functools.cached_property
     def _searcher(self) -> Searcher:
-        return Searcher(self.cascade)
+        """Made at first use, which is also when rows from a file or a pickle are taken in."""
+        searcher = Searcher(self.cascade)
+        with _ADDING:
+            for segment in self._segments:
+                searcher.packer.check(segment)
+            self._segments = tuple(map(_aligned, self._segments))
+        return searcher
 
     def _checked(self, queries: ArrayLike) -> Float[np.ndarray, "queries d"]:
         """Checked without a `Dataset`, since making one takes as long as answering a query."""
@@ -146,6 +149,10 @@ def search(
             found, distances = index._searcher.nearest(rows, stored, min(k, len(wanted)))
             best = merged(best, (wanted[found], distances), k)
     return best
+
+
+def _aligned(records: Records) -> Records:
+    return Records(aligned(records.fields), aligned(records.planes), records.n_rows)
 
 
 def _checked_mask(

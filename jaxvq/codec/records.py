@@ -12,6 +12,7 @@ from .fields import pack_fields, unpack_fields
 from .lengths import nearest_level
 
 _BITS = np.arange(8, dtype=np.uint8)[:, None, None]
+_DAMAGED = "The rows of this index do not fit its codec. Make it again with codec.index(codes)."
 
 Columns = tuple[UInt8[np.ndarray, "bytes rows"], UInt32[np.ndarray, "words rows"]]
 
@@ -31,6 +32,14 @@ class Packer:
         n_slots = [np.flatnonzero(widths > b)[-1] // 4 + 1 for b in range(widths.max(initial=0))]
         self.first_slots = np.cumsum([0, *n_slots])
         self._planes = list(map(slice, self.first_slots, self.first_slots[1:]))
+
+    def check(self, records: Records) -> None:
+        """The kernels trust these shapes, so those from a file are compared with one's own."""
+        own = self.pack(np.zeros((len(self._decoder.widths), 1), int), np.zeros(1))
+        n_blocks = -(-records.n_rows // BLOCK)
+        for given, like in zip(records[:2], own[:2], strict=True):
+            if (given.dtype, given.shape) != (like.dtype, (n_blocks, *like.shape[1:])):
+                raise ValueError(_DAMAGED)
 
     def pack(
         self, symbols: Int[np.ndarray, "symbols rows"], own: Float[np.ndarray, " rows"]
@@ -62,7 +71,10 @@ class Packer:
             own = np.pad(fields[:OWN_BYTES].T, ((0, 0), (4 - OWN_BYTES, 0)))
             lengths = np.ascontiguousarray(own).view("<f4").T
             symbols.append(nearest_level(lengths, decoder.length_bytes))
-        return np.vstack(symbols, dtype=np.int32)
+        stacked = np.vstack(symbols, dtype=np.int32)
+        if (stacked[: len(decoder.sizes)].max(axis=1, initial=0) >= decoder.sizes).any():
+            raise ValueError(_DAMAGED)
+        return stacked
 
 
 def joined(parts: Sequence[Records]) -> Records:

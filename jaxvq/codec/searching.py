@@ -14,13 +14,15 @@ from .records import Packer, joined, taken
 from .scores import SCORES, Rows
 from .screen import Screen
 
-# Candidates beyond twice those wanted. A second scan costs a few queries more than it does many.
-_SPARE, _SPARE_FOR_FEW, _FEW_QUERIES = 64, 256, 16
+_MANY_QUERIES = 16  # beyond so many, the work for each query outweighs that for each call
+# A scan keeps 2 k candidates and these spares. Few queries get more, to save them a second scan.
+_SPARE, _SPARE_FOR_FEW = 64, 256
 _WIDENING = 16  # by which their number grows, for a query that needs more
 _MOST_QUERIES, _MOST_CANDIDATES = 512, 2**20  # at once
 _BLOCK_ELEMENTS = 2**19  # of decoded vectors
 _OWN_ROUNDING = 2.0**-14  # as a share of a score
 _SAFE_LEAD = 2.5  # in standard deviations of a coarse score's error
+_ROUGH_FROM = 4  # candidates for each neighbour; fewer are picked by their exact distances
 
 Found = Int[np.ndarray, "queries n"]
 Figures = Float[np.ndarray, "queries n"]
@@ -28,11 +30,11 @@ Neighbours = tuple[Found, Figures]
 
 
 class Stored(NamedTuple):
-    """Rows are numbered on through the segments. `n_rows` counts those of the mask."""
+    """Rows are numbered on through the segments."""
 
     segments: Sequence[Records]
     mask: Bool[np.ndarray, " rows"] | None
-    n_rows: int
+    n_allowed: int
 
     def parts(self) -> Iterator[tuple[int, Records, Bool[np.ndarray, " some"] | None]]:
         first = 0
@@ -48,7 +50,7 @@ class Searcher:
 
     def __init__(self, cascade: Cascade):
         self._cascade, self._decoder = cascade, cascade.decoder
-        self._packer, self._score = Packer(self._decoder), SCORES[cascade.metric]
+        self.packer, self._score = Packer(self._decoder), SCORES[cascade.metric]
         self._frame = self._decoder.origin, self._decoder.scale
         self._block = _BLOCK_ELEMENTS // cascade.n_features
         # How far rounding to the decoded type may move a vector at the origin, in working units.
@@ -59,17 +61,17 @@ class Searcher:
         for where in blocks(len(packed), BLOCK * (self._block // BLOCK + 1)):
             symbols = self._cascade.symbols(packed[where])
             own = self._score.corrections(self._vectors(symbols), *self._frame)
-            parts.append(self._packer.pack(symbols, own * self._decoder.lengths(symbols)))
+            parts.append(self.packer.pack(symbols, own * self._decoder.lengths(symbols)))
         return joined(parts)
 
     def nearest(self, queries: Rows, stored: Stored, k: int) -> Neighbours:
         """Exactly those among the decoded vectors."""
         found, distances = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
         doubtful = np.arange(len(queries))
-        count = 2 * k + (_SPARE if len(queries) > _FEW_QUERIES else _SPARE_FOR_FEW)
+        count = 2 * k + (_SPARE if len(queries) > _MANY_QUERIES else _SPARE_FOR_FEW)
         while doubtful.size:
-            count, left = min(count, stored.n_rows), []
-            if count > _WIDENING * k and count * len(doubtful) > _WIDENING * stored.n_rows:
+            count, left = min(count, stored.n_allowed), []
+            if count > _WIDENING * k and count * len(doubtful) > _WIDENING * stored.n_allowed:
                 found[doubtful], distances[doubtful] = self._by_decoding(
                     queries[doubtful], stored, k
                 )
@@ -78,7 +80,7 @@ class Searcher:
                 (found[some], distances[some]), is_sure = self._settle(
                     queries[some], stored, k, count
                 )
-                left.append(some[~is_sure & (count < stored.n_rows)])
+                left.append(some[~is_sure & (count < stored.n_allowed)])
             doubtful, count = np.concatenate(left), _WIDENING * count
         return found, distances
 
@@ -86,26 +88,35 @@ class Searcher:
         self, queries: Rows, stored: Stored, k: int, count: int, originals: AnyArray
     ) -> Neighbours:
         """The nearest by their original vectors, among `count` candidates."""
-        count, read = min(count, stored.n_rows), functools.partial(_read, originals)
+        count, read = min(count, stored.n_allowed), functools.partial(_read, originals)
         results = []
         for some in (queries[where] for where in _query_blocks(len(queries), count)):
             rows, distances = np.empty((len(some), count), np.int64), np.empty((len(some), count))
             doubtful = np.arange(len(some))
-            for screen in self._screens if count > 4 * k else ():
+            for screen in self._screens if count > _ROUGH_FROM * k else ():
                 if doubtful.size:
                     asking = some[doubtful]
                     rows[doubtful], scores = self._scan(asking, stored, screen, count)
                     distances[doubtful] = self._distances(asking, rows[doubtful], read)
-                    true = self._score.scores(asking[:, None], distances[doubtful], *self._frame)
-                    if screen is self._fine:  # whose bounds are all too low by about as much
-                        scores = scores + (true - scores).mean(axis=1, keepdims=True)
-                    doubtful = doubtful[~_leads_safely(true, scores, k)]
+                    is_safe = self._leads_safely(asking, distances[doubtful], scores, screen, k)
+                    doubtful = doubtful[~is_safe]
             if doubtful.size:
                 rows[doubtful] = self.nearest(some[doubtful], stored, count)[0]
                 distances[doubtful] = self._distances(some[doubtful], rows[doubtful], read)
             results.append(least(rows, distances, k))
         found, distances = map(np.vstack, zip(*results, strict=True))
         return found, distances
+
+    def _leads_safely(
+        self, queries: Rows, distances: Figures, scores: Figures, screen: Screen, k: int
+    ) -> Bool[np.ndarray, " queries"]:
+        """The candidates show how far their scores err, and so whether others might be nearer.
+        They cannot show the rounding of float32, which may have picked them, so that is added."""
+        errors = self._score.scores(queries[:, None], distances, *self._frame) - scores
+        lead = scores[:, -1] - self._ceilings(queries, np.partition(distances, k - 1)[:, k - 1])
+        if screen is self._fine:  # whose bounds are all too low by about as much
+            lead += errors.mean(axis=1)
+        return lead > _SAFE_LEAD * errors.std(axis=1)
 
     def _settle(
         self, queries: Rows, stored: Stored, k: int, count: int
@@ -114,7 +125,7 @@ class Searcher:
         rows, bounds = self._scan(queries, stored, self._fine, count)
         decode, distances = functools.partial(self._decode, stored), np.full(rows.shape, np.inf)
         # For a few queries, a second round of decoding costs more than some needless rows do.
-        n = k if len(queries) > _FEW_QUERIES else min(k + _SPARE // 2, count)
+        n = k if len(queries) > _MANY_QUERIES else min(k + _SPARE // 2, count)
         distances[:, :n] = self._distances(queries, rows[:, :n], decode)
         ceilings = self._ceilings(queries, np.partition(distances[:, :n], k - 1)[:, k - 1])
         query, rank = np.nonzero(bounds[:, n:] <= ceilings[:, None])
@@ -128,7 +139,7 @@ class Searcher:
     def _by_decoding(self, queries: Rows, stored: Stored, k: int) -> Neighbours:
         """For scores that bytes cannot tell apart. Each row is decoded once for all the queries."""
         best = np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0))
-        wanted = np.arange(stored.n_rows) if stored.mask is None else np.flatnonzero(stored.mask)
+        wanted = np.arange(stored.n_allowed) if stored.mask is None else np.flatnonzero(stored.mask)
         for rows in (wanted[where] for where in blocks(len(wanted), 8 * self._block)):
             vectors = self._decode(stored, rows)
             places = self._score.nearest(queries, vectors, min(k, len(rows)))
@@ -170,7 +181,7 @@ class Searcher:
 
     def _decode(self, stored: Stored, rows: Int[np.ndarray, " some"]) -> Rows:
         distinct, places = np.unique(rows, return_inverse=True)
-        return self._vectors(self._packer.unpack(taken(stored.segments, distinct))[:, places])
+        return self._vectors(self.packer.unpack(taken(stored.segments, distinct))[:, places])
 
     def _vectors(self, symbols: Int[np.ndarray, "symbols rows"]) -> Rows:
         """Those that `decode` gives, in float64."""
@@ -179,12 +190,12 @@ class Searcher:
 
     @functools.cached_property
     def _fine(self) -> Screen:
-        return Screen(self._decoder, self._packer.first_slots, 0)
+        return Screen(self._decoder, self.packer.first_slots, 0)
 
     @functools.cached_property
     def _screens(self) -> list[Screen]:
         """The quickest first, which skips as many planes as leave a bit an axis."""
-        first_slots = self._packer.first_slots
+        first_slots = self.packer.first_slots
         skipped = int(np.sum(first_slots[-1] - first_slots[1:] >= first_slots[1:2]))
         return [Screen(self._decoder, first_slots, skipped)] * bool(skipped) + [self._fine]
 
@@ -197,12 +208,6 @@ def least(rows: Found, figures: Figures, k: int) -> Neighbours:
 
 def merged(first: Neighbours, second: Neighbours, k: int) -> Neighbours:
     return least(np.hstack([first[0], second[0]]), np.hstack([first[1], second[1]]), k)
-
-
-def _leads_safely(true: Figures, scores: Figures, k: int) -> Bool[np.ndarray, " queries"]:
-    """The candidates show how far their scores err, and so whether others might be nearer."""
-    lead = scores[:, -1] - np.partition(true, k - 1)[:, k - 1]
-    return lead > _SAFE_LEAD * (true - scores).std(axis=1)
 
 
 def _query_blocks(n_queries: int, count: int) -> Iterator[slice]:

@@ -37,10 +37,10 @@ class Codec(AbstractEstimator):
         bits: Bits per vector: a multiple of 8, up to 1,024 or 4 for each feature. Beyond 64, a
             trellis gets those that it uses better than events do.
         metric: What a search orders by: "euclidean", "cosine" or "dot". With "cosine", only the
-            rows' directions are stored.
+            rows' directions are stored. With "dot", a byte or two hold each row's length.
         beam: How many partial choices `encode` keeps. More is slower and lowers the error. By
-            default 16; without the CPU kernel 3, or 2 beyond 128 features. It may be changed after
-            `fit`, which ignores it.
+            default 16, or 4 with a trellis; without the CPU kernel 3, or 2 beyond 128 features. It
+            may be changed after `fit`, which ignores it.
         max_iter: The training rounds for each stage of up to 64 bits.
         random_state: Seeds the training.
 

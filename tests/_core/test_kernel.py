@@ -1,5 +1,6 @@
 import ctypes
 import functools
+import itertools
 import os
 import shutil
 import subprocess
@@ -181,8 +182,22 @@ def test_notes_stay_under_their_cap(monkeypatch, rng):
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
-@pytest.mark.parametrize("target", ["-march=native", "-DJAXVQ_PORTABLE_LANES=16"])
-@pytest.mark.parametrize("source", ["awkward_shapes.cc", "awkward_codes.cc"])
+@pytest.mark.parametrize(
+    "source, target",
+    [
+        *itertools.product(
+            ["awkward_shapes.cc", "awkward_codes.cc"],
+            ["-march=native", "-DJAXVQ_PORTABLE_LANES=16"],
+        ),
+        pytest.param(
+            "awkward_codes.cc",
+            "-march=haswell",
+            marks=pytest.mark.skipif(
+                jaxvq.search_backend() != "avx512", reason="no wider than AVX2"
+            ),
+        ),
+    ],
+)
 def test_awkward_shapes_under_the_sanitisers(tmp_path, target, source):
     flags = "-std=c++17 -O1 -Wno-psabi -fsanitize=address,undefined -fno-sanitize-recover=all"
     headers = HERE.parents[1] / "jaxvq" / "_core" / "ops" / "cpu"

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 import jaxvq
 
@@ -35,6 +36,19 @@ def test_directions_that_tie_in_float32_are_told_apart(rng):
 
     assert recall(index.search(x[:30])[0], neighbours(codec.decode(codes))) == 1
     assert recall(index.search(x[:30], rerank=x)[0], neighbours(x)) > 0.99
+
+
+@pytest.mark.parametrize("metric, offset", [("cosine", 300), ("cosine", 1e4), ("euclidean", 300)])
+def test_rounding_does_not_pick_the_candidates_of_a_rerank(rng, metric, offset):
+    x = rng.normal(offset, 1, (4100, 16))
+    if metric == "euclidean":
+        x[::2] -= 2 * offset
+    codec = jaxvq.Codec(64, metric=metric, max_iter=3, random_state=0).fit(x[:1200])
+    index = codec.index(codec.encode(x[100:]))
+    true = np.argsort(cdist(x[:100], x[100:], metric))
+    for k, candidates in (10, None), (1, 1000):
+        found = index.search(x[:100], k, rerank=x[100:], candidates=candidates)[0]
+        assert recall(found, true[:, :k]) > 0.99
 
 
 def test_dot_keeps_the_lengths_of_rows_or_refuses_them(rng):

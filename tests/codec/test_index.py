@@ -10,6 +10,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import jaxvq
+from jaxvq._core.ops import Records
 from jaxvq.codec import Multisets
 from jaxvq.codec import index as index_module
 from jaxvq.codec.searching import Searcher, Stored
@@ -123,6 +124,33 @@ def test_a_saved_index_opens_whole_without_being_rebuilt(codecs, x, metric, tmp_
     assert len(again.add(codes[:7])) == len(x) + 7
     with pytest.raises(ValueError, match="expecting 75 features"):
         again.search(x[:, :9])
+
+
+def test_an_index_whose_rows_do_not_fit_its_codec_is_refused(mixed, tmp_path):
+    rows, codec = mixed
+    ((fields, planes, n),) = (index := codec.index(codec.encode(rows[:200])))._segments
+    no_such_code = np.concatenate([fields[:, :3], np.full_like(fields[:, 3:], 255)], axis=1)
+    for damaged in [
+        (fields, planes, 10**6),
+        (fields, planes[:, 1:], n),
+        (fields, np.uint8(planes), n),
+        (no_such_code, planes, n),
+    ]:
+        index._segments = (Records(*damaged),)
+        jaxvq.save(index, tmp_path / "index.npz")
+        with pytest.raises(ValueError, match="do not fit its codec"):
+            jaxvq.load(tmp_path / "index.npz").search(rows[:1])
+
+
+def test_a_search_is_right_while_another_thread_adds(codecs, x):
+    codec = codecs["euclidean"]
+    index = codec.index((codes := codec.encode(x[:900]))[:100])
+    queries = codec.decode(codes[:100:10])
+    with ThreadPoolExecutor(1) as pool:
+        adding = pool.submit(lambda: [index.add(some) for some in np.split(codes[100:], 80)])
+        found = [index.search(queries, 1)[0] for _ in range(30)]
+        adding.result()
+    assert (np.array(found) == np.arange(0, 100, 10)[:, None]).all() and len(index) == 900
 
 
 def test_threads_that_add_lose_no_row(codecs, x):

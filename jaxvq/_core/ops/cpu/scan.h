@@ -99,8 +99,8 @@ class Scan {
   // Whether the block has a row to consider.
   bool enter(int64_t first) {
     first_ = first, n_rows_ = std::min<int64_t>(kBlock, p.rows - first);
-    if (p.mask && std::find(p.mask + first, p.mask + first + n_rows_, 1) == p.mask + first + n_rows_)
-      return false;
+    const auto is_allowed = [](uint8_t flag) { return flag != 0; };
+    if (p.mask && std::none_of(p.mask + first, p.mask + first + n_rows_, is_allowed)) return false;
     const int64_t block = first / kStored, within = first % kStored;
     fields_ = p.fields + block * p.bytes * kStored + within;
     planes_ = p.planes + block * p.words * kStored + within;
@@ -137,7 +137,7 @@ class Scan {
     const uint32_t* planes = planes_;
     // The processor does not foresee a stream that skips planes, so each step asks for two lines.
     const int64_t size = (p.words - first_word_) * kBlock * 4, n_steps = p.n_steps;
-    const int64_t part = first_ % kStored / kBlock, share = part * (size - kBlock * 4);
+    const int64_t share = first_ % kStored / kBlock * (size - kBlock * 4);
     const int64_t ahead = (kAhead * p.words + first_word_) * kStored * 4 + share;
     for (int64_t s = 0, asked = 0; s < n_steps; ++s) {
       for (int i = 0; i < 2 + (size > 2 * kLine * n_steps) && asked < size; ++i, asked += kLine)
