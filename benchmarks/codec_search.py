@@ -45,29 +45,32 @@ def ours(x: np.ndarray, rate: int) -> Method:
 def peers(x: np.ndarray, queries: np.ndarray, true: np.ndarray, rate: int, with_turbovec: bool):
     import faiss
 
-    def method(index, code_bytes: int) -> Method:
+    def method(index, code_bytes: int, saved: Callable) -> Method:
         _, encoding = clock(lambda: (index.add(x), index.search(x[:1], 1)))
 
         def reranked(q: np.ndarray, count: int) -> np.ndarray:
-            found = index.search(q, count)[1]
-            products = np.array([x[rows] @ one for rows, one in zip(found, q, strict=True)])
+            found = np.ascontiguousarray(index.search(q, count)[1], np.int64)
+            products = np.empty(found.shape, np.float32)
+            arrays = map(faiss.swig_ptr, (products, q, x, found))
+            faiss.fvec_inner_products_by_idx(*arrays, x.shape[1], *found.shape)
             return np.take_along_axis(found, np.argsort(-products)[:, :10], 1)
 
         enough = (n for n in CANDIDATES if recall(reranked(queries, n), true) >= RECALL)
         search = functools.partial(reranked, count=next(enough, CANDIDATES[-1]))
-        return Method(code_bytes, code_bytes, encoding, lambda q: index.search(q, 10)[1], search)
+        index_bytes = len(saved(index)) / len(x)
+        return Method(code_bytes, index_bytes, encoding, lambda q: index.search(q, 10)[1], search)
 
     d = x.shape[1]
     for factory in f"PQ{rate * d // 4}x4fs", "RaBitQfs" + str(rate) * (rate > 1):
         index = faiss.index_factory(d, factory)
         index.train(x[:TRAINING])
-        yield f"faiss `{factory}`", method(index, index.code_size)
+        yield f"faiss `{factory}`", method(index, index.code_size, faiss.serialize_index)
     if with_turbovec and rate > 1:  # it starts at two bits
         import turbovec
 
         index = turbovec.TurboQuantIndex(d, rate)
         index.calibrate(x[:TRAINING])
-        yield "turbovec", method(index, rate * d // 8 + 4)
+        yield "turbovec", method(index, rate * d // 8 + 4, type(index).to_bytes)
 
 
 def lines(rates: tuple[int, ...], with_turbovec: bool = True) -> Iterator[dict[str, str]]:

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import itertools
+import os
 import re
 import statistics
 import subprocess
@@ -187,6 +188,28 @@ def maps() -> Iterator[Line]:
 
     yield from timed(som.rows())
     yield from timed([growing.gas_row("digits", datasets.digits(), 100)])
+
+
+@listed
+def codec_search() -> Iterator[Line]:
+    from .codec_search import lines
+
+    return lines((1, 2, 4))
+
+
+@listed
+def codec_search_avx2() -> Iterator[Line]:
+    os.environ.update(JAXVQ_KERNEL="avx2", FAISS_SIMD_LEVEL="AVX2")  # each is read at first use
+    from .codec_search import lines
+
+    return lines((1, 2, 4), with_turbovec=False)
+
+
+@listed
+def codec_error() -> Iterator[Line]:
+    from .embeddings import lines
+
+    return lines()
 
 
 def _shaped(name: str, x: np.ndarray) -> str:
