@@ -66,7 +66,7 @@ class NeuralGas(AbstractHardQuantizer):
         *,
         progress: Progress | None = None,
     ) -> Self:
-        """Train the codes, then join those with data between them."""
+        """Train the codebook, then join the codes with data between them."""
         dataset, n_codes = (
             self._dataset_to_fit(X, sample_weight),
             check_count(self.n_codes, "n_codes"),

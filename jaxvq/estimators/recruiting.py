@@ -26,7 +26,7 @@ class RecruitingRegressor(MultiOutputMixin, RegressorMixin, AbstractEstimator):
 
     Args:
         n_codes: The number of pieces.
-        rule: "gas" moves the codes by their rank in distance; "som" keeps them on a lattice.
+        rule: "gas" moves the code vectors by their rank in distance; "som" keeps a lattice.
         recruit: Let a code with a large error draw the others to it. With False the codes follow
             the density of X alone.
         n_epochs: Passes over the data: by default enough for 500 steps per code.
@@ -65,7 +65,7 @@ class RecruitingRegressor(MultiOutputMixin, RegressorMixin, AbstractEstimator):
         *,
         progress: Progress | None = None,
     ) -> Self:
-        """Place the codes and learn their maps."""
+        """Place the code vectors and learn their maps."""
         check_choice(self.rule, "rule", _LAST_WIDTH)
         check_choice(self.recruit, "recruit", (True, False))
         dataset, n_codes = (

@@ -49,7 +49,7 @@ class AbstractRunningQuantizer(AbstractHardQuantizer):
     ) -> Self:
         """Learn from one more piece of the data, so that each code stays a mean over all pieces.
 
-        The first piece is fitted in full. From the second on, the codes are kept in float64.
+        The first piece is fitted in full. From the second on, the codebook is kept in float64.
         """
         if not hasattr(self, "codebook_"):
             return self.fit(X, sample_weight=sample_weight)

@@ -204,7 +204,7 @@ class StochasticVQ(AbstractCodebookEstimator):
         return np.concatenate(events)
 
     def choose_events(self, X: ArrayLike, beam: int = 4) -> Int[np.ndarray, "rows n"]:
-        """Choose each row's events, so that the mean of their codes lies as near as can be found.
+        """Choose each row's events, so that the mean of their vectors is as near as can be found.
 
         They reconstruct the rows better than drawn events do, and are the same at every call.
         `beam` is how many partial choices the search keeps.

@@ -36,7 +36,7 @@ class SoftQuantizer(AbstractCodebookLayer):
     Build and call it as a `VectorQuantizer`. It works on u, which is z less its mean and over its
     spread: the batch's own in training, running ones in inference. An event has
     $p_y \propto \exp(-1.5 \|u - c_y\|^2 / s)$, where s is the recent mean squared distance to the
-    nearest code. In training it stands for the mean of the codes weighted by $p_y / e_y$, with
+    nearest code. In training it stands for the code vectors' mean, weighted by $p_y / e_y$, with
     exponential noise e (Jang, Gu and Poole's Gumbel-softmax). Each of several events aims at what
     the earlier ones missed. The noise comes from the call's `key`, or else from the state.
     A wild vector, over 30 spreads from the rest, counts in neither the units nor the loss.

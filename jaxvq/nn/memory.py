@@ -68,7 +68,7 @@ class Memory(NamedTuple):
         return self._replace(codebook=codebook, applied=shift)
 
     def moves(self, change: Float[Array, "codes d"]) -> Float[Array, "codes d"]:
-        """How far the codes move for this change in `shift`."""
+        """How far the code vectors move for this change in `shift`."""
         return SHIFT_GAIN * self.spread * change
 
     def started(self, batch: Batch, n_events: int) -> Self:

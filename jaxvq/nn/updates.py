@@ -1,4 +1,4 @@
-"""How a layer moves its codes: those that fire learn, and those that have stopped are revived."""
+"""How a layer moves its codebook: codes that fire learn, and those that stop are revived."""
 
 import abc
 from typing import final
@@ -27,7 +27,7 @@ _FAR_OUT = 10  # a squared distance from the batch's mean, in units of the batch
 
 
 class AbstractUpdate(eqx.Module):
-    """A way to move the codes after each training batch."""
+    """A way to move the code vectors after each training batch."""
 
     @abc.abstractmethod
     def __call__(
@@ -102,7 +102,7 @@ def _default_rate(
 
 
 class AbstractTrainedUpdate(AbstractUpdate):
-    """The optimiser trains the codes, through the layer's parameter `shift`.
+    """The optimiser trains the codebook, through the layer's parameter `shift`.
 
     Codes are held relative to the running mean and spread of the input, as in Huh et al.,
     "Straightening Out the Straight-Through Estimator". So one learning rate suits any scale, and
@@ -127,7 +127,7 @@ class AbstractTrainedUpdate(AbstractUpdate):
 
 @final
 class GradientUpdate(AbstractTrainedUpdate):
-    """Your optimiser trains the codes on D1 + D2, which the layer adds to its loss.
+    """Your optimiser trains the codebook on D1 + D2, which the layer adds to its loss.
 
     It trains the layer's parameter `shift`, whose unit is ten times the running spread of z, so
     one learning rate suits any scale.
@@ -136,7 +136,7 @@ class GradientUpdate(AbstractTrainedUpdate):
 
 @final
 class TaskUpdate(AbstractTrainedUpdate):
-    """Your optimiser trains the codes on your own loss, through `shift` as in `GradientUpdate`.
+    """Your optimiser trains the codebook on your own loss, by `shift` as in `GradientUpdate`.
 
     The gradient of the values goes to the codes that fired, as well as straight through to z.
     D1 + D2, weighted by the layer's `commitment`, keeps each code near its vectors.

@@ -52,7 +52,7 @@ def events_at(
 def mean_code(
     events: Int[ArrayLike, "rows n"], codebook: Float[AnyArray, "codes d"]
 ) -> Float[AnyArray, "rows d"]:
-    """The mean of the codes that fired. One index per row counts as a single event.
+    """The mean of the events' vectors. One index per row counts as a single event.
 
     An event outside the codebook is an error, or under a trace gives NaN.
     """

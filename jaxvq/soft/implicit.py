@@ -1,6 +1,6 @@
 """The derivative of a codebook that is at rest, which needs none of the rounds that led there.
 
-The loss's gradient by the codes is zero at rest, and the codes move so that it stays zero.
+The loss's gradient by the codebook is zero at rest, and the codebook moves so that it stays zero.
 """
 
 import functools

@@ -22,7 +22,7 @@ def distortion(
 
     $D_1 = \frac{2}{n} \langle \sum_y p_y \|x - c_y\|^2 \rangle$ and
     $D_2 = \frac{2(n-1)}{n} \langle \|x - \sum_y p_y c_y\|^2 \rangle$. Their sum is twice the
-    expected squared error of reconstructing x by the mean of the codes that fired.
+    expected squared error of reconstructing x by the mean of its events' vectors.
     """
     (x, p, codebook), n_events = checked(x, p, codebook), check_events(n_events)
     origin = jax.lax.stop_gradient(codebook.mean(axis=0))
@@ -129,7 +129,7 @@ def spread_of(
     p: Float[Array, "rows codes"],
     codebook: Float[Array, "codes d"],
 ) -> Float[Array, " rows"]:
-    """The expected squared distance from the code that fires, for each row.
+    """The expected squared distance from the vector of the code that fires, for each row.
 
     `row_terms` is x (x - 2 p C). This is D1's matrix form, which cancels far from the origin.
     """
@@ -137,7 +137,7 @@ def spread_of(
 
 
 def weigh(spread: Array, miss: Array, n_events: Scalar) -> tuple[Array, Array]:
-    """D1 and D2 from the mean squared distance to a code, and that to the mean code."""
+    """D1 and D2 from the mean squared distance to a code vector, and that to their mean."""
     return 2 / n_events * spread, (2 - 2 / n_events) * miss
 
 

@@ -110,7 +110,7 @@ class Quantizer(AbstractModel):
             leak: A row-stochastic matrix over all the codes, or over those of each group.
             n_groups: Split the codes into this many independent groups (a factorial code).
             blocks: The features that each group sees, if not all of them.
-            codebook: Start from these codes, in the units of `x`.
+            codebook: Start from these code vectors, in the units of `x`.
             sharpness: Of a named encoder's start: at 1 a typical row's nearest code fires almost
                 alone. The default suits the cells and n, and training goes on to learn it.
             metric: "euclidean" or "cosine".
@@ -246,7 +246,7 @@ class Quantizer(AbstractModel):
         return events.reshape(*p.shape[:-1], n_events)
 
     def reconstruct(self, events: Int[ArrayLike, "*batch n"]) -> Float[AnyArray, "*batch d"]:
-        """The mean of the codes that fired, in the user's units."""
+        """The mean of the events' vectors, in the user's units."""
         events = events if is_traced(events) else np.asarray(events)
         *batch, count = np.shape(events) or (1,)
         if not batch and count != self.whole_events():
