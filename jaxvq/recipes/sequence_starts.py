@@ -14,6 +14,7 @@ from ..soft.sequence_alternation import Weights
 from ..soft.sequences import Sequences
 
 Rows = Float[np.ndarray, "rows d"]
+Whitening = Float[np.ndarray, "groups size size"]
 
 _ROWS, _ROWS_A_CODE = 1024, 128
 _PASSES = 8
@@ -32,7 +33,7 @@ def starts(
 ) -> Iterator[Weights]:
     """Noise hides lasting states from the plain steps, and an average hides brief ones. Drawing in
     the farthest steps keeps a spike from taking a code, but hides a rare state. So there is a start
-    of each kind, and the likelihood is left to choose."""
+    of each kind, and a few rounds show which is best."""
     blank = soft.Noise.round(n_codes, x.shape[1], is_round := noise == "round")
     if is_round:
         views = [(blank.whitening, _averaged(x, is_first, reach), reach) for reach in (0, 2, 7)]
@@ -54,9 +55,10 @@ def starts(
         sums = np.column_stack([np.bincount(labels, column, n_codes) for column in view.T])
         codes = np.where(counts > 0, sums / np.maximum(counts, 1), view[:n_codes])
         sizes = np.sum(_times(whitening, evenly(x, n_codes) - codes[labels]) ** 2, axis=1)
-        blur = 0 if is_round else np.sum(whitening**2, axis=1).ravel() @ resolution.floor
-        shape = dataclasses.replace(blank, whitening=whitening, blur=np.asarray(blur, float))
-        variance = ((np.mean if is_round else np.median)(sizes) + blur) / shape.is_used.sum()
+        shape = dataclasses.replace(blank, whitening=whitening)
+        if not is_round:
+            shape = dataclasses.replace(shape, blur=np.asarray(shape.precisions @ resolution.floor))
+        variance = ((np.mean if is_round else np.median)(sizes) + shape.blur) / shape.n_used
         log_sigma = np.asarray(shape.log_sigma + np.log(max(variance, 1e-8)) / 2)
         stay = reach / (reach + 1)
         chain = np.log(stay * np.eye(n_codes) + (1 - stay) / n_codes)
@@ -83,7 +85,7 @@ def bridged(sample: Sequences, sequences: Sequences) -> Rows:
 
 def _whitenings(
     x: Rows, is_first: Bool[np.ndarray, " rows"], resolution: Resolution
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[Whitening, Whitening]:
     """For each feature on its own, and for all together. Most changes from one step to the next
     are noise, and their directions give its shape whatever their lengths (Tyler's estimate)."""
     size, weight = group_size(x.shape[1]), resolution.is_used / resolution.unit
@@ -102,11 +104,11 @@ def _whitenings(
     return identity * weight, whitening * weight * (weight.mT > 0)
 
 
-def _times(blocks: Float[np.ndarray, "groups size size"], rows: Rows) -> Rows:
+def _times(blocks: Whitening, rows: Rows) -> Rows:
     return rows * blocks.ravel() if blocks.shape[1] == 1 else rows @ blocks[0].T
 
 
-def _drawn_in(x: Rows, whitening: np.ndarray) -> Rows:
+def _drawn_in(x: Rows, whitening: Whitening) -> Rows:
     """With the farthest rows moved towards the middle, until they are no farther than others."""
     middle = np.median(evenly(x, 1), axis=0)
     distances = np.linalg.norm(_times(whitening, x - middle), axis=1, keepdims=True)

@@ -76,12 +76,19 @@ class Noise(eqx.Module):
         return self.whitening.diagonal(0, 1, 2).ravel() > 0
 
     @property
+    def n_used(self) -> Float[AnyArray, ""]:
+        return self.is_used.sum(dtype=self.whitening.dtype)
+
+    @property
+    def precisions(self) -> Float[AnyArray, " d"]:
+        """One over the variance that each feature has of its own, given the others."""
+        return (self.whitening**2).sum(axis=1).ravel()
+
+    @property
     def log_sigma(self) -> Float[AnyArray, ""]:
         """Its size: the mean logarithm of its widths."""
         xp, diagonal = array_module(self), self.whitening.diagonal(0, 1, 2).ravel()
-        return -xp.log(xp.where(self.is_used, diagonal, 1)).sum() / self.is_used.sum(
-            dtype=diagonal.dtype
-        )
+        return -xp.log(xp.where(self.is_used, diagonal, 1)).sum() / self.n_used
 
     @property
     def covariance(self) -> Float[np.ndarray, "d d"]:
@@ -115,15 +122,17 @@ class View(NamedTuple):
     doubt: Float[Array, "lanes steps groups size size"] | None
 
     @classmethod
-    def of(cls, noise: Noise, is_seen: Any, holes: Any) -> Self:
-        dims = noise.is_used.sum(dtype=noise.whitening.dtype)
+    def of(
+        cls,
+        noise: Noise,
+        is_seen: Bool[Array, "lanes steps"],
+        holes: Bool[Array, "lanes steps d"] | None,
+    ) -> Self:
+        dims = noise.n_used
         if holes is None:
             return cls(noise, is_seen, None, dims, dims * noise.log_sigma, None)
         lacks = (holes & noise.is_used).reshape(*is_seen.shape, *noise.whitening.shape[:2])
-        both, identity = (
-            lacks[..., None] & lacks[..., None, :],
-            jnp.eye(lacks.shape[-1], dtype=dims.dtype),
-        )
+        both, identity = pairs_of(lacks), jnp.eye(lacks.shape[-1], dtype=dims.dtype)
         root = whitening_of(jnp.where(both, matmul(noise.whitening.mT, noise.whitening), identity))
         log_volume = dims * noise.log_sigma - jnp.log(root.diagonal(0, -2, -1)).sum(axis=(2, 3))
         dims -= lacks.sum(axis=(2, 3), dtype=dims.dtype)
@@ -187,7 +196,7 @@ class View(NamedTuple):
     ) -> Float[Array, "lanes steps d"]:
         """The round noise behind these residuals; zeros at a step that lacks any value."""
         whites = times(self.noise.whitening, residuals) * jnp.exp(-log_scales)[..., None]
-        return jnp.where(self.n_values == self.noise.is_used.sum(), whites, 0)
+        return jnp.where(self.n_values == self.noise.n_used, whites, 0)
 
     def nats_after(
         self,
@@ -202,14 +211,12 @@ class View(NamedTuple):
         root = whitening_of(identity - matmul(noise.carry, noise.carry.mT))
         expected = jnp.exp(log_scales) * times(noise.carry, previous)
         fresh = times(root, alone - expected[:, :, None])
-        follows = previous.any(axis=2, keepdims=True) & (self.n_values == noise.is_used.sum())
+        follows = previous.any(axis=2, keepdims=True) & (self.n_values == noise.n_used)
         sizes = self._size(jnp.where(follows[..., None], fresh, alone))
         return self.nats(sizes, log_scales) - follows * jnp.log(root.diagonal(0, 1, 2)).sum()
 
     def _size(self, whitened: Float[Array, "l s k d"]) -> Float[Array, "l s k"]:
-        return jnp.sum(whitened**2, axis=3) + self.noise.blur * self.dims / self.noise.is_used.sum(
-            dtype=whitened.dtype
-        )
+        return jnp.sum(whitened**2, axis=3) + self.noise.blur * self.dims / self.noise.n_used
 
 
 def times(blocks: Float[Array, "... groups m m"], rows: Float[Array, "... d"]) -> Array:
@@ -218,6 +225,11 @@ def times(blocks: Float[Array, "... groups m m"], rows: Float[Array, "... d"]) -
     if blocks.shape[-1] == 1 or blocks.ndim > 3:  # a batch of tiny products is slow
         return jnp.sum(blocks * grouped[..., None, :], axis=-1).reshape(rows.shape)
     return matmul(rows, blocks[0].T)
+
+
+def pairs_of(marks: Bool[AnyArray, "*groups m"]) -> Bool[AnyArray, "*groups m m"]:
+    """The entries of each block whose row and column are both marked."""
+    return marks[..., None] & marks[..., None, :]
 
 
 def whitening_of(covariance: Float[Array, "... m m"]) -> Float[Array, "... m m"]:

@@ -5,10 +5,10 @@ from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from .._core.ops import AnyArray, array_module, matmul
-from .noise import Noise, View, group_size, whitening_of
+from .noise import Noise, View, group_size, pairs_of, whitening_of
 from .sequences import Steps
 
 _LIGHTEST_TAIL, _HEAVIEST_TAIL = 1 / 256, 1 / 2
@@ -35,8 +35,9 @@ class Resolution(NamedTuple):
         """In units of `scale`, for arithmetic that rounds by `eps`. The rows may hold NaN."""
         xp, (count, d) = array_module(rows, scale), rows.shape
         stride = -(-count // _SURVEY)
+        some = xp.asarray(rows[::stride], float).copy()  # in C order, so that a table sums alike
         # Differences keep each linear relation between the features, whatever its offset.
-        moves = xp.diff(xp.asarray(rows[::stride], float).copy(), axis=0) / scale
+        moves = xp.diff(some, axis=0) / scale
         is_move = (sizes := xp.abs(moves)) > 0
         n_moves = is_move.sum(axis=0)
         typical = xp.exp(xp.log(xp.where(is_move, sizes, 1)).sum(axis=0) / xp.maximum(n_moves, 1))
@@ -129,12 +130,11 @@ def best_for(
     def diagonal(values: Array) -> Array:
         return values.reshape(-1, 1, size) * identity
 
-    is_used = resolution.is_used.reshape(-1, size)
-    both, floor = is_used[:, None] & is_used[..., None], resolution.floor
+    both, floor = pairs_of(resolution.is_used.reshape(-1, size)), resolution.floor
     # Dividing by the trust, not the steps, reaches the same end sooner (Kent, Tyler and Vardi).
     covariance = (scatter + diagonal(sums.mass.sum() * floor)) / sums.trust
     # It shrinks towards what each feature has of its own, so loud shared noise spills into none.
-    own = 1 / jnp.where(noise.is_used, jnp.sum(noise.whitening**2, axis=1).ravel(), 1)
+    own = 1 / jnp.where(noise.is_used, noise.precisions, 1)
     shrinkage = (size - 1) / (sums.n_steps + size - 1)
     covariance = (1 - shrinkage) * covariance + shrinkage * diagonal(own)
     covariance *= 1 + 4 * size * limits.eps * identity
@@ -144,9 +144,8 @@ def best_for(
     tail, widening = (a[sums.tails.argmin()] for a in _other_tails(noise))
     whitening = both * whitening_of(jnp.where(both, covariance, identity))
     whitening *= jnp.exp(-usual - widening)
-    blur = matmul(jnp.sum(whitening**2, axis=1).ravel(), floor)
-    changes = {"whitening": whitening, "log_scales": log_scales - usual, "tail": tail, "blur": blur}
-    return codes + move, dataclasses.replace(noise, **changes, carry=both * _best_carry(sums))
+    noise = Noise(whitening, log_scales - usual, tail, noise.blur, both * _best_carry(sums))
+    return codes + move, dataclasses.replace(noise, blur=matmul(noise.precisions, floor))
 
 
 def _moments(
@@ -170,7 +169,10 @@ def _moments(
     return matmul(weight.T, residuals) - apart, scatter
 
 
-def _lagged(view: View, steps: Steps, codes: Array, path: Array) -> tuple[Array, Array]:
+def _lagged(
+    view: View, steps: Steps, codes: Float[Array, "codes d"], path: Int[Array, "lanes steps"]
+) -> tuple[Float[Array, "3 groups size size"], Float[Array, ""]]:
+    """The last two fields of `NoiseSums`."""
     whites = view.whites(steps.x - codes[path], view.noise.log_scales[path])
     root = jnp.sqrt(view.trust(jnp.sum(whites**2, axis=2, keepdims=True)))
     is_whole, whites = whites.any(axis=2), root * whites
@@ -199,11 +201,13 @@ def _best_log_scales(sums: NoiseSums, noise: Noise) -> Float[Array, " codes"]:
 def _other_tails(noise: Noise) -> tuple[Float[Array, " 3"], Float[Array, " 3"]]:
     """The tail, half of it and twice it; and the change in log width that goes with each."""
     tails = jnp.clip(noise.tail * np.float32([1, 0.5, 2]), _LIGHTEST_TAIL, _HEAVIEST_TAIL)
-    dims = noise.is_used.sum(dtype=tails.dtype)
+    dims = noise.n_used
     return tails, (jnp.log1p(dims * noise.tail) - jnp.log1p(dims * tails)) / dims
 
 
-def _products(a: Float[Array, "... d"], b: Float[Array, "... d"], size: int) -> Array:
+def _products(
+    a: Float[Array, "... d"], b: Float[Array, "... d"], size: int
+) -> Float[Array, "groups size size"]:
     """The diagonal blocks of the sum of the rows' outer products."""
     a, b = (rows.reshape(-1, rows.shape[-1]) for rows in (a, b))
     return jnp.sum(a * b, axis=0)[:, None, None] if size == 1 else matmul(a.T, b)[None]

@@ -14,7 +14,7 @@ from .._core.fit import Report, check_no_progress, journal, repeat
 from .._core.ops import AnyArray, array_module, cast_floats, compiled, has_float64, to_host, to_jax
 from .descent import Watcher
 from .markov import Links, MarkovPrior, forward_backward
-from .noise import Noise, View
+from .noise import Noise, View, pairs_of
 from .noise_learning import NoiseSums, Resolution, best_for
 from .quantizer import Quantizer
 from .sequence_quantizer import Cost, SequenceQuantizer, history_of
@@ -127,8 +127,7 @@ def _first_weights(model: SequenceQuantizer, resolution: Resolution) -> Weights:
     noise, log_sigma = model.noise.thawed(), getattr(model.log_sigma, "value", model.log_sigma)
     codes, prior, log_sigma = to_host((model.quantizer.codes, model.prior, log_sigma))
     if not noise.is_round:
-        is_used = resolution.is_used.reshape(noise.whitening.shape[:2])
-        both = is_used[:, None] & is_used[..., None]
+        both = pairs_of(resolution.is_used.reshape(noise.whitening.shape[:2]))
         noise = dataclasses.replace(noise, whitening=both * noise.whitening)
     return Weights(codes, prior, noise.of_size(log_sigma))
 
@@ -158,7 +157,9 @@ def _add(total: _Sums, sums: _Sums) -> _Sums:
 
 
 @compiled
-def _summarise(weights: Weights, steps: Steps, belief: Array) -> tuple[Array, _Sums]:
+def _summarise(
+    weights: Weights, steps: Steps, belief: Float[Array, "lanes codes"]
+) -> tuple[Float[Array, "lanes codes"], _Sums]:
     codes, prior, noise = weights
     view = View.of(noise, steps.is_seen, steps.holes)
     sizes = view.sizes(steps.x, codes)

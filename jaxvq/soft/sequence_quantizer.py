@@ -159,9 +159,8 @@ class SequenceQuantizer(eqx.Module):
         """Both, for one search."""
         sequences, blocks = self._blocks(sequences, key)
         paths = dict(_sweep(_path, self, blocks, key))
-        return sequences.gathered(paths.items()), _cost(
-            self, blocks, paths, len(sequences.rows), key
-        )
+        cost = _cost(self, blocks, paths, len(sequences.rows), key)
+        return sequences.gathered(paths.items()), cost
 
     def cost_of(self, steps: Steps, key: PRNGKeyArray | None) -> Cost:
         """`cost`, for one block that is in working units already."""

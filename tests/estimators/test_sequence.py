@@ -114,11 +114,17 @@ def test_the_score_finds_the_number_of_states_under_slow_noise(rng, n_states):
     assert max(scores, key=scores.get) == n_states
 
 
-def test_a_new_length_compiles_nothing(square, fitted, compilations):
-    fitted.predict_proba(square[0][1])
+@pytest.mark.parametrize("settings", [{}, {"allow_missing": True}, {"encoder": "softmax"}], ids=str)
+def test_a_new_length_compiles_nothing(square, compilations, settings):
+    model, (x, _, other) = jaxvq.SequenceVQ(4, random_state=0, **settings), square[0]
+    if model.allow_missing:
+        x = np.where(np.arange(x.size).reshape(x.shape) % 17, x, np.nan)
+    if model.encoder:  # Adam has a second program, for steps that are all one batch
+        model.fit(x[:2048])
+    model.fit(x).predict_proba(x)
     compilations.clear()
-    for x in square[0][0][:70], square[0][0][:5000], square[0][::2]:
-        clone(fitted).fit(x).predict_proba(x)
+    for new in x[:70], x[:5000], [x, other]:
+        model.fit(new).predict_proba(new)
     assert not compilations
 
 

@@ -51,6 +51,14 @@ def test_estimators(version, name, tmp_path):
             np.testing.assert_allclose(found.codebook_[kept], expected[kept], rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["SequenceVQ", "SequenceVQ-causal"])
+def test_a_sequence_model_finds_the_states_and_the_cost_that_it_stored(name):
+    model, rows = jaxvq.load(FILES[2] / f"{name}.npz"), ANSWERS[2]["x"]
+    np.testing.assert_array_equal(model.predict(rows), model.labels_)
+    np.testing.assert_allclose(model.cost(rows), model.cost_, rtol=1e-9)
+    np.testing.assert_allclose(model.covariance_, model.sigma_**2 * np.eye(3))
+
+
 @each_format
 @pytest.mark.parametrize("name", ["Quantizer", "Quantizer-groups", "Chain"])
 def test_soft_models(version, name):

@@ -83,7 +83,7 @@ def rate_curves(train: list[np.ndarray], test: list[np.ndarray], sizes: tuple[in
             np.add.at(pairs, (codes[:-1], codes[1:]), 1)
         alone, after = -np.log2(pairs.sum(0) / pairs.sum()), -np.log2(pairs / pairs.sum(1)[:, None])
         linked = sum(alone[codes[0]] + after[codes[:-1], codes[1:]].sum() for codes in new)
-        cost = SequenceVQ(size, random_state=0).fit(train).cost(test)
+        cost = SequenceVQ(size, noise="round", random_state=0).fit(train).cost(test)
         bits = alone[np.concatenate(new)].mean(), linked / len(rows), cost.event_bits
         for curve, *point in zip(points.values(), (error, error, cost.d1 / 2), bits, strict=True):
             curve.append(point)
