@@ -6,6 +6,7 @@ So n is that at which the rows overshoot the faces by as much as the noise would
 """
 
 import dataclasses
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from jaxtyping import Float, PRNGKeyArray
 from .. import hard, soft
 from .._core.data import Dataset
 from .._core.fit import journal
+from .._core.nearest import nearest
 from .._core.ops import host_generator, to_host
 from ..soft.descent import Watcher
 from .stochastic import Attempt, Recipe
@@ -22,6 +24,8 @@ from .stochastic import Attempt, Recipe
 _FEWEST_EVENTS, _FIRST_EVENTS, _MOST_EVENTS, _RUNG = 2, 512, 32_768, 4
 _MOST_ROWS, _MOST_VALUES = 8192, 2**24  # that the search looks at
 _POWER_STEPS = 4
+_SURVEY = 1000  # rows that show where the others lie
+_FAR, _WILD = 2, 30  # times the radius that holds 99% of the rows
 _FLAT = 1e-10  # a variance that is this share of the largest is rounding
 _OVERSHOOT = 0.4, 0.674  # its median over the noise, with few rows near a face and many on it
 
@@ -33,6 +37,7 @@ def unmix(
 ) -> Attempt:
     """Choose n and the sources on a sample, within its principal span. Then settle on all rows."""
     generator = host_generator(key)
+    dataset = _only_mixtures(dataset, recipe.n_codes, generator)
     span = _Span.of(dataset, recipe.n_codes, generator)
     corners = span.corners()
     # Where no row is pure, the rows may fit as well in a simplex that points the other way.
@@ -56,6 +61,33 @@ def unmix(
         )
         has_settled = len(history.loss) < recipe.max_iter
         return Attempt(model, history, soft.evaluate(model, dataset), kmeans_loss, has_settled)
+
+
+def _only_mixtures(dataset: Dataset, n_codes: int, generator: np.random.Generator) -> Dataset:
+    """The simplex must hold the rows, so a faulty one would pull a source to itself. A far row
+    within the span of the others is only a purer one, unless it is wildly far."""
+    index = np.flatnonzero(weight := np.asarray(dataset.weights()))
+    some = np.s_[:: len(index) // _SURVEY + 1]
+    survey = np.array(to_host(dataset.take(index[some])), float)
+    centre = np.median(survey, axis=0)
+    radii = np.sqrt(to_host(nearest(dataset, centre[None])[1])[index])
+    usual = np.quantile(radii, 0.99, method="lower")
+    if not (usual and (is_far := radii > _FAR * usual).any()):
+        return dataset
+    survey = survey[~is_far[some]]
+    origin, even = survey.mean(axis=0), np.full(len(survey), 1 / len(survey))
+    axes = _principal_axes(survey - origin, even, n_codes - 1, generator)[1]
+    far = np.array(to_host(dataset.take(index[is_far])), float) - origin
+    off_span = np.linalg.norm(far - far @ axes.T @ axes, axis=1)
+    faulty = index[is_far][(off_span > usual) | (radii[is_far] > _WILD * usual)]
+    if not faulty.size:
+        return dataset
+    warnings.warn(
+        f"Row {faulty[0]} lies too far from the others to be a mixture of the same sources. Such "
+        f"rows ({faulty.size} found) are left out of training, and their shares mean little.",
+        stacklevel=6,
+    )
+    return dataset.select(kept := np.setdiff1d(index, faulty), weight[kept])
 
 
 class _Span(NamedTuple):

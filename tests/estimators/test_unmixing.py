@@ -1,6 +1,7 @@
 """`n_events="auto"` finds sources and shares that are known."""
 
 import math
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -107,3 +108,21 @@ def test_a_real_scene():
     x, shares = scene["Y"].T[some].astype(float), scene["S_GT"].reshape(-1, 3, order="F")[some]
     x /= np.linalg.norm(x, axis=1, keepdims=True)
     assert error(unmixed(x).transform(x), shares) < 0.06
+
+
+@pytest.mark.parametrize("distance", [3, 20, 1e6])
+def test_a_faulty_row_takes_no_source(distance):
+    x, shares = mixture(0.5, 0.02)
+    x[7] += distance * np.random.default_rng(2).normal(size=BANDS) / 5
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        vq = unmixed(x)
+    assert error(np.delete(vq.transform(x), 7, 0), np.delete(shares, 7, 0)) < 0.02
+    said = [w.filename for w in caught if "Row 7 lies too far" in str(w.message)]
+    assert said == [__file__]
+
+
+def test_a_pure_row_among_well_mixed_ones_is_kept():
+    x, _ = mixture(40, 0.002)
+    x[:3] = SOURCES
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        assert error(unmixed(x).codebook_.T, SOURCES.T) < 0.05
