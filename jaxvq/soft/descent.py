@@ -25,7 +25,7 @@ from .._core.ops import (
 from .batches import AbstractBatches
 from .coordinates import moved_to, plain
 from .evaluation import History
-from .revival import is_dead, revive
+from .revival import is_dead, may_revive, revive
 from .steps import Model, StepInputs, TrainState, probe, run_steps, starting_loss
 
 Watcher = Callable[[int, Any], None]
@@ -120,7 +120,7 @@ def revived(
     if not (is_traced(is_due) or is_due):
         return model, state
     model, missed = control.cond(
-        is_due & is_dead(to_host(state.missed)).any(),
+        is_due & may_revive(model) & is_dead(to_host(state.missed)).any(),
         lambda: revive(model, state.missed, sample()),
         lambda: (model, state.missed),
     )

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.sparse.linalg import cg
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from .._core.data import Dataset
 from .._core.ops import AnyArray, split
@@ -26,11 +26,16 @@ def tolerance(tol: float, dataset: Dataset) -> Float[AnyArray, ""]:
     if not dataset.is_traced:
         return np.asarray(tol)
     inputs = dataset.reader.rows, dataset.weight
-    return jax.lax.stop_gradient(_zero_if_differentiated(jnp.asarray(tol, float), inputs))
+    return unless_differentiated(tol, inputs)
+
+
+def unless_differentiated(value: ArrayLike, inputs: PyTree) -> Float[Array, ""]:
+    """The value, or 0 while JAX differentiates by something that the inputs depend on."""
+    return jax.lax.stop_gradient(_zero_if_differentiated(jnp.asarray(value, float), inputs))
 
 
 @jax.custom_jvp
-def _zero_if_differentiated(value: Array, inputs: tuple) -> Array:
+def _zero_if_differentiated(value: Array, inputs: PyTree) -> Array:
     return value
 
 

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._core.ops import AnyArray, compiled, control, matmul, search, split
+from .._core.ops import AnyArray, compiled, control, is_traced, matmul, search, split
 from .chain import layers_of
 from .coordinates import LocalCodes, is_local, map_local, moved_to, plain
 from .encoders import AbstractLogitEncoder, Encoder, Linear
 from .evaluation import FIRING
 from .factorial import Factorial, partition
+from .implicit import unless_differentiated
 from .keys import with_key
 from .leak import Leaky
 from .quantizer import Quantizer
@@ -59,20 +60,14 @@ def revive(
         own, dead = jnp.split(dead, [layer.outline.shape[0]])
         revived = _revive_layer(plain(layer), own, model.stages(x)[number].x)
         layer = _in_neighbours_units(moved_to(layer, revived), own, revived.codes)
-        if is_local(codes := layer.held("codes")):
-            move = _with_unknown_derivative(codes.move, revived.codes)
-            layer = eqx.tree_at(lambda layer: layer.held("codes").move, layer, move)
         model = eqx.tree_at(lambda m, number=number: layers_of(m)[number], model, layer)
     return cast(Model, model.constrained()), jnp.where(is_dead(missed), 0, missed)
 
 
-@jax.custom_jvp
-def _with_unknown_derivative(move: Array, codes: Array) -> Array:
-    """New coordinates are constants, which lose the derivative. NaN says so, where 0 would not."""
-    return move
-
-
-_with_unknown_derivative.defjvps(None, lambda tangent, *_: jnp.nan * tangent)
+def may_revive(model: AbstractModel) -> Any:
+    """A revived code gets new coordinates, which are constants and would lose its derivative."""
+    moves = [c.move for layer in layers_of(model) if is_local(c := layer.held("codes"))]
+    return unless_differentiated(1, moves) > 0 if is_traced(moves) else True
 
 
 def shares_of(layer: Quantizer) -> Float[Array, " codes"]:

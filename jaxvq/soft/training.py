@@ -135,6 +135,7 @@ def train(
         rate: The price of a bit, or its schedule; see `loss`. It makes some codes die, so none is
             reseeded.
         reseed: Revive codes that fire for no row, during the first three quarters of the steps.
+            A fit that is differentiated does so only for a `plain()` model.
         progress: Called after each run with the steps done and that run's history.
 
     Raises:

@@ -111,15 +111,21 @@ def test_through_training_with_a_revival(blobs, rng, key):
     assert_true_gradient(lambda *a: jnp.sum(jnp.sin(trained(*a)[0].codebook)), *given)
 
 
-def test_a_revival_in_a_models_own_units_gives_nan_and_not_a_wrong_gradient(blobs, key):
+def test_a_differentiated_fit_in_a_models_own_units_revives_no_code(blobs, key):
     start = soft.Quantizer.init(blobs, 4, 1, "exact", key=key)
     start = start.with_codebook(np.vstack([start.codebook[:3], [[99, 99, 99]]]))
 
-    def outcome(x):
-        return soft.train(start, x, optax.sgd(0.01), steps=4, key=key)[0].codebook.sum()
+    def outcome(x, reseed):
+        model, _ = soft.train(start, x, optax.sgd(0.01), steps=4, key=key, reseed=reseed)
+        return model.codebook.sum()
 
-    value, gradient = jax.jit(jax.value_and_grad(outcome))(blobs)
-    assert value < 99 and np.isnan(gradient).any()
+    by_default, never = (
+        jax.jit(jax.value_and_grad(functools.partial(outcome, reseed=r)))(blobs)
+        for r in (True, False)
+    )
+    assert jax.jit(functools.partial(outcome, reseed=True))(blobs) < 99 < by_default[0]
+    assert by_default[0] == pytest.approx(never[0])
+    np.testing.assert_allclose(by_default[1], never[1], equal_nan=False)
 
 
 def test_through_batches_and_the_price_of_a_bit(blobs, key):
