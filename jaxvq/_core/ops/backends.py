@@ -25,7 +25,8 @@ Notes: TypeAlias = Any
 
 _Form = TypeVar("_Form", bound=Callable)
 
-_MANY_VALUES = 2**20  # from here on, the lack of the CPU kernel costs a noticeable time
+# From so many values on, with so few codes, the lack of the CPU kernel costs a noticeable time.
+_MANY_VALUES, _FEW_CODES = 2**20, 256
 
 Beam = cpu.Beam
 distance_table = cpu.distances
@@ -62,7 +63,8 @@ def runs_directly(k: int = 1) -> bool:
 
 def blank_notes(rows: int, n_codes: int, n_features: int) -> tuple[Notes, int]:
     """Notes to start a chunk's passes with, or None if none would pay; and their most bytes."""
-    _note_if_slow(rows * n_features)  # rows that are in JAX already ask for no layout
+    # Rows that are in JAX already ask for no layout. Many codes make fewer rows slow.
+    _note_if_slow(rows * n_features * -(-n_codes // _FEW_CODES))
     if _has_kernel() and cpu.notes_pay(n_codes, n_features):
         return cpu.Notes(), cpu.Notes.size(rows, n_codes, n_features)
     return None, 0
@@ -96,9 +98,9 @@ def _note_if_slow(n_values: int) -> None:
 @functools.cache
 def _warn_of_slow_search() -> None:
     warnings.warn(
-        "jaxvq's CPU kernel was not built or cannot be loaded, so the slow search is running. The "
-        "results are as good. For the fast one, install GCC or Clang and then reinstall jaxvq with "
-        "pip's --no-cache-dir. To silence this, set JAXVQ_KERNEL=0.",
+        "jaxvq's CPU kernel was not built or cannot be loaded, so the slow search is running. It "
+        "gives the same answers. For the fast one, install GCC or Clang and then reinstall jaxvq "
+        "with pip's --no-cache-dir. To choose the slow one and silence this, set JAXVQ_KERNEL=0.",
         RuntimeWarning,
         stacklevel=1,
     )
