@@ -41,7 +41,7 @@ plugins:
       handlers:
         python:
           options:
-            extensions: [docs/site_reference.py]
+            extensions: [griffe_inherited_docstrings, docs/site_reference.py]
             docstring_options:
               warnings: false # types are in the signatures, and one entry may name several arguments
               returns_multiple_items: false

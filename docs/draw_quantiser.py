@@ -58,7 +58,7 @@ for ax, colours, codes, title in [
         smooth,
         mixtures,
         model.codebook,
-        "jaxvq mixes codes smoothly, and\ngradients move them (in blue).",
+        "jaxvq mixes code vectors, and\ngradients move them (in blue).",
     ),
 ]:
     ax.imshow(colours.clip(0, 1), extent=(*side[[0, -1]],) * 2, origin="lower")

@@ -41,14 +41,12 @@ def _modules(module: griffe.Module) -> Iterator[griffe.Module]:
 
 
 def _show_exports(module: griffe.Module) -> None:
-    """A function would be hidden by a module of its own name, and a constant by having no text."""
+    """A function would be hidden by a module of its own name."""
     for name in map(str, module.exports or ()):
         with contextlib.suppress(griffe.AliasResolutionError):
             member = module[name].final_target if module[name].is_alias else module[name]
             if member.is_module and name in member.members:
                 module.members[name], member[name].parent = member[name], module
-            elif member.is_attribute and not member.docstring:
-                member.docstring = griffe.Docstring("A constant.")
 
 
 def _constructor(kind: griffe.Class) -> griffe.Function:

@@ -55,6 +55,7 @@ def test_the_site_has_every_public_name_and_fitted_attribute(tmp_path):
         entries = " ".join(re.findall(r"<b><code>(.*?)</code></b>", pages[f"jaxvq.{name}"], re.S))
         missing |= {f"{name}.{key}" for key in {*fitted_attributes(name)} - {*_words(entries)}}
     assert not missing
+    assert 'id="jaxvq.soft.Quantizer.with_events"' in reference  # its text is inherited
     assert "<math" in reference and 'class="arithmatex"' not in reference
 
 

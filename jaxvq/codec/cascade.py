@@ -70,6 +70,7 @@ class Cascade(eqx.Module):
 
     @property
     def n_bytes(self) -> int:
+        """The bytes of one row's packed codes."""
         last = 0 if self.trellis is None else self.trellis.n_bytes
         return sum(stage.n_bytes for stage in self.stages) + last + self.length_bytes
 

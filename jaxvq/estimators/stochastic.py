@@ -42,7 +42,7 @@ _DEFAULT_CODES = 32
 
 @final
 class StochasticVQ(AbstractCodebookEstimator):
-    """Each row fires `n_events` codes drawn from Pr(y|x), and their vectors' mean rebuilds it.
+    """Each row draws `n_events` codes from Pr(y|x), and their vectors' mean rebuilds it.
 
     Args:
         n_codes: The number of codes: by default 32, or with `shape` one map for each group.

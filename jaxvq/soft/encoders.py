@@ -70,6 +70,7 @@ class AbstractLogitEncoder(eqx.Module):
     def logits(
         self, x: Float[Array, "rows d"], *, key: PRNGKeyArray | None = None
     ) -> Float[Array, "rows codes"]:
+        """Each code's logit for each row, before they become probabilities."""
         if isinstance(self.network, Linear):  # as one product, whose size shows what suits it
             return self.network(x) + self.bias
         with full_precision():

@@ -40,6 +40,7 @@ class Evaluation(NamedTuple):
 
     @property
     def loss(self) -> float:
+        """D1 + D2."""
         return self.d1 + self.d2
 
 
@@ -61,6 +62,7 @@ class History(NamedTuple):
 
     @property
     def loss(self) -> Float[AnyArray, " steps"]:
+        """D1 + D2 at each step."""
         return self.d1 + self.d2
 
     @property

@@ -68,6 +68,7 @@ class MarkovPrior(eqx.Module):
 
     @classmethod
     def uniform(cls, n_codes: int) -> Self:
+        """The chain in which every code is equally likely after every other."""
         return cls(jnp.zeros(n_codes), jnp.zeros((n_codes, n_codes)))
 
     @classmethod
@@ -95,10 +96,12 @@ class MarkovPrior(eqx.Module):
 
     @property
     def initial(self) -> Float[Array, " codes"]:
+        """Each code's probability at the first step."""
         return _normalised(self.initial_logits)
 
     @property
     def transitions(self) -> Float[Array, "before after"]:
+        """The probability of each code after each code. Every row sums to 1."""
         return _normalised(self.transition_logits)
 
     def softened(self) -> Self:

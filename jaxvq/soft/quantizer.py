@@ -169,7 +169,7 @@ class Quantizer(AbstractModel):
         return self.frame.leave(self.codes)
 
     def with_codebook(self, codebook: Float[ArrayLike, "codes d"]) -> Self:
-        """The same encoder with other codes, given in the user's units."""
+        """The same encoder with other code vectors, given in the user's units."""
         return self.with_codes(
             _enter_codebook(codebook, self.frame, self.outline.shape, self.outline.dtype)
         )
