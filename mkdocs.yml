@@ -133,6 +133,8 @@ nav:
       - benchmarks/kmeans.md
       - benchmarks/maps.md
       - benchmarks/codec.md
+      - benchmarks/tables.md
+      - benchmarks/sequences.md
   - Contributing:
       - contributing.md
       - architecture.md

@@ -104,19 +104,26 @@ def _penguins(folder: Path) -> Iterator[Row]:
     yield Row("penguins, time", duration(run.seconds), target="< 15 s", met=run.seconds < 15)
 
 
-def _parquet(path: Path) -> Iterator[Row]:
-    """By CPU time, since Arrow reads on every core."""
+def parquet_reading() -> Iterator[dict[str, str]]:
+    """The table of docs/benchmarks/tables.md. By CPU time, since Arrow reads on every core."""
     rng = np.random.default_rng(0)
+    floats, lists = rng.normal(size=(500_000, 20)), list(rng.random((50_000, 384), np.float32))
     frames = {
-        "500,000 x 20 floats": pd.DataFrame(rng.normal(size=(500_000, 20))).add_prefix("x"),
-        "50,000 lists of 384": pd.DataFrame({"e": list(rng.random((50_000, 384), np.float32))}),
+        "500,000 rows of 20 floats": pd.DataFrame(floats).add_prefix("x"),
+        "50,000 lists of 384 floats": pd.DataFrame({"e": lists}),
     }
-    readers = lambda: read_table(path), lambda: pd.read_parquet(path)
-    for case, frame in frames.items():
-        frame.to_parquet(path)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "t.parquet"
+        readers = lambda: read_table(path), lambda: pd.read_parquet(path)
         timers = [timeit.Timer(reader, timer=time.process_time) for reader in readers]
-        ours, peer = np.median([[t.timeit(1) for t in timers] for _ in range(REPEATS)], axis=0)
-        yield Row(f"Parquet, {case}", duration(ours), duration(peer), f"{peer / ours:.2f}x")
+        for case, frame in frames.items():
+            frame.to_parquet(path)
+            ours, peer = np.median([[t.timeit(1) for t in timers] for _ in range(REPEATS)], axis=0)
+            yield {
+                "Parquet file": case,
+                "`read_table`": duration(ours),
+                "`pandas.read_parquet`": duration(peer),
+            }
 
 
 def rows() -> Iterator[Row]:
@@ -131,7 +138,8 @@ def rows() -> Iterator[Row]:
         yield _below("1,000,000 x 20, time", run.seconds, 60, "s")
         yield _below("1,000,000 x 20, peak memory", run.peak_gigabytes, 2, "GB")
         yield _below("1,000,000 x 20, report", megabytes, 5, "MB")
-        yield from _parquet(folder / "t.parquet")
+    for line in parquet_reading():
+        yield Row(*line.values())
 
 
 if __name__ == "__main__":
