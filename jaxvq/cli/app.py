@@ -221,13 +221,14 @@ def fit(
     options = {"codes": codes, "events": events, "encoder": encoder, "max-iter": max_iter}
     options |= {"shape": shape, "lattice": lattice, "toroidal": toroidal}
     estimator, scaling = methods.make_estimator(method, options, seed), _scaling(scale, plain_scale)
-    fitting.check_target(estimator, target)
+    fitting.check_target(estimator, target, ignore or [])
     layout = _layout(encoding, separator, decimal, header, sheet, skip_row, keep_row)
-    layout |= {"label": target, "ignore": ignore, "keep_columns": keep_column}
-    rows = files.read(data, columns=use, **layout)
+    options = layout | {"label": target, "ignore": ignore, "keep_columns": keep_column}
+    rows = files.read(data, columns=use, **options)
     if target is not None and use is None and (predictors := fitting.more_predictors(rows)):
-        rows = files.read(data, columns=predictors, **layout)
-    fitting.run(estimator, rows, scaling, output, checkpoint, as_json)
+        rows = files.read(data, columns=predictors, **options)
+    y = None if target is None else fitting.read_target(rows, layout)
+    fitting.run(estimator, rows, y, scaling, output, checkpoint, as_json)
 
 
 @app.command(epilog=_examples("apply out/model.npz new.csv --fill -o coded.csv"))

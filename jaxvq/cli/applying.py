@@ -27,7 +27,7 @@ def run(path: Path, name: str, output: Path, fill: bool, layout: dict[str, Any])
             f"{name} has {found} features, but {path} takes {n_features}. "
             "Give data with the columns that the model was fitted to."
         )
-    describe(data)
+    describe(data, can_choose=False)
     admit_gaps(pipelines.estimator_of(model), data)
     with io.errors_about(data.name), working("Applying"):
         if data.table is not None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from .. import codec, io
 from ..codec.files import check_name
 from ..estimators import Codec
-from .files import read_vectors
+from .files import Data, first_gap, read
 from .notes import describe
 from .terminal import note, show, working
 
@@ -14,9 +14,16 @@ def compress(
     name: str, column: str | None, output: Path, bits: int, metric: str, seed: int, as_json: bool
 ) -> None:
     check_name(output)
-    data, estimator = read_vectors(name, column), Codec(bits, metric=metric, random_state=seed)
+    estimator = Codec(bits, metric=metric, random_state=seed)
+    with working("Reading"):
+        is_named = name == "digits"
+        data = read(name, columns=column) if is_named else Data(name, io.read_vectors(name, column))
     describe(data)
     with io.errors_about(data.name):
+        if gap := first_gap(data, empty_rows=True):
+            raise ValueError(
+                f"{gap}: the value is missing or infinite. Fill it in, or drop the row."
+            )
         with working("Fitting") as progress:
             estimator.fit(data.x, progress=progress)
         with working("Encoding") as progress:

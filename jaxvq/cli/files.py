@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import io
 from ..estimators.base import AbstractEstimator
+from ..tables.pipelines import blocks
 from .terminal import working
 
 _FORMATS = {
@@ -76,29 +77,32 @@ def read(name: str, **options: Any) -> Data:
     return Data(name, np.asarray(load_digits(return_X_y=True)[0]))
 
 
-def read_vectors(name: str, column: str | None) -> Data:
-    """A vector file, or Parquet's one column of lists, in the precision of the file."""
-    if not is_table(name):
-        return read(name, columns=column)
-    with io.errors_about(name), working("Reading"):
-        if not io.is_parquet(Path(name)):
-            raise ValueError(f"expected vectors, in {', '.join(io.VECTOR_SUFFIXES)} or Parquet.")
-        source = io.open_parquet(Path(name))
-        if not source.blocks:
-            raise ValueError("found no column of lists of numbers that all have one length.")
-        found = [parts for block, parts in source.blocks.items() if column in (None, block)]
-        if len(found) != 1:
-            raise ValueError(f"choose the column of vectors from {list(source.blocks)} with --use.")
-        return Data(name, np.ascontiguousarray(source.frame[found[0]]))
+def first_gap(data: Data, empty_rows: bool) -> str | None:
+    """Where the first missing or infinite value is; in a row with no other only if `empty_rows`."""
+    start = 0
+    for block in blocks(data.x):
+        is_gap = ~np.isfinite(block)
+        if not empty_rows:
+            is_gap[is_gap.all(axis=1)] = False
+        if is_gap.any():
+            row, j = divmod(int(is_gap.argmax()), block.shape[1])
+            if data.table is None:
+                return f"row {start + row + 1}, column {j + 1}"
+            return f"{data.table.source.place(start + row)[0]}, column {data.features[j]!r}"
+        start += len(block)
+    return None
 
 
 def admit_gaps(estimator: AbstractEstimator, data: Data) -> None:
-    """Let the estimator work round a table's gaps, or say where the first is if it cannot."""
+    """Let the estimator work round a table's gaps, or say where the first is if it cannot.
+
+    A row without any value is no obstacle, since it is neither trained on nor given a code.
+    """
     if data.table is None:
         return
     if "allow_missing" in estimator.get_params():
         estimator.set_params(allow_missing=True)
-    elif gap := data.table.first_gap(data.features):
+    elif gap := first_gap(data, empty_rows=False):
         raise ValueError(
             f"{data.name}: {gap}: the value is missing, and {type(estimator).__name__} takes no "
             "gaps. Fill it in, or fit with --method som or --method kmeans, which do."

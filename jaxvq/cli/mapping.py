@@ -7,11 +7,12 @@ import numpy as np
 from .. import io
 from ..estimators import SOM
 from ..report.table import map_rows, write_report
+from ..report.table.units import shown_names
 from ..storage import save
 from .applying import result_columns
 from .files import Data, check_output
 from .methods import Figure
-from .notes import describe, describe_escapes, describe_marks, describe_scaling
+from .notes import describe, describe_escapes, describe_marks, describe_scaling, describe_wild_rows
 from .terminal import note, show, working
 
 _FILES = _REPORT, _MODEL, _ROWS = "report.html", "model.npz", "rows.csv"
@@ -38,7 +39,7 @@ def run(
     if shown and data.table is None:
         raise ValueError(f"{data.name} has no column names, so --show can name none.")
     with io.errors_about(data.name):
-        io.match_names(shown, data.table.names if data.table else [])
+        shown_names(data.table, shown)
     describe(data)
     rows = data.table or data.x
     with io.atomic_folder(folder) as staging:
@@ -47,6 +48,7 @@ def run(
                 rows, som, n_clusters=n_clusters, scale=scale, sample=sample, progress=progress
             )
         describe_scaling(mapped.model, data)
+        describe_wild_rows(np.array(mapped.wild_rows, int))
         if mapped.n_trained == sample < len(data.x):
             note(f"Trained on {mapped.n_trained:,} rows drawn at random; --sample sets how many.")
         with working("Writing"):

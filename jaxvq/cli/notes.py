@@ -15,8 +15,8 @@ _MOST_ROWS = 10
 _GUESSES = {"row number", "code", "date", "two values"}
 
 
-def describe(data: Data) -> None:
-    """Say what was read."""
+def describe(data: Data, can_choose: bool = True) -> None:
+    """Say what was read, and if the command `can_choose` its columns, how to keep one."""
     sheet = data.table and data.table.source.sheet
     where = f"{data.name}, sheet {sheet!r}" if sheet else data.name
     note(f"{where}: {_counted(len(data.x), 'row')}, {_counted(data.x.shape[1], 'feature')}")
@@ -26,7 +26,8 @@ def describe(data: Data) -> None:
     whole = {part: name for name, parts in data.table.blocks.items() for part in parts}
     note(f"Using: {_listed(list(dict.fromkeys(whole.get(name, name) for name in data.features)))}")
     if left_out := {whole.get(name, name): why for name, why in data.table.left_out.items()}:
-        cure = ". --keep-column NAME uses one after all." * bool(_GUESSES & set(left_out.values()))
+        has_guesses = not _GUESSES.isdisjoint(left_out.values())
+        cure = ". --keep-column NAME uses one after all." if can_choose and has_guesses else ""
         note(f"Left out: {', '.join(f'{name} ({why})' for name, why in left_out.items())}{cure}")
     if skipped := data.table.skipped:
         rows = _listed([f"{row + 1} ({why})" for row, why in skipped.items()])

@@ -10,7 +10,6 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, validate_data
 
 from .._core.data import as_matrix, real_array
-from ..io import spread_lists
 
 
 def validated(estimator: Any, X: Any, reset: bool) -> Any:
@@ -45,11 +44,15 @@ def without_lists(X: Any) -> Any:
     frame = X.to_frame() if isinstance(X, pd.Series) else X
     if not isinstance(frame, pd.DataFrame) or all(dtype.kind != "O" for dtype in frame.dtypes):
         return X
-    spread, blocks = spread_lists(frame)
+    from ..io import spread_lists
+
+    spread, blocks, uneven = spread_lists(frame)
     for name, column in spread.items():
         if column.dtype.kind == "O" and any(map(np.ndim, column.dropna().head(1))):
+            fault = uneven.get(str(name))
             raise ValueError(
-                f"The lists in column {name!r} are not all of numbers and of one length. "
+                f"The lists in column {name!r} are not all of numbers and of one length"
+                f"{f': {fault} (counting from 1)' if fault else ''}. "
                 "Correct them, or leave the column out."
             )
     return spread if blocks else X

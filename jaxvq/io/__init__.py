@@ -4,8 +4,6 @@ from ._archive import read_archive, write_archive
 from ._maps import MAP_SUFFIXES, MapFile, is_map_file, read_map, write_map
 from ._names import default_names as default_names
 from ._names import match_names
-from ._optional_formats import is_parquet as is_parquet
-from ._optional_formats import open_parquet as open_parquet
 from ._reading import errors_about as errors_about
 from ._reading import read_table
 from ._rows import write_rows

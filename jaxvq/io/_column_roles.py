@@ -14,13 +14,11 @@ _INDEX_NAME = re.compile(
     r"|(patient|customer|member|subject|participant|user|student|employee)( number| num)?"
 )
 _CODE_NAME = re.compile(
-    r"(.* )?(code|zip|zipcode|postcode|postal|plz|phone|telephone|tel|fax|ssn|iban|isbn|ean|sku"
-    r"|account)( number| num| \d)?|.* (no|nr|#)"
+    r"(.* )?(?<!\bof )(?<!\bper )(code|zip|zipcode|postcode|postal|plz|phone|telephone|tel|fax|ssn"
+    r"|iban|isbn|ean|sku|account)( number| num| \d)?|.* (no|nr|#)"
     r"|(.* )?(customer|member|order|invoice|card|serial|mobile|reference) (number|num)"
 )
-_DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp|dob)|date .*|(created|updated) at")
-# "Lines of code" are lines, and "sales to date" are sales: the last word is not what they hold.
-_QUALIFIER = re.compile(r"( of| per| since| on| with| to(?= date)) \w+$")
+_DATE_NAME = re.compile(r"(.* )?((?<!to )date|datetime|timestamp|dob)|date .*|(created|updated) at")
 _COUNTER_NAME = re.compile(r"(.* )?(number|num|index)")
 _DATE_FORMATS = {6: "%Y%m", 8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}
 # What `map`, `apply` and `export` add to a table, one name a line.
@@ -48,7 +46,7 @@ def reasons_to_leave_out(
     # With no name to go by, only a long count in front of other features is convincing.
     if n_features > 2 and names[0] in numeric and _is_count(columns[names[0]].values):
         others[names[0]] = "row number"
-    if n_features > sum(map(bool, others.values())) or "uneven lists" in settled.values():
+    if n_features > sum(map(bool, others.values())):
         reasons |= others
 
     # Once scaled, a two-valued column splits the rows more sharply than any measurement does,
@@ -87,7 +85,7 @@ def _reason_from_cells(column: Column) -> str | None:
 def _words(name: str) -> str:
     """`customerID`, `Customer_Id` and `customer id` alike."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z\d#])", " ", re.sub(r"(_input)+$", "", name))
-    return _QUALIFIER.sub(r"\1", " ".join(re.findall(r"[^\W_]+|#", spaced.lower())))
+    return " ".join(re.findall(r"[^\W_]+|#", spaced.lower()))
 
 
 def _reason_from_meaning(name: str, column: Column, is_padded: bool) -> str | None:
@@ -105,15 +103,7 @@ def _reason_from_meaning(name: str, column: Column, is_padded: bool) -> str | No
     if _CODE_NAME.fullmatch(name) or is_padded:
         return "code"
     are_years = "year" in name.split() and 1800 <= values.min() and values.max() <= 2200
-    if are_years or _are_dates(values):
-        return "date"
-    return "code" if _are_long_codes(values) else None
-
-
-def _are_long_codes(values: np.ndarray) -> bool:
-    """Whether they look like phone numbers or times: long, alike at the start, and not round."""
-    is_alike = len(values) >= _MANY_ROWS and values.min() >= max(10**8, 5 * np.ptp(values))
-    return bool(is_alike and np.mean(values % 100 == 0) < 0.5)
+    return "date" if are_years or _are_dates(values) else None
 
 
 def _are_dates(values: np.ndarray) -> bool:

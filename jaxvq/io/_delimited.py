@@ -2,7 +2,6 @@
 
 import io
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import islice
@@ -38,6 +37,8 @@ class DelimitedText:
     gap_marks: Set[str] = frozenset(MISSING)
     declared: dict[int, str] = field(default_factory=dict)  # Columns that the file rules out.
     sheet: str | None = None
+    blocks, uneven = {}, {}  # Text holds no lists.
+    layout_cure = " If the file was misread, use --separator, --header or --decimal."
 
     def parse(self, asked: Collection[int] = ()) -> Iterator[Column]:
         """Every column, `asked` for or not, since text states no types."""
@@ -99,22 +100,16 @@ class DelimitedText:
                 break
         return pd.concat(pieces).set_axis(rows)
 
-    def is_one_row_per_line(self, n_rows: int, separator: str) -> bool:
-        """Whether the text is nothing but `n_rows` full lines of unquoted cells."""
-        widths = (line.count(separator.encode()) + 1 for line in io.BytesIO(self.body))
-        is_plain = separator == self.separator and b'"' not in self.body
-        return is_plain and Counter(widths) == {self.width: n_rows}
-
     def zero_padded(self, columns: list[int]) -> set[int]:
-        """Those of the columns that hold a whole number with a leading zero, such as 02134."""
+        """Those of the columns that hold a number spelled as a code: 02134, or +442079460000."""
         found: set[int] = set()
         before = b'\n\t "' + self.separator.encode()
         # One quick search spares most tables a second reading.
-        starts = (match.start() for match in re.finditer(rb"0(?<![\d.]0)\d", self.body))
+        starts = (match.start() for match in re.finditer(rb"[0+](?<![\d.e].)\d", self.body))
         if columns and any(start == 0 or self.body[start - 1] in before for start in starts):
             for chunk in self.chunks(as_written=columns):
                 for j in set(columns) - found:
-                    if re.search(r"\0\s*0\d+\s*\0", "\0".join(["", *chunk[j].tolist(), ""])):
+                    if re.search(r"\0\s*(0|\+\d{8})\d+\s*\0", "\0".join(["", *chunk[j], ""])):
                         found.add(j)
         return found
 

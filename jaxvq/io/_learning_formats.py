@@ -9,16 +9,12 @@ import pandas as pd
 from ._typed import TypedFrame
 
 _QUOTED = r"""'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*\""""
-_ATTRIBUTE = rf"(?im)^[ \t]*@attribute[ \t]+({_QUOTED}|[^\s{{]++)[ \t]*"
 # Weka's syntax is wider than that of liac-arff, which would also truncate an `integer`.
-_FOR_LIAC = [
-    (rf"(?m)({_QUOTED})|,?[ \t]*(?:%.*|$)|[ \t]+(?=[,}}])", r"\1"),  # trailing comments and commas
-    (r"(?im)^[ \t]*@relation\b.*", "@relation data"),
-    (_ATTRIBUTE, r"@attribute \1 "),
-    (_ATTRIBUTE + r"date\b.*", r"@attribute \1 string"),
-    (_ATTRIBUTE + r"(integer|real|numeric)\b.*", r"@attribute \1 real"),
-    (rf"({_QUOTED})|(?<=[^,{{\s])\t+", lambda found: found[1] or ","),
-]
+_DECLARATION = re.compile(
+    rf"(?im)^[ \t]*@(?:relation\b.*|attribute[ \t]+({_QUOTED}|[^\s{{]++)[ \t]*"
+    r"(?:(date|integer|real|numeric)\b.*)?)"
+)
+_PADDING = rf"(?m)({_QUOTED})|,?[ \t]*(?:%.*|$)|[ \t]+(?=[,}}])|(?<=[^,{{\s])(\t+)"
 _SVMLIGHT_LINE = re.compile(rb"\s*[-+\d.,]*(\s+qid:\d+)?(\s+(0|[1-9]\d*):(?!0\d)[-+\d.eE]+)*")
 _MOST_CELLS = 10**8
 
@@ -29,18 +25,24 @@ def is_arff(text: bytes, suffix: str) -> bool:
 
 def open_arff(text: bytes) -> TypedFrame:
     """Nominal attributes are text even if they are digits, and one named `class` is the label."""
-    plain = text.decode()
-    for pattern, replacement in _FOR_LIAC:
-        plain = re.sub(pattern, replacement, plain)
+    plain = _DECLARATION.sub(_plain_declaration, text.decode())
+    plain = re.sub(_PADDING, lambda found: found[1] or "," * bool(found[2]), plain)
     try:
         found = arff.load(io.StringIO(plain))
     except (arff.ArffException, ValueError) as error:
         cause = getattr(error, "message", str(error)).replace("%d", str(getattr(error, "line", "")))
-        cure = "Correct it. Row weights and relational attributes are not read."
+        is_unread = re.search(r"@ATTRIBUTE type|\{[\d.]+\}", cause)
+        cure = "Row weights and relational attributes are not read." if is_unread else "Correct it."
         raise ValueError(f"cannot be read as ARFF ({cause.rstrip('.')}). {cure}") from error
     kinds = {re.sub(r"\\(['\"%\\])", r"\1", name): kind for name, kind in found["attributes"]}
     label = {n: "label" for n, kind in kinds.items() if n.lower() == "class" and kind != "REAL"}
     return TypedFrame(pd.DataFrame(found["data"], columns=pd.Index(kinds)), label)
+
+
+def _plain_declaration(found: re.Match[str]) -> str:
+    name, kind = found.groups("")
+    kind = {"date": "string", "": ""}.get(kind.lower(), "real")
+    return f"@attribute {name} {kind}" if name else "@relation data"
 
 
 def is_svmlight(text: bytes, suffix: str) -> bool:

@@ -17,6 +17,7 @@ from ._text import read_text
 from .atomic import atomic_write
 
 MAP_SUFFIXES = (".cod", ".wts")
+"""The suffixes that `write_map` takes: SOM_PAK's and ESOM's."""
 _NOTED = ("lattice", "toroidal", "feature_names", "neighbourhood")
 _TOPOLOGIES = {"hex": "hexa", "rect": "rect"}
 
@@ -96,7 +97,7 @@ def _read_cod(text: bytes) -> MapFile:
     source = open_som_pak(text, header)
     names = (source.header or default_names(header.dim))[: header.dim]
     return MapFile(
-        _codes(source, header.dim),
+        _codes(source, names),
         header.shape,
         "hex" if header.topology == "hexa" else "rect",
         feature_names=None if names == default_names(header.dim) else names,
@@ -115,11 +116,13 @@ def _read_wts(text: bytes) -> MapFile:
             f"line {source.first_line} has {source.width} values, but the header promises {dim}. "
             "Correct one or the other."
         )
-    return MapFile(_codes(source, dim), (rows, columns), "rect", bool(toroidal))
+    return MapFile(_codes(source, default_names(dim)), (rows, columns), "rect", bool(toroidal))
 
 
-def _codes(source: DelimitedText, dim: int) -> np.ndarray:
-    codes = np.column_stack([column.values for column in source.parse()][:dim])
-    for row, j in np.argwhere(~np.isfinite(codes)).tolist():
-        raise ValueError(f"{source.place(row)[0]}, column 'x{j}': this is no number. Correct it.")
+def _codes(source: DelimitedText, names: list[str]) -> np.ndarray:
+    codes = np.column_stack([column.values for column in source.parse()][: len(names)])
+    if bad := np.argwhere(~np.isfinite(codes)).tolist():
+        row, j = bad[0]
+        place = f"{source.place(row)[0]}, column {names[j]!r}"
+        raise ValueError(f"{place}: a unit's value is missing, or is not a number. Fill it in.")
     return codes

@@ -20,7 +20,7 @@ def distinct_names(header: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def match_names(wanted: Iterable[str], names: list[str]) -> list[str]:
+def match_names(wanted: Iterable[str], names: list[str], cure: str = "") -> list[str]:
     """Find each wanted column, forgiving letter case and spacing where only one fits."""
     wanted, found, absent = list(wanted), [], []
     for name in wanted:
@@ -32,7 +32,7 @@ def match_names(wanted: Iterable[str], names: list[str]) -> list[str]:
     if absent:
         raise ValueError(
             f"found no column {listed(absent)}. The columns are {listed(names)}. "
-            "Correct the names, or if the file was misread, use --separator or --header."
+            f"Correct the names.{cure}"
         )
     return found
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from ._delimited import DelimitedText, open_delimited
 from ._dialect import find_decimal
@@ -40,10 +41,14 @@ def open_excel(
     # Only numbers typed as text have a decimal mark. The true ones are spelled to match.
     rows = enumerate(cells.to_numpy().tolist(), 1)
     typed = [Record(line, [c.strip() for c in row if isinstance(c, str)]) for line, row in rows]
-    if (decimal := decimal or find_decimal(typed, ",")) == ",":
-        cells = cells.map(lambda c: repr(c).replace(".", ",") if isinstance(c, float) else c)
-    text = cells.to_csv(index=False, header=False, lineterminator="\n").encode()
-    return dataclasses.replace(open_delimited(text, ",", decimal, header), sheet=name)
+    decimal, spelled = decimal or find_decimal(typed, ","), cells
+    if decimal == ",":
+        spelled = cells.map(lambda c: repr(c).replace(".", ",") if isinstance(c, float) else c)
+    text = spelled.to_csv(index=False, header=False, lineterminator="\n").encode()
+    source = open_delimited(text, ",", decimal, header)
+    body = enumerate(cells.to_numpy()[source.first_line - 1 :].T)
+    texts = {j: "text" for j, column in body if any(column) and infer_dtype(column) == "string"}
+    return dataclasses.replace(source, sheet=name, declared=texts)
 
 
 def _holds_numbers(cells: pd.DataFrame) -> bool:
@@ -51,10 +56,11 @@ def _holds_numbers(cells: pd.DataFrame) -> bool:
     return sum(is_number(str(cell)) for cell in cells.head(200).to_numpy().flat) > 2
 
 
-def is_parquet(path: Path) -> bool:
-    """Whether it is a folder, or a file with Parquet's suffix or first bytes."""
-    has_mark = path.is_file() and np.fromfile(path, "S4", count=1).tobytes() == b"PAR1"
-    return has_mark or path.is_dir() or path.suffix.lower() in (".parquet", ".pq")
+def is_parquet(path: Path, whole: bool = True) -> bool:
+    """Whether it is a folder, or has Parquet's suffix, or its mark: at both ends if `whole`."""
+    content = np.memmap(path, mode="r") if path.is_file() and path.stat().st_size else b""
+    has_marks = bytes(content[:4]) == b"PAR1" and (bytes(content[-4:]) == b"PAR1" or not whole)
+    return has_marks or path.is_dir() or path.suffix.lower() in (".parquet", ".pq")
 
 
 def open_parquet(path: Path) -> TypedFrame:
@@ -67,7 +73,7 @@ def open_parquet(path: Path) -> TypedFrame:
     if path.is_dir():  # Writers keep their own notes under names that start with . or _.
         files = {f"/{file.relative_to(folder).as_posix()}": file for file in folder.rglob("*")}
         shown = (file for name, file in files.items() if not re.search("/[._]", name))
-        parts = [str(file) for file in shown if file.is_file() and is_parquet(file)]
+        parts = [str(file) for file in shown if file.is_file() and is_parquet(file, whole=False)]
         parts.sort(key=lambda part: re.sub(r"\d+", lambda number: number[0].zfill(20), part))
         hive = dataset.HivePartitioning.discover(infer_dictionary=True)
         options = {"partitioning": hive, "partition_base_dir": str(folder)}
@@ -85,7 +91,7 @@ def open_parquet(path: Path) -> TypedFrame:
     declared = {c["name"]: "text" for c in stored if c["pandas_type"] == "categorical"}
     if not isinstance(index := frame.index, pd.RangeIndex) or index.name is not None:
         frame = frame.reset_index(allow_duplicates=True)
-        declared |= dict.fromkeys(map(str, frame.columns[: index.nlevels]), "row number")
+        declared |= dict.fromkeys(map(str, frame.columns[: index.nlevels]), "index")
     for name in frame.select_dtypes("timedelta"):
         frame[name] = frame[name].dt.total_seconds()
     return TypedFrame(frame, declared)

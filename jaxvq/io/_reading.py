@@ -56,7 +56,7 @@ def read_table(
         header: Whether the first row below any title holds the column names.
         sheet: Which sheet of a workbook to read.
         label: A column to keep as `labels` instead of as a feature.
-        ignore: Columns to leave out.
+        ignore: Columns to leave out, even as the label.
         columns: Take exactly these features, in this order and under these names.
         skip_rows: Rows to leave out, counted from 1 below the header.
         keep_rows: Rows to use even if they look like totals or averages, counted alike.
@@ -67,48 +67,39 @@ def read_table(
             neither a finite number nor a gap.
     """
     with errors_about(path):
-        source = _open(Path(path), encoding, sheet, separator, decimal=decimal, header=header)
+        source = _open(Path(path), sheet, encoding, separator, decimal, header)
         names = distinct_names(source.header or default_names(source.width))
-        blocks = source.blocks if isinstance(source, TypedFrame) else {}
-        ignore, kept = _spread(ignore, blocks), _spread(keep_columns, blocks)
-        # The features keep the names that they were asked for by.
-        titles = _spread(columns or (), blocks)
-        titles += [name for name in kept if titles and name not in titles]
-        asked = [match_names(a, names) for a in (filter(None, [label]), ignore, titles or kept)]
-        cells = dict(zip(names, source.parse({names.index(n) for n in asked[2]}), strict=True))
+        asked = [label] if label else [], ignore, [*(columns or ()), *keep_columns]
+        labelled, ignored, used = (_find(some, names, source) for some in asked)
+        if label and label not in labelled:
+            raise ValueError(f"{label!r} holds lists, but a label is one value. Name another.")
+        cells = dict(zip(names, source.parse(set(map(names.index, used.values()))), strict=True))
+        settled = _settle(cells, source, labelled.values(), ignored.values(), used.values())
+        chosen = [name for name in settled if not settled[name]][: len(used)] if columns else []
 
-        # In our own output, the user's `distance` has become `distance_input`.
-        moved = {n: f"{n}_input" for n in earlier_results(cells) if f"{n}_input" in names}
-        labelled, ignored, used = ([moved.get(name, name) for name in some] for some in asked)
-        settled = _settle(labelled, ignored, used)
-        stated = dict.fromkeys(_spread(blocks, blocks), "")
-        for name, why in (stated | {names[j]: why for j, why in source.declared.items()}).items():
-            settled.setdefault(name, why)
-
-        features, left_out = _choose(cells, settled, used if titles else [], source)
+        features, left_out = _choose(cells, settled, chosen, source)
         n_rows = len(cells[names[0]].values)
         skip, keep = _positions(skip_rows, n_rows), _positions(keep_rows, n_rows)
-        if skipped := rows_to_leave_out(cells, features, skip, keep, source):
-            is_in = ~np.isin(np.arange(n_rows), list(skipped))
+        skipped = rows_to_leave_out(cells, features, skip, keep, source)
+        is_in = ~np.isin(np.arange(n_rows), list(skipped))
+        if skipped:
             for name, (values, kinds, units) in cells.items():
                 cells[name] = Column(np.where(is_in, values, np.nan), kinds * is_in, units * is_in)
-            features, left_out = _choose(cells, settled, used if titles else [], source)
+            features, left_out = _choose(cells, settled, chosen, source)
 
         last = max(features, key=names.index)
         if isinstance(source, DelimitedText) and cells[last].missing.sum() > len(skipped):
             _check_short_rows(last, names.index(last), source, skipped)
         for name in features:
-            _check_numbers(cells[name], name, names.index(name), source, can_ignore=not titles)
+            _check_numbers(cells[name], name, names.index(name), source, can_ignore=not columns)
         numbers = np.array([cells[name].values for name in features]).T
-        frame = pd.DataFrame(numbers, columns=pd.Index(titles or features), copy=False)
+        frame = pd.DataFrame(numbers, columns=pd.Index(used if columns else features), copy=False)
 
         label = next((name for name, reason in settled.items() if reason == "label"), None)
-        labels = None if label is None else _labels(cells, label, features, source)
-        if labels is not None:
-            labels.iloc[list(skipped)] = np.nan
+        labels = None if label is None else _labels(cells, label, features, source).where(is_in)
         units = (UNITS[cells[name].units.max(initial=0)] for name in features)
         written = {name: unit for name, unit in zip(frame, units, strict=True) if unit}
-        return Table(names, frame, left_out, labels, source, skipped, written, blocks)
+        return Table(names, frame, left_out, labels, source, skipped, written, source.blocks)
 
 
 @contextlib.contextmanager
@@ -118,40 +109,60 @@ def errors_about(path: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
-    except ModuleNotFoundError as error:  # Some formats' libraries are an extra.
+    except ModuleNotFoundError as error:
+        if error.name not in ("pyarrow", "python_calamine"):  # those of the `formats` extra
+            raise
         raise ValueError(f"{path}: this needs a library. Run: pip install {error.name}") from error
 
 
-def _open(path: Path, encoding: Option, sheet: Option, separator: Option, **layout: Any) -> Source:
+def _open(
+    path: Path, sheet: Option, encoding: Option, separator: Option, decimal: Option, header: Any
+) -> Source:
     if (suffix := path.suffix.lower()) in EXCEL_SUFFIXES:
-        return open_excel(path, sheet, **layout)
-    if sheet is not None:
-        raise ValueError("this is no workbook, so it has no sheets. Leave --sheet out.")
+        _refuse("a workbook", encoding=encoding, separator=separator)
+        return open_excel(path, sheet, decimal, header)
+    _refuse("a file that is no workbook", sheet=sheet)
+    layout = {"separator": separator, "decimal": decimal, "header": header}
     if is_parquet(path):
+        _refuse("Parquet", encoding=encoding, **layout)
         return open_parquet(path)
     text = read_text(path, encoding)
+    if is_arff(text, suffix):
+        _refuse("ARFF", **layout)
+        return open_arff(text)
     if suffix in ESOM_SUFFIXES:
         return open_esom(text, suffix)
-    if is_arff(text, suffix):
-        return open_arff(text)
     if separator is None and is_svmlight(text, suffix):
         return open_svmlight(text)
     if separator is None and (som_pak := find_header(text, suffix)):
         return open_som_pak(text, som_pak)
-    return open_delimited(text, separator, **layout)
+    return open_delimited(text, separator, decimal, header)
 
 
-def _spread(names: Iterable[str], blocks: dict[str, list[str]]) -> list[str]:
-    return [part for name in names for part in blocks.get(name, [name])]
+def _refuse(what: str, **options: Any) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise ValueError(f"--{given[0]} does not apply to {what}. Leave it out.")
 
 
-def _settle(label: list[str], ignored: list[str], used: list[str]) -> dict[str, str]:
-    """The columns that the user rules out, the label first, and with "" those to use."""
-    if both := set(label) & set(ignored):
-        raise ValueError(f"{min(both)!r} is both the label and ignored. Name it only once.")
+def _find(wanted: Sequence[str], names: list[str], source: Source) -> dict[str, str]:
+    """The columns meant, by the names that they were asked for by. A list's name means them all."""
+    found, known = {}, [*source.blocks, *names]
+    for title, name in zip(wanted, match_names(wanted, known, source.layout_cure), strict=True):
+        found |= {n: n for n in source.blocks[name]} if name in source.blocks else {title: name}
+    return found
+
+
+def _settle(columns: dict[str, Column], source: Source, *asked: Iterable[str]) -> dict[str, str]:
+    """Why the user, or failing that the file, rules a column out, and with "" those to use."""
+    # In our own output, the user's `distance` has become `distance_input`.
+    moved = {n: f"{n}_input" for n in earlier_results(columns) if f"{n}_input" in columns}
+    label, ignored, used = ([moved.get(name, name) for name in some] for some in asked)
     if both := set(used) & {*label, *ignored}:
         raise ValueError(f"column {min(both)!r} is both used and left out. Name it only once.")
-    return dict.fromkeys(label, "label") | dict.fromkeys(ignored, "asked") | dict.fromkeys(used, "")
+    settled = dict.fromkeys(label, "label") | dict.fromkeys(ignored, "asked")
+    settled |= dict.fromkeys(used, "")
+    stated = {name: source.declared[j] for j, name in enumerate(columns) if j in source.declared}
+    return settled | {name: why for name, why in stated.items() if name not in settled}
 
 
 def _choose(
@@ -164,7 +175,7 @@ def _choose(
         reasons = ", ".join(f"{name!r}: {why}" for name, why in list(left_out.items())[:20])
         raise ValueError(
             f"found no numeric column that varies ({reasons}). "
-            "Use one with --keep-column, or if the file was misread, --separator or --decimal."
+            f"Use one with --keep-column.{source.layout_cure}"
         )
     used = set(features)
     return features, {name: left_out.get(name, "asked") for name in columns if name not in used}
@@ -204,6 +215,9 @@ def _check_short_rows(name: str, j: int, source: DelimitedText, skipped: Contain
 
 
 def _check_numbers(column: Column, name: str, index: int, source: Source, can_ignore: bool) -> None:
+    other_cure = f", or leave the column out with --ignore {shlex.quote(name)}" * can_ignore
+    if name in source.uneven:
+        raise ValueError(f"column {name!r}: {source.uneven[name]}. Correct it{other_cure}.")
     is_bad = ~(abs(column.values) <= _LARGEST) & ~column.missing
     is_answer = column.kinds == Kind.ANSWER.value
     if not (is_bad.any() or is_answer.any() or column.units.any()):
@@ -227,6 +241,5 @@ def _check_numbers(column: Column, name: str, index: int, source: Source, can_ig
         problem = f"{cell!r} is not a number. Correct it or set the decimal mark with --decimal"
     else:
         problem = f"{cell!r} is not a number. Correct it or empty the cell"
-    other_cure = f", or leave the column out with --ignore {shlex.quote(name)}" * can_ignore
     count = f" The column has {len(bad_rows)} unusable cells." if len(bad_rows) > 1 else ""
     raise ValueError(f"{place}, column {name!r}: {problem}{other_cure}.{count}")

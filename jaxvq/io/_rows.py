@@ -1,14 +1,12 @@
 """Writing the input's rows back, with results beside them."""
 
-import io
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from ._delimited import CELLS_PER_CHUNK, DelimitedText
 from ._names import default_names
 from ._numbers import is_number
 from ._table import Table
@@ -42,10 +40,6 @@ def write_rows(
         names = names or default_names(source.width)
     guard, decimal = _Guard(), source.decimal
     separator = source.separator if source.separator in ",;" else ";" if decimal == "," else ","
-    if isinstance(source, DelimitedText) and source.is_one_row_per_line(n_rows, separator):
-        chunks = _copied_lines(source, guard)
-    else:
-        chunks = (guard.join(chunk, separator) for chunk in source.chunks())
     for name, values in extra.items():
         if np.shape(values) != (n_rows,):
             raise ValueError(
@@ -57,7 +51,7 @@ def write_rows(
         header = [_renamed_if_taken(name, names, extra) for name in names] + list(extra)
         file.write((separator.join(guard.protect(header, separator)) + "\n").encode())
         start = 0
-        for lines in filter(None, chunks):
+        for lines in filter(None, (guard.join(chunk, separator) for chunk in source.chunks())):
             rows = slice(start, start := start + len(lines))
             added = [guard.protect(spell(v[rows], decimal), separator) for v in extra.values()]
             joined = map(separator.join, zip(lines, *added, strict=True))
@@ -76,31 +70,18 @@ class _Guard:
 
     def protect(self, cells: list[str], separator: str) -> list[str]:
         """Disarm formulas, and quote the cells that need it."""
-        cells, marks = self.disarm(cells), separator + '"\n\r'
-        if not any(map("".join(cells).__contains__, marks)):
+        disarmed, n_found = _FORMULA_START.subn(self._escape, "\0".join(["", *cells, ""]))
+        cells, marks = disarmed.split("\0")[1:-1] if n_found else cells, separator + '"\n\r'
+        if not any(mark in disarmed for mark in marks):
             return cells
         needs_quotes = re.compile(f"[{marks}]").search
         return ['"' + c.replace('"', '""') + '"' if needs_quotes(c) else c for c in cells]
-
-    def disarm(self, cells: list[str]) -> list[str]:
-        disarmed, n_found = _FORMULA_START.subn(self._escape, "\0".join(["", *cells, ""]))
-        return disarmed.split("\0")[1:-1] if n_found else cells
 
     def _escape(self, found: re.Match[str]) -> str:
         if is_number(found[1].strip()):
             return found[0]
         self.n_disarmed += 1
         return f"\0'{found[1]}"
-
-
-def _copied_lines(source: DelimitedText, guard: _Guard) -> Iterator[list[str]]:
-    """The file's own lines, which spares taking them apart and putting them together again."""
-    body, separator = io.BytesIO(source.body), source.separator
-    while text := b"".join(body.readlines(10 * CELLS_PER_CHUNK)).decode():
-        lines = text.removesuffix("\n").split("\n")
-        if _FORMULA_START.search(f"\0{text}\0".replace("\n", "\0").replace(separator, "\0")):
-            lines = [separator.join(guard.disarm(line.split(separator))) for line in lines]
-        yield lines
 
 
 def _renamed_if_taken(name: str, names: Sequence[str], extra: dict[str, np.ndarray]) -> str:

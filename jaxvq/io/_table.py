@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from ._delimited import DelimitedText
-from ._numbers import parse_numbers
 from ._typed import TypedFrame
 
 
@@ -20,7 +19,7 @@ class Table:
         names: Every column's name, distinct; x0, x1, ... if the file has no header.
         numbers: The feature columns, as float64, with NaN for each gap.
         left_out: Why each other column is no feature: "text", "constant", "empty", "row number",
-            "code", "date", "two values", "uneven lists", "result", "label" or "asked".
+            "index", "code", "date", "two values", "result", "label" or "asked".
         labels: The label column's cells, with NaN for each gap, if there is such a column.
         source: Where the cells come from, with its `separator` and `decimal` mark.
         skipped: Why each row (from 0) that is not data is none: "total", "average", "statistic",
@@ -58,27 +57,3 @@ class Table:
         """The cells of the given rows (from 0), in the file's order, in some columns or in all."""
         names = list(names or self.names)
         return self.source.take(rows, [self.names.index(n) for n in names]).set_axis(names, axis=1)
-
-    def first_gap(self, names: Sequence[str]) -> str | None:
-        """Where the first missing value of these features stands, in words."""
-        if not (gappy := [name for name in names if name in self.gaps]):
-            return None
-        is_gap = self.numbers[gappy].isna().to_numpy() & self.is_data[:, None]
-        row, column = np.argwhere(is_gap)[0]
-        return f"{self.source.place(int(row))[0]}, column {gappy[column]!r}"
-
-    def numeric_labels(self) -> np.ndarray:
-        """The labels as a target to predict, which needs a number in every row."""
-        if self.labels is None:
-            raise ValueError("there is no label column. Name one.")
-        values = self.labels.to_numpy()
-        if values.dtype == object:
-            values = parse_numbers(self.labels.fillna(""), self.source.decimal).values
-        if (bad := np.flatnonzero(~np.isfinite(values) & self.is_data)).size:
-            place, cells = self.source.place(int(bad[0]))
-            cell = dict(zip(self.names, cells, strict=False)).get(str(self.labels.name), "")
-            raise ValueError(
-                f"{place}, column {self.labels.name!r}: {cell!r} is not a number to predict. "
-                "Correct it or remove the row."
-            )
-        return values

@@ -15,31 +15,32 @@ _PARQUET, _CSV = ".to_parquet('table.parquet')", ".add_prefix('x').to_csv('table
 _WORDS = "pandas.read_csv({}, sep=' ', quoting=3, header=None, na_filter=False, skiprows=%d)" + _CSV
 _MATRIX = "numpy.save('vectors.npy', scipy.sparse.coo_array(scipy.io.mmread({})).toarray())"
 _JSON = "pandas.read_json({}, dtype=False, precise_float=True, lines=%s)" + _PARQUET
-# How each format that is not read is known, its name, and the line that converts it.
+_VECTOR = rb"( -?\d+\.[-\deE]+){3,} ?\r?\n"
+# How each format that is not read starts, its name, and the line that converts it.
 _UNREAD = [
-    (rb"\A\x1f\x8b", "compressed by gzip", "gunzip -k {}"),
-    (rb"\ABZh\d1AY", "compressed by bzip2", "bunzip2 -k {}"),
-    (rb"\A\xfd7zXZ", "compressed by xz", "unxz -k {}"),
-    (rb"\APK\x03\x04", "a zip or .npz archive, or a workbook without its suffix", "unzip {}"),
-    (rb"\AARROW1", "Arrow (Feather)", "pandas.read_feather({})" + _PARQUET),
-    (rb"\A%%MatrixMarket", "Matrix Market", _MATRIX),
-    (rb'\A(\xef\xbb\xbf)?(\{ ?".*\}|\[[-\d].*\])\s*\n[{[]', "JSON lines", _JSON % True),
-    (rb'\A(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*[{[])', "JSON", _JSON % False),
-    (
-        rb"\A\d+ \d+\r?\n(.*\n){,9}\S*[^\s\d]( [-\d]\S*){3,}\s",
-        "word vectors (word2vec)",
-        _WORDS % 1,
-    ),
-    (rb'"(?<![^\n]")[^\s"]*( -?\d+\.[-\deE]+){3,} ?\r?\n', "word vectors (GloVe)", _WORDS % 0),
+    (rb"\x1f\x8b", "compressed by gzip", "gunzip -k {}"),
+    (rb"BZh\d1AY", "compressed by bzip2", "bunzip2 -k {}"),
+    (rb"\xfd7zXZ", "compressed by xz", "unxz -k {}"),
+    (rb"PK\x03\x04", "a zip or .npz archive, or a workbook without its suffix", "unzip {}"),
+    (rb"ARROW1", "Arrow (Feather)", "pandas.read_feather({})" + _PARQUET),
+    (rb"%%MatrixMarket", "Matrix Market", _MATRIX),
+    (rb'(\xef\xbb\xbf)?(\{ ?".*\}|\[[-\d].*\])\s*\n[{[]', "JSON lines", _JSON % True),
+    (rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*[{[])', "JSON", _JSON % False),
+    (rb"\d+ \d+\r?\n(.*\n){,9}\S*[^\s\d]( [-\d]\S*){3,}\s", "word2vec's text", _WORDS % 1),
+    (rb'(\S+%b(?s:.*?))??(?m:^)"[^\s"]*%b' % (_VECTOR, _VECTOR), "GloVe's text", _WORDS % 0),
 ]
+
+
+def refuse_unread(path: str | os.PathLike[str], data: bytes) -> None:
+    for start, name, line in _UNREAD:
+        if re.match(start, data):
+            how, quote = ("in Python", repr) if "(" in line else ("with", shlex.quote)
+            raise ValueError(f"this is {name}. Convert it {how}: {line.format(quote(str(path)))}")
 
 
 def read_text(path: str | os.PathLike[str], encoding: str | None = None) -> bytes:
     """The file as UTF-8, with plain line ends and no byte order mark."""
-    data = Path(path).read_bytes()
-    for _, name, line in (entry for entry in _UNREAD if re.search(entry[0], data)):
-        how, quote = ("in Python", repr) if "(" in line else ("with", shlex.quote)
-        raise ValueError(f"this is {name}. Convert it {how}: {line.format(quote(str(path)))}")
+    refuse_unread(path, data := Path(path).read_bytes())
     cure = "Save it as CSV, or name its encoding with --encoding."
     if encoding is None:
         # The first that fits, since a table of digits gives too little prose to rank them by.

@@ -1,32 +1,36 @@
 """A frame whose file states its types, as a source of cells."""
 
+import contextlib
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from ._delimited import CELLS_PER_CHUNK
 from ._numbers import Column, Kind, parse_numbers
 
 _AMOUNTS = ("floating", "integer", "decimal", "boolean", "empty")
 _REASONS = dict.fromkeys(["date", "datetime", "datetime64", "period"], "date")
-_REASONS["list"] = "uneven lists"
 
 
 class TypedFrame:
-    """`declared` has the columns that the file rules out, and `blocks` those that were lists."""
+    """`declared` says why the file rules a column out, or with "" that it is a feature."""
 
-    separator, decimal, sheet, first_line = ",", ".", None, None
+    separator, decimal, sheet, first_line, layout_cure = ",", ".", None, None, ""
 
     def __init__(self, frame: pd.DataFrame, declared: dict[str, str]) -> None:
         if frame.empty:
             raise ValueError("the file has no rows. Give a table with one row per vector.")
-        self.frame, self.blocks = spread_lists(frame)
+        self.frame, self.blocks, self.uneven = spread_lists(frame)
         self.header, self.width = list(map(str, self.frame.columns)), self.frame.shape[1]
-        self._types = [_type_of(column) for _, column in self.frame.items()]
-        reasons = ("" if kind in _AMOUNTS else _REASONS.get(kind, "text") for kind in self._types)
-        self.declared = {j: r for j, r in enumerate(map(declared.get, self.header, reasons)) if r}
+        self._types = [infer_dtype(column) for _, column in self.frame.items()]
+        types = zip(self.header, self._types, strict=True)
+        reasons = {name: _REASONS.get(kind, "text") for name, kind in types if kind not in _AMOUNTS}
+        reasons |= dict.fromkeys(chain(self.uneven, *self.blocks.values()), "") | declared
+        self.declared = {j: reasons[name] for j, name in enumerate(self.header) if name in reasons}
 
     def parse(self, asked: Collection[int]) -> Iterator[Column]:
         """Every column. What the file calls no amount is read as one only if it is `asked` for."""
@@ -53,30 +57,40 @@ class TypedFrame:
         return f"row {row + 1}", self.take(np.array([row])).iloc[0].tolist()
 
 
-def spread_lists(frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, list[str]]]:
-    """Spread each column `e` of equally long lists of numbers over `e[0]`, `e[1]` and so on.
+def spread_lists(frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, list[str]], dict[str, str]]:
+    """Spread each column `e` of lists of numbers over `e[0]`, `e[1]` and so on.
 
-    A missing list gives NaN. Returns the frame, and the new names of each such column.
+    A missing or empty list gives NaN. Returns the frame, each such column's new names, and for
+    each column that stays as it is because its lists are uneven, which row is to blame.
     """
-    pieces, blocks = [], {}
+    pieces, blocks, uneven = [], {}, {}
     for name, column in frame.reset_index(drop=True).items():
-        lists = column.dropna() if _type_of(column) == "list" else pd.Series()
-        vectors = np.array(lists.tolist() if len(set(map(np.shape, lists))) == 1 else [])
-        if vectors.ndim == 2 and vectors.size and vectors.dtype.kind in "iuf":
-            blocks[str(name)] = names = [f"{name}[{j}]" for j in range(vectors.shape[1])]
-            column = pd.DataFrame(vectors, lists.index, pd.Index(names)).reindex(column.index)
+        lengths, numbers = _flattened(column)
+        if lengths.nunique() > 1:
+            row = lengths.ne(usual := lengths.mode().max()).idxmax()
+            uneven[str(name)] = f"row {row + 1} has a list of {lengths[row]}, not {usual}, numbers"
+        elif len(lengths):
+            blocks[str(name)] = names = [f"{name}[{j}]" for j in range(lengths.iloc[0])]
+            vectors = pd.DataFrame(numbers.reshape(-1, len(names)), lengths.index, pd.Index(names))
+            column = vectors.reindex(column.index)
         pieces.append(column)
-    return pd.concat(pieces, axis=1).rename(columns=str) if blocks else frame, blocks
+    return pd.concat(pieces, axis=1).rename(columns=str) if blocks else frame, blocks, uneven
 
 
-def _type_of(column: pd.Series) -> str:
-    kind = pd.api.types.infer_dtype(column)
-    return "list" if kind in ("mixed", "unknown-array") and any(map(np.ndim, column)) else kind
+def _flattened(column: pd.Series) -> tuple[Any, np.ndarray]:
+    """The length of each list that is not empty, and all entries; none unless they are numbers."""
+    if infer_dtype(column) in ("mixed", "unknown-array"):
+        with contextlib.suppress(TypeError, ValueError):  # Some cell is no flat list.
+            lengths = column.dropna().map(len).loc[lambda lengths: lengths > 0]
+            entries = np.concatenate(column.loc[lengths.index].tolist())
+            if entries.ndim == 1 and infer_dtype(entries) in (*_AMOUNTS, "mixed-integer-float"):
+                return lengths, entries if entries.dtype.kind in "iuf" else entries.astype(float)
+    return pd.Series(), np.empty(0)
 
 
 def spell(values: Any, decimal: str = ".") -> list[str]:
     """Each value as text, in full. NaN, null and what is masked become empty."""
-    is_plain = isinstance(values.dtype, np.dtype) and values.dtype.kind != "M"
+    is_plain = values.dtype.kind in ("fiubOUT" if isinstance(values.dtype, np.dtype) else "f")
     cells = plain = np.asarray(values if is_plain else values.astype(object))
     if plain.dtype == object:  # NumPy would shorten a long list, and NUL parts the cells written.
         cells = [str(c.tolist() if type(c) is np.ndarray else c).replace("\0", " ") for c in plain]

@@ -8,22 +8,41 @@ from tokenize import TokenError
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ._optional_formats import is_parquet, open_parquet
 from ._reading import errors_about
+from ._text import refuse_unread
 from .atomic import atomic_write
 
 _RECORD_VALUES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 VECTOR_SUFFIXES = (".npy", *_RECORD_VALUES)
+"""The suffixes of the files that `read_vectors` maps into memory."""
 _ROWS_PER_CHECK = 2**20
 
 
-def read_vectors(path: str | os.PathLike[str]) -> np.ndarray:
+def read_vectors(path: str | os.PathLike[str], column: str | None = None) -> np.ndarray:
     """Map a `.npy`, `.fvecs`, `.ivecs` or `.bvecs` file into memory, as a read-only (N, d) array.
 
     Nothing is copied, so the file may be larger than memory. A 1-D array is one column.
+    Parquet's only column of lists, or the one named `column`, is loaded in its own precision.
     """
     values = _RECORD_VALUES.get(Path(path).suffix.lower())
     with errors_about(path):
+        if is_parquet(Path(path)):
+            return _load_lists(Path(path), column)
+        if column is not None:
+            raise ValueError("only Parquet has columns of vectors. Leave --use out.")
         return _map_npy(path) if values is None else _map_records(path, np.dtype(values))
+
+
+def _load_lists(path: Path, column: str | None) -> np.ndarray:
+    source = open_parquet(path)
+    if not (lists := [*source.blocks, *source.uneven]):
+        raise ValueError("found no column of lists of numbers. Store each vector as one list.")
+    if len(found := [name for name in lists if column in (None, name)]) != 1:
+        raise ValueError(f"choose the column of vectors from {lists} with --use.")
+    if (name := found[0]) in source.uneven:
+        raise ValueError(f"column {name!r}: {source.uneven[name]}. Correct it.")
+    return np.ascontiguousarray(source.frame[source.blocks[name]])
 
 
 def _map_records(path: str | os.PathLike[str], values: np.dtype) -> np.ndarray:
@@ -47,9 +66,10 @@ def _map_npy(path: str | os.PathLike[str]) -> np.ndarray:
     try:
         vectors = np.lib.format.open_memmap(path, mode="r")
     except (ValueError, SyntaxError, TokenError) as error:
+        refuse_unread(path, np.fromfile(path, np.uint8, 2**20).tobytes())
         raise ValueError(
             f"empty, damaged or not a .npy file of numbers ({error}). "
-            "Save a numeric array again with numpy.save."
+            f"Give vectors as {', '.join(VECTOR_SUFFIXES)} or Parquet."
         ) from error
     if vectors.dtype.kind not in "biuf":
         raise ValueError(f"expected real numbers, found {vectors.dtype.name}. Save them as floats.")

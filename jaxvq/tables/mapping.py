@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from sklearn.metrics import adjusted_rand_score
 
 from ..estimators import SOM
@@ -23,11 +23,13 @@ from .pipelines import (
     prepared,
     scaler_of,
 )
-from .training import prepare
+from .tails import far_out
+from .training import plan_training, training_rows
 from .unusual import Unusual, find_unusual, note_reach
 
 _MOST_NUMBERED_CLASSES = 30
 _SILHOUETTE_ROWS = 2000
+_ALIKE = 0.01  # as silhouettes go
 _RIVALS = {"noise": "noise", "cloud": "one cloud"}
 
 
@@ -68,6 +70,7 @@ class MappedRows:
             taken: "clusters", "cloud" (regions that run into each other) or "noise".
         unusual: The rows with wild values or few values; its `reasons()` lists them.
         noise_columns: The features (from 0) with no groups of their own and no link to the rest.
+        wild_rows: The vectors (from 0) that lie far out and alone, and were not trained on.
     """
 
     x: np.ndarray
@@ -82,6 +85,7 @@ class MappedRows:
     candidates: Candidates
     unusual: Unusual
     noise_columns: tuple[int, ...] = ()
+    wild_rows: tuple[int, ...] = ()
 
     @property
     def n_clusters(self) -> int:
@@ -140,19 +144,21 @@ def map_rows(
     """
     som = SOM(random_state=0) if som is None else som
     table, x = (rows, rows.numbers.to_numpy()) if isinstance(rows, Table) else (None, rows)
-    model, is_ordinary = prepare(som.set_params(allow_missing=True) if table else som, rows, scale)
-    trained = draw_rows(np.flatnonzero(is_ordinary), sample, som.random_state)
-    training = prepared(model, x if len(trained) == len(x) else x[trained])
+    som = som.set_params(allow_missing=True) if table else som
+    model, _, is_wild = plan_training(som, rows, scale)
+    trained = draw_rows(np.flatnonzero(~is_wild), sample, som.random_state)
+    training = training_rows(model, rows, trained)
     som.fit(training, progress=progress)
 
     code, distance = assignment = assign_rows(model, x)
-    note_reach(model, x, Assignment(code, np.where(is_ordinary, distance, np.nan)))
+    note_reach(model, x, Assignment(code, np.where(is_wild, np.nan, distance)))
     unusual = find_unusual(model, x, assignment)
     hits = np.bincount(code[code >= 0], minlength=len(som.codebook_))
     tree = WardTree(som.codebook_, hits)
     some = draw_rows(np.flatnonzero(code[trained] >= 0), _SILHOUETTE_ROWS, 0)
     rows_seen = _rows_to_score(model, x[trained[some]], som.codebook_[code[trained[some]]])
-    candidates = score_counts(tree, rows_seen, code[trained[some]], n_clusters)
+    is_bulk = _in_bulk(model, x[trained[some]])
+    candidates = _score_counts(tree, rows_seen, code[trained[some]], is_bulk, n_clusters)
     is_chosen = n_clusters is None
     count = 1 if is_chosen and candidates.verdict == "noise" else candidates.n_clusters
     som.clusters_ = of_unit = tree.cut(count)
@@ -168,7 +174,37 @@ def map_rows(
     return MappedRows(
         x, table, model, assignment, hits, of_unit, is_chosen, len(trained), quality, candidates,
         unusual, find_noise_columns(rows_seen, of_unit[code[trained[some]]]),
+        tuple(np.flatnonzero(is_wild).tolist()),
     )  # fmt: skip
+
+
+def _in_bulk(model: Model, x: Float[np.ndarray, "rows d"]) -> Bool[np.ndarray, " rows"]:
+    """The rows that belong to no small group far out in some column."""
+    scaler = scaler_of(model)
+    x = np.asarray(x, float) if scaler is None else np.where(scaler.wild(x), np.nan, x)
+    return ~np.any([far_out(column) for column in x.T], axis=0)
+
+
+def _score_counts(
+    tree: WardTree,
+    rows: Float[np.ndarray, "rows d"],
+    code: Int[np.ndarray, " rows"],
+    is_bulk: Bool[np.ndarray, " rows"],
+    count: int | None,
+) -> Candidates:
+    """On the bulk alone if that falls apart, since beside a far group it looks like one cluster."""
+    is_split = 0.5 < is_bulk.mean() < 1
+    found = score_counts(tree, rows[is_bulk], code[is_bulk], count) if is_split else None
+    if found is None or found.verdict != "clusters":
+        return score_counts(tree, rows, code, count)
+    # A further cut that only takes off the far rows costs the bulk nothing.
+    best = found.silhouettes.get(found.n_clusters, 0)
+    for more, score in found.silhouettes.items():
+        if count is None and more >= found.n_clusters and score > best - _ALIKE:
+            cluster = tree.cut(more)[code]
+            if not np.isin(cluster[~is_bulk], cluster[is_bulk]).any():
+                return found._replace(n_clusters=more)
+    return found
 
 
 def _rows_to_score(

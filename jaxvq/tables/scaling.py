@@ -12,7 +12,7 @@ from .._core.data import check_choice
 from ..estimators.base import all_or_nothing
 from ..estimators.inputs import without_lists
 from ..storage import register
-from .tails import Bend, Tails, measure_tails
+from .tails import Bend, Tails, far_out, measure_tails
 
 _METHODS = ("robust", "linear", "standard", "none")
 _MARGIN = 0.1  # A fresh sample of the same rows often passes the old extremes by a little.
@@ -34,7 +34,8 @@ class ColumnScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             a row that would have no value left, it becomes the nearest ordinary value.
 
     Attributes:
-        mean_, scale_: The mean and standard deviation of f(x) in each column.
+        mean_, scale_: The mean and standard deviation of f(x) in each column, without any small
+            group that lies far out.
         origin_, width_: Those of f in each column. The width is 0 where f(x) is x.
         range_: The least and the greatest ordinary value of each column.
         limits_: The values of each column below and above which all are wild.
@@ -120,7 +121,8 @@ class ColumnScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         bend, floor, ceiling = measure_tails(values)
         ordinary = values[(floor <= values) & (values <= ceiling)]
         bend = bend if self.method == "robust" else Bend()
-        bent = bend(ordinary)
+        # A far group would set the scale, and so squash whatever parts the other rows.
+        bent = bend(ordinary[~far_out(ordinary)] if bend.width else ordinary)
         scale = (bent.std() or 1) if np.ptp(bent) else 1
         return [bent.mean(), scale, *bend, ordinary.min(), ordinary.max(), floor, ceiling]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 _FEWEST_VALUES = 20  # Fewer say nothing about what is ordinary.
 _FEWEST_LEVELS = 5
@@ -58,6 +58,13 @@ def measure_tails(column: Float[np.ndarray, " rows"], spare_groups: bool = True)
     fences = _limits(lambda side: _past_groups(side, _fence(side), fewest), bend(values))
     floors, ceilings = zip(known, near, bend.undo(np.array(fences)), strict=True)
     return Tails(bend, max(floors), min(ceilings))
+
+
+def far_out(column: Float[np.ndarray, " rows"]) -> Bool[np.ndarray, " rows"]:
+    """The few values, if any, that a very wide gap parts from the bulk of the column."""
+    values = np.sort(column[~np.isnan(column)])
+    low, high = _limits(_below_strays, values) if len(values) else (-math.inf, math.inf)
+    return (column < low) | (column > high)
 
 
 def fewest_in_a_group(n_rows: int) -> int:

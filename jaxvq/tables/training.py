@@ -1,34 +1,50 @@
 """What `map` and `fit` both settle before a fit: the scaler, and the rows to train on."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from sklearn.neighbors import NearestNeighbors
 
 from ..io import Table
-from .pipelines import Model, behind_scaler, blocks, draw_rows
+from .pipelines import Model, behind_scaler, blocks, draw_rows, prepared, scaler_of
 from .tails import fewest_in_a_group, group_reach, measure_tails
 
 _SAMPLE_ROWS = 2000
 
 
-def prepare(
-    estimator: Any, rows: Table | np.ndarray, scale: bool | str
-) -> tuple[Model, Bool[np.ndarray, " rows"]]:
-    """The model to fit, and which rows are fit to train on.
+class Plan(NamedTuple):
+    """The model to fit, the rows that have any value, and those that are too wild to train on."""
 
-    A table gets a scaler, which sets wild values aside. Vectors get none, be they an array or a
-    table's one column of lists, so a wild one is set aside whole.
+    model: Model
+    has_values: Bool[np.ndarray, " rows"]
+    is_wild: Bool[np.ndarray, " rows"]
+
+
+def plan_training(estimator: Any, rows: Table | np.ndarray, scale: bool | str) -> Plan:
+    """A table gets a scaler, which sets wild values aside.
+
+    Vectors get none, be they an array or a table's one column of lists, so a wild one is set aside
+    whole.
     """
+    has_values = np.ones(len(rows.numbers if isinstance(rows, Table) else rows), bool)
+    none_wild = ~has_values
     if isinstance(rows, Table):
-        names = list(rows.numbers)
-        if names not in rows.blocks.values() or isinstance(scale, str):
+        has_values = np.asarray(rows.numbers.notna().any(axis=1))
+        if list(rows.numbers) not in rows.blocks.values() or isinstance(scale, str):
             model = behind_scaler(estimator, rows.numbers, scale, rows.units)
-            return model, np.ones(len(rows.numbers), bool)
-        estimator.feature_names_in_ = np.array(names, object)  # so that `prepared` names them
+            return Plan(model, has_values, none_wild)
         rows = rows.numbers.to_numpy()
-    return estimator, _are_ordinary(rows) if scale is True else np.ones(len(rows), bool)
+    return Plan(estimator, has_values, ~_are_ordinary(rows) if scale is True else none_wild)
+
+
+def training_rows(model: Model, rows: Table | np.ndarray, which: Int[np.ndarray, " some"]) -> Any:
+    """Some rows as the model's estimator is to be fitted to them. All of an array is no copy."""
+    if not isinstance(rows, Table):
+        return rows if len(which) == len(rows) else rows[which]
+    frame = rows.numbers if len(which) == len(rows.numbers) else rows.numbers.iloc[which]
+    # With no scaler in front, the estimator itself learns the names of the columns.
+    return frame if scaler_of(model) is None else prepared(model, frame)
 
 
 def _are_ordinary(vectors: Float[np.ndarray, "rows d"]) -> Bool[np.ndarray, " rows"]:

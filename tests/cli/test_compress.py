@@ -45,17 +45,25 @@ def test_a_round_trip_reports_the_true_size_and_error(command, x, monkeypatch):
         ("compress x.npy --bits 20 -o out", "multiple of 8"),
         ("compress x.npy -o x.npy", "overwrite an input"),
         ("compress x.npy -o out.npy", "End its name in .jvq"),
-        ("compress x.csv -o out", "expected vectors"),
-        ("compress x.npy -o out", "x.npy: x contains NaN at row 9, column 2"),
+        ("compress x.npy -o out", "x.npy: row 10, column 3: the value is missing"),
         ("decompress x.npy -o out.npy", "not a file of compressed vectors"),
     ],
 )
 def test_bad_input_leaves_one_message_and_no_file(command, x, line, message):
-    x[9, 2] = np.nan
+    x[9, 2] = 0 if "--bits" in line else np.nan
     np.save("x.npy", x)
     result = command(line)
     assert result.status == 2 and message in result.err
     assert [path.name for path in Path().iterdir()] == ["x.npy"]
+
+
+@pytest.mark.parametrize(
+    "name, text, message",
+    [("p.jsonl", '{"e": [1]}\n{"e": [2]}\n', "is JSON lines"), ("t.csv", "a\n1\n", "or Parquet")],
+)
+def test_another_format_is_refused_by_its_name(command, name, text, message):
+    Path(name).write_text(text)
+    assert message in command(f"compress {name} -o out.jvq").err
 
 
 def test_parquet_is_compressed_by_a_metric_and_a_file_of_codes_states_no_error(command, x):

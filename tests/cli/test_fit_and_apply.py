@@ -140,7 +140,7 @@ def test_help_has_examples(command, name):
     [
         ("fit table.csv -o centres.csv", "would hold a model"),
         ("apply model.npz table.csv -o rows.xlsx", "would hold CSV"),
-        ("map table.csv --label name --ignore name -o out", "both the label"),
+        ("fit table.csv --method recruiting --target a --ignore a", "both the target"),
     ],
 )
 def test_contradictions_are_refused(command, table, line, message):

@@ -236,3 +236,44 @@ def test_one_column_is_kept_without_naming_the_others(command, rng):
 
 def test_the_version_is_printed(command):
     assert command("--version")[:2] == (0, f"{jaxvq.__version__}\n")
+
+
+@pytest.mark.parametrize("n_far, far", [(6, 1e6), (6, 300), (30, 1e6)])
+def test_a_few_far_rows_do_not_merge_the_other_clusters(rng, tmp_path, n_far, far):
+    group = np.arange(3000) % 4
+    x = np.array([[0, 0], [10, 0], [0, 10], [10, 10]])[group] + rng.normal(size=(3000, 2))
+    group[:n_far], x[:n_far, 0] = 4, far
+    assert adjusted_rand_score(group, mapped(x, tmp_path).of_row) == 1
+
+
+def test_a_wild_embedding_is_named_and_a_null_one_passed_over(command, blobs):
+    pytest.importorskip("pyarrow")
+    lists = [None, np.full_like(blobs[0], 1e6), *blobs]
+    pd.DataFrame({"id": range(len(lists)), "e": lists}).to_parquet("t.parquet")
+    for line in "map t.parquet --show e -o out", "fit t.parquet --method gas --codes 4 -o m.npz":
+        result = command(f"{line} --max-iter 2")
+        assert result.status == 0 and "not trained on: row 2." in result.err
+    result = command("apply m.npz t.parquet -o out.csv")
+    assert "id (row number)" in result.err and "--keep-column" not in result.err
+    assert np.flatnonzero(pd.read_csv("out.csv")["code"].isna()).tolist() == [0]
+    assert "t.parquet: row 1, column 1" in command("compress t.parquet -o t.jvq").err
+
+
+def test_the_pages_advice_keeps_the_label_out_of_it(command, table):
+    table.to_csv("t.csv", index=False)
+    assert command("map t.csv --label kind --ignore kind --max-iter 2 -o out").status == 0
+    assert "lavish" not in Path("out/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "cells, message",
+    [
+        (["yes", "no", "no"], "Saved the model"),
+        (["1", "2", "x"], "row 3 (line 4), column 'y': 'x' is not a number"),
+        (["1", "", "3"], "row 2 (line 3), column 'y': there is no number"),
+    ],
+)
+def test_a_target_is_checked_as_a_feature_is(command, table, cells, message):
+    table[AMOUNTS].assign(y=np.resize(cells, len(table))).to_csv("t.csv", index=False)
+    line = "fit t.csv --method recruiting --target y --codes 2 --max-iter 2 -o m.npz"
+    assert message in command(line).err

@@ -51,7 +51,7 @@ def test_rows_keep_their_cells_and_convention_but_no_formula(tmp_path):
 
 
 def test_an_array_is_written_in_chunks(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxvq.io._rows.CELLS_PER_CHUNK", 1)
+    monkeypatch.setattr("jaxvq.io._typed.CELLS_PER_CHUNK", 1)
     write_rows(tmp_path / "out.csv", np.array([[0.1, -2], [3, 4]], dtype=np.float32), EXTRA)
     expected = "x0,x1,code,distance\n0.1,-2.0,1,0.1\n3.0,4.0,0,2.0\n"
     assert (tmp_path / "out.csv").read_text() == expected

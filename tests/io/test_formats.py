@@ -7,7 +7,7 @@ import pytest
 import scipy.io
 import scipy.sparse
 
-from jaxvq.io import read_table, read_vectors, write_rows
+from jaxvq.io import errors_about, read_table, read_vectors, write_rows
 
 FRAME = pd.DataFrame({"name": ["=a, b", None, "c"], "a": [0.1, np.nan, 1 / 3], "b": [-2, 4, 7]})
 
@@ -36,7 +36,7 @@ def test_parquet_keeps_every_record_and_digit(tmp_path):
     pytest.importorskip("pyarrow")
     frame = FRAME.assign(b=[-2, None, 7], tags=[[1], None, [2, 3]])
     frame.to_parquet(tmp_path / "t.parquet")
-    table = read_table(tmp_path / "t.parquet")
+    table = read_table(tmp_path / "t.parquet", ignore=["tags"])
     np.testing.assert_array_equal(table.numbers, frame[["a", "b"]])
     write_rows(tmp_path / "out.csv", table, {"code": np.ma.masked_less([1, -1, 0], 0)})
     lines = (tmp_path / "out.csv").read_text().splitlines()
@@ -112,8 +112,10 @@ def test_svmlight_has_a_label_and_zeros(tmp_path, first):
 @pytest.mark.parametrize(
     "name, text, message",
     [
-        ("t.arff", ARFF + "1,7\n", "line 11: 1,7"),
+        ("t.arff", ARFF + "1,7\n", r"line 11: 1,7.*Correct it"),
         ("t.arff", ARFF + "1,6,2,1\n", "value 6 not found in nominal declaration, at line 11"),
+        ("t.arff", ARFF + "1,7,2,1,{3}\n", "line 11.*Row weights"),
+        ("t.arff", ARFF.replace("REAL", "relational"), "line 5.*relational"),
         ("t.arff", "a,b\n1,2\n", "cannot be read as ARFF"),
         ("t.svm", "1 2:1 1:3\n", "svmlight.*sorted"),
         ("t.svm", "1 1:1\n2 900000000:3\n", "too many"),
@@ -133,13 +135,13 @@ def test_parquet_types_say_what_is_an_amount(tmp_path):
             "wait": pd.to_timedelta([90, None, 1.5], unit="s"),
             "grade": pd.Categorical([3, 1, 2]),
         },
-        index=pd.Index([70, 12, 31], name="person"),
+        index=pd.Index(["Ann", "Bo", "Cy"], name="person"),
     )
     keys = pa.array([uuid.UUID(int=7**i).bytes for i in (30, 31, 32)], pa.binary(16))
     keys = pa.ExtensionArray.from_storage(pa.uuid(), keys) if hasattr(pa, "uuid") else keys
     parquet.write_table(pa.table(frame).append_column("u", keys), tmp_path / "t.parquet")
     table = read_table(tmp_path / "t.parquet")
-    assert table.left_out == {"person": "row number", "month": "date", "grade": "text", "u": "text"}
+    assert table.left_out == {"person": "index", "month": "date", "grade": "text", "u": "text"}
     np.testing.assert_array_equal(table.numbers, [[0.5, 90], [2, np.nan], [1, 1.5]])
     assert table.cells["month"][0] == "2026-01"
 
@@ -174,8 +176,54 @@ def test_parquet_lists_are_features_and_its_strings_are_text(tmp_path, rng):
     assert read_table(path, keep_columns=["n"]).numbers["n"].equals(frame["n"].astype(float))
 
     frame.assign(e=[*vectors[:-1], vectors[0, :2]]).to_parquet(path)
-    with pytest.raises(ValueError, match="'e': uneven lists"):
-        read_table(path)
+    for reader in read_table, read_vectors:
+        with pytest.raises(ValueError, match="'e': row 30 has a list of 2, not 3, numbers"):
+            reader(path)
+    assert list(read_table(path, columns=["id"]).numbers) == ["id"]
+
+
+@pytest.mark.parametrize("first", [[True, False], [1, 0], [1.0, 0.0]])
+def test_lists_may_hold_booleans_and_gaps_or_be_empty(tmp_path, first):
+    pytest.importorskip("pyarrow")
+    lists = [first, [], [None, first[0]], None]
+    pd.DataFrame({"e": lists, "tags": [["a"], [], ["b", "c"], None]}).to_parquet(tmp_path / "t.pq")
+    table, gap = read_table(tmp_path / "t.pq"), np.nan
+    np.testing.assert_array_equal(table.numbers, [[1, 0], [gap, gap], [gap, 1], [gap, gap]])
+    assert table.left_out == {"tags": "text"}
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"separator": ";"}, "--separator does not apply to Parquet"),
+        ({"header": False}, "--header does not apply to Parquet"),
+        ({"label": "E"}, "'E' holds lists"),
+        ({"ignore": ["f"]}, r"columns are 'e', .*Correct the names\.$"),
+    ],
+)
+def test_parquet_is_given_only_the_cures_that_fit_it(tmp_path, options, message):
+    pytest.importorskip("pyarrow")
+    pd.DataFrame({"e": list(np.eye(3))}).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(ValueError, match=message):
+        read_table(tmp_path / "t.parquet", **options)
+
+
+def test_text_may_start_as_parquet_does(tmp_path):
+    assert list(read_table(written(tmp_path, "t.csv", "PAR1,b\n1,2\n3,5\n")).numbers)[0] == "PAR1"
+
+
+def test_a_workbooks_text_cells_are_text(tmp_path):
+    pytest.importorskip("python_calamine")
+    frame = pd.DataFrame({"branch": ["17", None, "230"], "a": [1.5, 2, 7], "b": [4, 2, 9]})
+    frame.to_excel(path := tmp_path / "t.xlsx", index=False, startrow=2)
+    assert read_table(path).left_out == {"branch": "text"}
+    assert read_table(path, keep_columns=["branch"]).numbers["branch"][2] == 230
+
+
+def test_only_an_optional_library_is_a_matter_for_pip():
+    for name, raised in ("pyarrow", ValueError), ("other", ModuleNotFoundError):
+        with pytest.raises(raised), errors_about("t"):
+            raise ModuleNotFoundError(name=name)
 
 
 def test_parquet_parts_keep_their_order_and_every_column(tmp_path):
@@ -185,6 +233,9 @@ def test_parquet_parts_keep_their_order_and_every_column(tmp_path):
         part.to_parquet(tmp_path / f"part.{i}")
     written(tmp_path, "README.md", "About these files")
     pd.testing.assert_frame_equal(read_table(tmp_path).numbers, pd.concat(parts, ignore_index=True))
+    (tmp_path / "part.3").write_bytes((tmp_path / "part.3").read_bytes()[:-9])
+    with pytest.raises(ValueError, match="cannot be read as Parquet"):
+        read_table(tmp_path)
 
 
 WEKA = r"""@relation 'my data'

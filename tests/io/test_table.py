@@ -83,7 +83,6 @@ def test_gaps_in_their_usual_spellings(read, gap):
     table = read(f"a;b\n1,5;{gap}\nNA;{gap}\n2;3,5\n4;5\n")
     np.testing.assert_array_equal(table.numbers, [[1.5, np.nan], [np.nan] * 2, [2, 3.5], [4, 5]])
     assert table.gaps == {"a": 1, "b": 2}
-    assert table.first_gap(["a", "b"]) == "row 1 (line 2), column 'b'"
 
 
 def test_a_lone_column_keeps_its_quoted_gaps(read):
@@ -101,8 +100,7 @@ def test_labels_are_kept_apart_and_rows_can_be_taken(read):
     assert table.left_out["kind"] == "label"
     assert table.labels.fillna("gap").tolist() == ["None", "NA", "b"]
     assert table.take(np.array([2])).to_dict("index") == {2: {"kind": "b", "a": "4", "y": "x"}}
-    with pytest.raises(ValueError, match=r"row 3 \(line 4\), column 'y': 'x'"):
-        read("a,y\n1,10\n2,9\n4,x\n", label="y").numeric_labels()
+    assert read(CLEAN, label="b", ignore=["b"]).labels is None
     with pytest.raises(ValueError, match="both used and left out"):
         read(CLEAN, label="b", columns=["b"])
 

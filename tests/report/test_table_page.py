@@ -254,12 +254,40 @@ def test_the_search_finds_what_the_page_shows_and_says_why(visit, shop_report):
     first, second = search(page, "42").splitlines()[:2]
     assert first.startswith("Row 259 ") and first.endswith("its id is 42.")
     assert second.startswith("Row 42 ") and second.endswith("its row number.")
-    assert re.search(r"Row 10 .*its mass is 3,750", search(page, "3,750"))
+    assert re.search(r"Row 10 .*its mass is 3750", search(page, "3,750"))
     for query in "120944.39", "120,944.39", "jose":
         assert search(page, query).startswith("Row 8 (293, José)")
     assert "120944.39" in page.inner_text(".sought") and page.is_visible(".map svg")
     assert "No row matches" in search(page, "nobody")
     assert page.locator(".sought").count() == 0 and page.is_hidden(".map svg")
+
+
+@pytest.fixture(scope="module")
+def embedded(tmp_path_factory):
+    """Embeddings with a wild row and a dead entry that follows the groups, beside 64-bit ids."""
+    pytest.importorskip("pyarrow")
+    folder, group = tmp_path_factory.mktemp("embedded"), np.arange(300) % 2
+    x = np.random.default_rng(3).normal(size=(300, 4)) + np.outer(group, [0, 12, 0, 0])
+    x[:, 0], x[7, 2], x[20] = 1e-33 * group, -0.8, 1e6
+    frame = pd.DataFrame({"id": 2**62 + np.arange(300), "e": list(x.astype(np.float32))})
+    frame.to_parquet(folder / "t.parquet")
+    found = map_rows(jaxvq.io.read_table(folder / "t.parquet"), jaxvq.SOM((4, 5), random_state=0))
+    write_report(folder / "r.html", found, show=["id", "E"])
+    return folder / "r.html"
+
+
+def test_neither_a_wild_vector_nor_a_dead_entry_describes_the_clusters(embedded):
+    text = embedded.read_text()
+    assert "They differ most in <b>e[1]</b>" in text and "stands out in no column" not in text
+    assert re.search(r'not trained on row\s+<button[^>]*data-row="21"', text)
+
+
+def test_long_ids_and_float32_cells_are_found_as_the_file_has_them(visit, embedded):
+    page = visit(embedded)
+    (found,) = search(page, f"{2**62 + 5:,}").splitlines()
+    assert found.startswith("Row 6 ") and found.endswith(f"its id is {2**62 + 5}.")
+    assert re.match(r"Row 8 .*its e\[2\] is -0.8\.", search(page, "-0.80"))
+    assert "-0.8000" not in page.inner_text(".sought")
 
 
 def test_a_phone_keeps_the_search_and_the_names_in_view(visit, shop_report):

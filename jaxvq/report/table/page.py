@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ... import plot
-from ...io import atomic_write, match_names
+from ...io import atomic_write
 from ...tables.mapping import MappedRows
 from ...tables.pipelines import estimator_of, is_standardised, scaler_of
 from .pictures import Pictures
@@ -21,7 +21,7 @@ from .profiles import (
     dividing_names,
     traits,
 )
-from .units import describe_units, rows_to_list, shown_cells, units_of_rows
+from .units import describe_units, rows_to_list, shown_cells, shown_names, units_of_rows
 
 _MOST_FEATURES = 64
 _ROWS_FOR_CATEGORIES = 10_000
@@ -49,7 +49,7 @@ def write_report(
     Returns:
         What the page holds of the table, in words.
     """
-    show = list(dict.fromkeys(match_names(show, mapped.table.names if mapped.table else [])))
+    show = shown_names(mapped.table, show)
     every_feature, som = describe_features(mapped), estimator_of(mapped.model)
     features, pictures = every_feature[:_MOST_FEATURES], Pictures(mapped)
     listed, clusters = rows_to_list(mapped, len(features)), _clusters(mapped, every_feature)
@@ -102,9 +102,8 @@ def _contents(
     summed_up += [category.column for cluster in clusters for category in cluster["categories"]]
     if summed_up:
         names = ", ".join(dict.fromkeys(summed_up))
-        instead = ", in place of --label" if mapped.labels is not None else ""
         said.append(f"It sums up {names} over groups of rows.")
-        said.append(f"To keep a column out of that, name it with --ignore{instead}.")
+        said.append("To keep a column out of that, name it with --ignore.")
     return " ".join(said)
 
 

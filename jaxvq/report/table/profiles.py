@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from ...tables.mapping import MappedRows
-from ...tables.pipelines import column_names, scaler_of
+from ...tables.pipelines import column_names, is_standardised, scaler_of
 from ...tables.tails import Bend, Tails, measure_tails
 
 _MOST_TRAITS = 4
@@ -33,6 +33,7 @@ class Feature(NamedTuple):
     spread: float  # the standard deviation after `bend`, without wild values
     explained: float  # the share of that variance that lies between the clusters
     is_noise: bool = False
+    weight: float = 1.0  # below 1 if it is so narrow beside the others that the map hardly saw it
 
     @property
     def median(self) -> float:
@@ -51,7 +52,7 @@ class Feature(NamedTuple):
     def leads(self) -> Float[np.ndarray, " clusters"]:
         """How far each cluster stands out, in standard deviations; 0 if it does not."""
         leads = np.nan_to_num(self.bend(self.typical) - self.bend(np.array(self.overall)))
-        leads /= self.spread or 1
+        leads *= self.weight / (self.spread or 1)
         return np.where(leads * self.signs >= _NOTABLE, leads, 0)
 
     def typical_of(self, values: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
@@ -79,11 +80,15 @@ class Category(NamedTuple):
 def describe_features(mapped: MappedRows) -> list[Feature]:
     """Every feature, those that differ most between the clusters first."""
     scaler, of_row, features = scaler_of(mapped.model), mapped.of_row, []
+    of_row[list(mapped.wild_rows)] = -1  # One of them would outweigh all the other rows.
     for j, name in enumerate(column_names(mapped.model)):
         tails = Tails() if scaler is None else scaler.tails(j)
         feature = _describe(j, name, mapped.x[:, j], tails, of_row, mapped.n_clusters)
         features.append(feature._replace(is_noise=j in mapped.noise_columns))
-    return sorted(features, key=lambda feature: -feature.explained)
+    if not is_standardised(mapped.model):
+        usual = math.hypot(*(feature.spread for feature in features)) / math.sqrt(len(features))
+        features = [f._replace(weight=min(f.spread / (usual or 1), 1)) for f in features]
+    return sorted(features, key=lambda feature: -feature.explained * feature.weight**2)
 
 
 def describe_label(mapped: MappedRows) -> Feature | None:

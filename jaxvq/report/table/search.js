@@ -17,29 +17,35 @@ function folded(text) {
 }
 
 // The page writes 3,750 in one place and 3750 in another. A comma elsewhere is a decimal mark.
+// Equal numbers get one spelling, in which a whole number keeps more digits than a double has.
 function numberIn(text) {
   const isGrouped = /^[-−]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$/.test(text);
-  return text ? Number(text.replace("−", "-").replaceAll(",", isGrouped ? "" : ".")) : NaN;
+  const plain = text.replace("−", "-").replaceAll(",", isGrouped ? "" : ".");
+  const whole = /^([-+]?\d+)(\.0*)?$/.exec(plain);
+  if (whole) return String(BigInt(whole[1]));
+  return plain && !Number.isNaN(Number(plain)) ? String(Number(plain)) : null;
 }
 
-// Row numbers, the best matches first, each with why it matches.
+// Row numbers, the best matches first, each with the cell that matches.
 function rowsMatching(query) {
   const [text, number, matches] = [folded(query), numberIn(query), new Map()];
   const add = (row, why) => matches.has(row) || matches.set(row, why);
-  const addCells = (fits, verb) => {
+  const addCells = (fits) => {
     for (const [row, cells] of Object.entries(shownCells)) {
       const j = cells.findIndex(fits);
-      if (j >= 0) add(Number(row), `its ${shownNames[j]} ${verb}`);
+      if (j >= 0) add(Number(row), `its ${shownNames[j]} is ${cells[j]}`);
     }
   };
-  addCells((cell) => folded(cell) === text, `is ${query}`);
-  addCells((cell) => numberIn(cell) === number, `is ${query}`);
-  if (Number.isInteger(number) && number >= 1 && number <= data.nRows) add(number, "its row number");
+  const isEqual = (cell) => number !== null && numberIn(cell) === number;
+  addCells((cell) => folded(cell) === text);
+  addCells(isEqual);
+  const asRow = Number(number);
+  if (Number.isInteger(asRow) && asRow >= 1 && asRow <= data.nRows) add(asRow, "its row number");
   for (const [row, ...values] of units.flatMap(({ rows }) => rows)) {
-    const j = values.findIndex((value) => numberIn(value) === number);
-    if (j >= 0) add(row, `its ${features[j]} is ${query}`);
+    const j = values.findIndex(isEqual);
+    if (j >= 0) add(row, `its ${features[j]} is ${values[j]}`);
   }
-  addCells((cell) => folded(cell).includes(text), `contains ${query}`);
+  addCells((cell) => folded(cell).includes(text));
   return [...matches];
 }
 

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Int
 
+from ...io import Table, match_names
 from ...tables.mapping import MappedRows
 from ...tables.pipelines import estimator_of, user_codebook
 from .profiles import Feature, medians
@@ -23,8 +25,9 @@ def rows_to_list(mapped: MappedRows, n_features: int) -> Int[np.ndarray, " liste
     """As many of each unit's nearest rows as fit the budget, in the order of the units."""
     limits = np.arange(1, _MOST_ROWS_PER_UNIT + 1)
     n_listed = np.minimum(mapped.hits, limits[:, None]).sum(axis=1)
-    some = mapped.x[:: max(1, len(mapped.x) // 50), :n_features].ravel().tolist()
-    bytes_per_number = 3 + np.mean([len(_plain(value)) for value in some])
+    some = np.arange(0, len(mapped.x), max(1, len(mapped.x) // 50))
+    cells = (cell for j in range(n_features) for cell in _spelled(mapped, some, j))
+    bytes_per_number = 3 + np.mean(list(map(len, cells)))
     fits = n_listed * bytes_per_number * (n_features + 1) <= _ROW_BYTES
     code, distance = mapped.assignment
     order = np.lexsort((distance, code))[np.count_nonzero(code < 0) :]
@@ -53,10 +56,16 @@ def describe_units(
         }
         for unit, values in enumerate(zip(*columns, strict=True))
     ]
-    numbers = mapped.x[listed][:, [feature.column for feature in features]].tolist()
-    for row, values in zip(listed.tolist(), numbers, strict=True):
-        units[code[row]]["rows"].append([row + 1, *map(_plain, values)])
+    spelled = (_spelled(mapped, listed, feature.column) for feature in features)
+    for row, *values in zip(listed.tolist(), *spelled, strict=True):
+        units[code[row]]["rows"].append([row + 1, *values])
     return units
+
+
+def shown_names(table: Table | None, show: Sequence[str]) -> list[str]:
+    """The columns that `show` means. A column of lists goes by its own name too."""
+    names = [*table.blocks, *table.names] if table else []
+    return list(dict.fromkeys(match_names(show, names, table.source.layout_cure if table else "")))
 
 
 def shown_cells(
@@ -66,7 +75,11 @@ def shown_cells(
     if mapped.table is None or not show:
         return {}
     rows = np.arange(len(mapped.x)) if len(mapped.x) <= _MOST_ROWS_BY_CELL else listed
-    cells = mapped.table.take(rows, show).map(lambda cell: _shorten(cell.strip()))
+    # No more of a list's entries than these can fit into a cell.
+    parts = {n: mapped.table.blocks.get(n, [n])[: _LONGEST_CELL // 2] for n in show}
+    taken = mapped.table.take(rows, list(dict.fromkeys(sum(parts.values(), []))))
+    joined = {n: [" ".join(row) for row in taken[parts[n]].to_numpy().tolist()] for n in show}
+    cells = pd.DataFrame(joined, taken.index).map(lambda cell: _shorten(cell.strip()))
     return dict(zip((cells.index + 1).tolist(), cells.to_numpy().tolist(), strict=True))
 
 
@@ -83,11 +96,11 @@ def _shorten(cell: str) -> str:
     return cell if len(cell) <= _LONGEST_CELL else cell[: _LONGEST_CELL - 1] + "…"
 
 
-def _plain(value: float) -> str:
-    """With every digit that the table gave, and none that widening a float32 added."""
-    if np.isnan(value):
-        return ""
-    is_widened = (
-        float(f"{value:.15g}") != value and abs(value) < 1e38 and float(np.float32(value)) == value
-    )
-    return (str(np.float32(value)) if is_widened and value % 1 else repr(value)).removesuffix(".0")
+def _spelled(mapped: MappedRows, rows: Int[np.ndarray, " some"], column: int) -> list[str]:
+    """With every digit that the file gave, and none that widening its floats added."""
+    values = mapped.x[rows, column]
+    if (table := mapped.table) and (stated := getattr(table.source, "frame", None)) is not None:
+        (name,) = match_names([str(table.numbers.columns[column])], table.names)
+        if (dtype := stated.iloc[:, table.names.index(name)].dtype).kind == "f":
+            values = values.astype(f"f{dtype.itemsize}")
+    return ["" if np.isnan(value) else str(value).removesuffix(".0") for value in values]
