@@ -9,6 +9,7 @@ import logging
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import geometric_mean
 
 import jax
 import numpy as np
@@ -20,8 +21,7 @@ from sklearn.metrics import adjusted_rand_score
 import jaxvq
 from jaxvq.report.papers import temporal
 
-from .codec import clock
-from .harness import duration, race
+from .harness import duration, first_call, markdown, race
 from .recordings import Problem
 
 SPEECH = Path("/usr/share/pocketsphinx/test/data")
@@ -53,28 +53,40 @@ def peer(x: list[np.ndarray], n_states: int, covariance: str) -> np.ndarray:
     return model.fit(rows, lengths).predict(rows, lengths)
 
 
-def segmenting(seed: int) -> Iterator[str]:
-    yield (
-        "| Problem | States, features | Index | hmmlearn's best | Time | First call "
-        "| Speed-up on that kind | On all four |"
-    )
-    scores, ratios = [], []
+def lines(seed: int = 100) -> Iterator[dict[str, str]]:
+    """Each problem beside the kind of covariance that finds its states best, and then the means."""
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+    figures = []
     for problem in PROBLEMS:
         x, states = problem.draw(seed)
         jax.clear_caches()  # so that each first call compiles everything
         timing = race(jaxvq=functools.partial(ours, x, problem.states))["jaxvq"]
-        fits = [clock(functools.partial(peer, x, problem.states, kind)) for kind in COVARIANCES]
-        theirs = [adjusted_rand_score(states, labels) for labels, _ in fits]
-        best, seconds = int(np.argmax(theirs)), [took for _, took in fits]
-        scores.append((adjusted_rand_score(states, timing.result), theirs[best]))
-        ratios.append((seconds[best] / timing.seconds, sum(seconds) / timing.seconds))
-        yield (
-            f"| {problem.name} | {problem.states}, {problem.features} | {scores[-1][0]:.3f} "
-            f"| {theirs[best]:.3f}, {COVARIANCES[best]} | {duration(timing.seconds)} "
-            f"| {duration(timing.first_call)} | {ratios[-1][0]:.1f} | {ratios[-1][1]:.0f} |"
-        )
-    (own, other), (one, four) = np.mean(scores, axis=0), np.exp(np.log(ratios).mean(axis=0))
-    yield f"| Mean | | {own:.3f} | {other:.3f} | | | {one:.1f} | {four:.0f} |"
+        fits = [first_call(functools.partial(peer, x, problem.states, c)) for c in COVARIANCES]
+        theirs = [adjusted_rand_score(states, labels) for *_, labels in fits]
+        best, seconds = int(np.argmax(theirs)), [took for took, *_ in fits]
+        own = adjusted_rand_score(states, timing.result)
+        ratios = seconds[best] / timing.seconds, sum(seconds) / timing.seconds
+        figures.append((own, theirs[best], *ratios))
+        line = {
+            "Problem": problem.name,
+            "States, features": f"{problem.states}, {problem.features}",
+            "Index": f"{own:.3f}",
+            "hmmlearn's best": f"{theirs[best]:.3f}, {COVARIANCES[best]}",
+            "Time": duration(timing.seconds),
+            "First call": duration(timing.first_call),
+            "hmmlearn's time": duration(seconds[best]),
+            "Faster by": f"{ratios[0]:.1f}x",
+            "Than all four": f"{ratios[1]:.0f}x",
+        }
+        yield line
+    own, other, one, four = np.transpose(figures)
+    yield dict.fromkeys(line, "") | {
+        "Problem": "Mean",
+        "Index": f"{own.mean():.3f}",
+        "hmmlearn's best": f"{other.mean():.3f}",
+        "Faster by": f"{geometric_mean(one):.1f}x",
+        "Than all four": f"{geometric_mean(four):.0f}x",
+    }
 
 
 def spectra(path: Path) -> np.ndarray:
@@ -84,17 +96,18 @@ def spectra(path: Path) -> np.ndarray:
     return np.log(np.add.reduceat(power, np.geomspace(4, 180, 20).astype(int) + np.arange(20), 1))
 
 
-def speech() -> Iterator[str]:
-    *train, test = (spectra(path) for path in sorted(SPEECH.glob("librivox/*.wav"))[::-1])
+def speech_lines() -> Iterator[dict[str, str]]:
+    if not (paths := sorted(SPEECH.glob("librivox/*.wav"))):
+        sys.exit(f"There is no speech in {SPEECH}. Install Debian's pocketsphinx-testdata.")
+    *train, test = map(spectra, paths[::-1])
     curves = temporal.rate_curves(train, [test], (2, 4, 8, 16, 32))
-    yield "| Codes | Squared error | " + " | ".join(curves) + " |"
+    headings = "k-means, each code sent alone", "k-means, then a Markov code", "`SequenceVQ`"
     for size, (error, _) in zip((4, 8, 16), curves["SequenceVQ"][1:], strict=False):
         bits = (f"{temporal.bits_at(curve, error):.2f}" for curve in curves.values())
-        yield f"| {size} | {error:.1f} | " + " | ".join(bits) + " |"
+        line = {"Codes": str(size), "Squared error": f"{error:.1f}"}
+        yield line | dict(zip(headings, bits, strict=True))
 
 
 if __name__ == "__main__":
-    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
-    for line in segmenting(int(sys.argv[1]) if sys.argv[1:] else 100):
-        print(line, flush=True)
-    print(*speech() if SPEECH.exists() else [f"No speech was found in {SPEECH}."], sep="\n")
+    print(markdown(list(lines(*map(int, sys.argv[1:2])))), end="\n\n", flush=True)
+    print(markdown(list(speech_lines())))
