@@ -30,7 +30,7 @@ def test_the_core_loads_nothing_heavy_and_changes_no_setting():
 )
 def test_an_estimator_loads_only_what_it_needs(name, unneeded):
     loaded = python(f"import sys; from jaxvq import {name}; print(*sys.modules)").split()
-    others = "matplotlib flax sklearn.pipeline jaxvq.nn jaxvq.storage jaxvq.estimators.som"
+    others = "matplotlib flax sklearn.pipeline jaxvq.io jaxvq.nn jaxvq.storage jaxvq.estimators.som"
     assert not {*unneeded.split(), *others.split()} & {*loaded}
 
 

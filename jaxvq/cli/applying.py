@@ -1,5 +1,6 @@
 """`jaxvq apply`."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,20 @@ from .files import Data, admit_gaps, is_table, read
 from .notes import describe, describe_escapes, describe_marks, describe_novelty
 from .terminal import note, working
 
+# The reader's cures by flags that choose columns. Here the model chooses them.
+_CHOICES = re.compile(
+    r" Use one with --keep-column\.|, or leave the column out with --ignore .*?(?=\.( |$))"
+)
+
 
 def run(path: Path, name: str, output: Path, fill: bool, layout: dict[str, Any]) -> None:
     model = load_fitted(path)
     n_features = pipelines.n_features(model)
     columns = pipelines.feature_names(model) if is_table(name) else None
-    data = read(name, columns=columns, **layout)
+    try:
+        data = read(name, columns=columns, **layout)
+    except ValueError as error:
+        raise ValueError(_CHOICES.sub("", str(error))) from error
     if columns is None and data.table is not None:
         data = _by_position(data, n_features, layout)
     if (found := data.x.shape[1]) != n_features:

@@ -42,5 +42,6 @@ def _loosely(name: str) -> list[str]:
 
 
 def listed(names: Sequence[str], limit: int = 20) -> str:
+    names = sorted(names, key=lambda name: name.endswith("]"))  # A list's many entries go last.
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(map(repr, names[:limit])) + more

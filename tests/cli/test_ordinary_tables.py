@@ -277,3 +277,11 @@ def test_a_target_is_checked_as_a_feature_is(command, table, cells, message):
     table[AMOUNTS].assign(y=np.resize(cells, len(table))).to_csv("t.csv", index=False)
     line = "fit t.csv --method recruiting --target y --codes 2 --max-iter 2 -o m.npz"
     assert message in command(line).err
+
+
+@pytest.mark.parametrize("rows", ["1,2\n", "1,2\n4,x\n6,7\n7,8\n"])
+def test_apply_advises_no_flag_that_it_lacks(command, rng, rows):
+    jaxvq.save(jaxvq.KMeans(2).fit(rng.normal(size=(20, 2))), "m.npz")
+    Path("t.csv").write_text(f"a,b\n{rows}")
+    result = command("apply m.npz t.csv -o out.csv")
+    assert result.status == 2 and "--ignore" not in result.err and "--keep-column" not in result.err
