@@ -10,7 +10,7 @@ class Problem(NamedTuple):
     """A random Markov chain, with states whose means are `spread` times a normal draw.
 
     Attributes:
-        count, steps: The number of recordings, and the length of each.
+        recordings, steps: The number of recordings, and the length of each.
         stay: The chance of staying in a state.
         shared: The width of noise that the channels share, beside their own of 1.
         unequal: The ratio of the liveliest state's noise to the calmest's.
@@ -25,7 +25,7 @@ class Problem(NamedTuple):
     features: int
     spread: float
     stay: float
-    count: int = 4
+    recordings: int = 4
     steps: int = 4000
     shared: float = 0
     unequal: float = 1
@@ -40,9 +40,9 @@ class Problem(NamedTuple):
         means = max((rng.normal(size=(k, d)) for _ in range(5)), key=_least_gap) * self.spread
         moves = rng.dirichlet(np.ones(k), k) * (1 - np.eye(k))
         chain = self.stay * np.eye(k) + (1 - self.stay) * moves / moves.sum(axis=1, keepdims=True)
-        below, shape = chain.cumsum(axis=1)[:, :-1], (self.count, self.steps)
+        below, shape = chain.cumsum(axis=1)[:, :-1], (self.recordings, self.steps)
         states = np.empty(shape, int)
-        states[:, 0] = rng.integers(k, size=self.count)
+        states[:, 0] = rng.integers(k, size=self.recordings)
         for step, chance in enumerate(rng.random(shape).T[1:, :, None], 1):
             states[:, step] = np.sum(below[states[:, step - 1]] < chance, axis=1)
         noise = rng.normal(size=(*shape, d))

@@ -26,11 +26,20 @@ from .recordings import Problem
 
 SPEECH = Path("/usr/share/pocketsphinx/test/data")
 COVARIANCES = "spherical", "diag", "tied", "full"
+_HEADINGS = (
+    "Problem",
+    "States, features",
+    "Index",
+    "hmmlearn's best",
+    "Time",
+    "First call",
+    "hmmlearn's time",
+)
 # These played no part in choosing the defaults.
 PROBLEMS = [
-    Problem("Close states", 2, 2, 0.6, 0.93, count=1, steps=20_000),
-    Problem("Short recordings", 4, 3, 1.1, 0.92, count=50, steps=160),
-    Problem("Many states", 10, 7, 1.0, 0.96, count=2),
+    Problem("Close states", 2, 2, 0.6, 0.93, recordings=1, steps=20_000),
+    Problem("Short recordings", 4, 3, 1.1, 0.92, recordings=50, steps=160),
+    Problem("Many states", 10, 7, 1.0, 0.96, recordings=2),
     Problem("Correlated channels", 5, 8, 0.9, 0.96, shared=2.5),
     Problem("Correlated, in unequal units", 3, 5, 0.8, 0.9, shared=2, units=300),
     Problem("Unequal variances", 4, 3, 1.2, 0.96, unequal=6),
@@ -67,26 +76,22 @@ def lines(seed: int = 100) -> Iterator[dict[str, str]]:
         own = adjusted_rand_score(states, timing.result)
         ratios = seconds[best] / timing.seconds, sum(seconds) / timing.seconds
         figures.append((own, theirs[best], *ratios))
-        line = {
-            "Problem": problem.name,
-            "States, features": f"{problem.states}, {problem.features}",
-            "Index": f"{own:.3f}",
-            "hmmlearn's best": f"{theirs[best]:.3f}, {COVARIANCES[best]}",
-            "Time": duration(timing.seconds),
-            "First call": duration(timing.first_call),
-            "hmmlearn's time": duration(seconds[best]),
-            "Faster by": f"{ratios[0]:.1f}x",
-            "Than all four": f"{ratios[1]:.0f}x",
-        }
-        yield line
+        cells = (
+            problem.name,
+            f"{problem.states}, {problem.features}",
+            f"{own:.3f}",
+            f"{theirs[best]:.3f}, {COVARIANCES[best]}",
+            *map(duration, (timing.seconds, timing.first_call, seconds[best])),
+        )
+        yield _line(cells, *ratios)
     own, other, one, four = np.transpose(figures)
-    yield dict.fromkeys(line, "") | {
-        "Problem": "Mean",
-        "Index": f"{own.mean():.3f}",
-        "hmmlearn's best": f"{other.mean():.3f}",
-        "Faster by": f"{geometric_mean(one):.1f}x",
-        "Than all four": f"{geometric_mean(four):.0f}x",
-    }
+    cells = "Mean", "", f"{own.mean():.3f}", f"{other.mean():.3f}", "", "", ""
+    yield _line(cells, geometric_mean(one), geometric_mean(four))
+
+
+def _line(cells: tuple[str, ...], one: float, four: float) -> dict[str, str]:
+    ratios = {"Faster by": f"{one:.1f}x", "Than all four": f"{four:.0f}x"}
+    return dict(zip(_HEADINGS, cells, strict=True)) | ratios
 
 
 def spectra(path: Path) -> np.ndarray:

@@ -150,7 +150,7 @@ class SequenceVQ(AbstractEstimator):
     @property
     def covariance_(self) -> Float[np.ndarray, "d d"]:
         shape = self._noise.covariance / np.exp(2 * self._noise.log_sigma)
-        return self.sigma_**2 * shape
+        return float(self.model_.sigma) ** 2 * shape
 
     @property
     def scales_(self) -> Float[np.ndarray, " codes"]:
@@ -159,7 +159,7 @@ class SequenceVQ(AbstractEstimator):
     @property
     def _noise(self) -> soft.Noise:
         noise = self.model_.noise
-        return soft.Noise.round(*self.codebook_.shape) if noise is None else noise.thawed()
+        return soft.Noise.round(*self.model_.codebook.shape) if noise is None else noise.thawed()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

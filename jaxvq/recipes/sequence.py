@@ -48,7 +48,7 @@ def fit_paths(
         whole = Alternation.on(sequences, quantizer := quantizer.plain())
         some = whole if sample is sequences else Alternation.on(sample, quantizer)
         some = some._replace(resolution=whole.resolution)
-        x = quantizer.frame.enter(filled, np.float64)
+        x = np.asarray(quantizer.frame.enter(filled, np.float64))
         trials = [
             some.run(start, min(max_iter, _TRIAL_ROUNDS), _TRIAL_TOL)
             for start in starts(x, sample.is_first, whole.resolution, n_codes, noise, n_init, rng)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._core.ops import array_module, control, is_traced, matmul
+from .._core.ops import AnyArray, array_module, control, is_traced, matmul
 from .sequences import Steps, delayed
 
 _IMPOSSIBLE = -1e30  # a logit that is finite, so that an event that never happens costs 0
@@ -29,7 +29,10 @@ class Links(NamedTuple):
 
     @classmethod
     def of(
-        cls, p: Float[Array, "lanes steps codes"], before: Float[Array, "lanes codes"], steps: Steps
+        cls,
+        p: Float[Array, "lanes steps codes"],
+        before: Float[AnyArray, "lanes codes"],
+        steps: Steps,
     ) -> Self:
         """For events that are drawn independently. `before` is the p of the step before."""
         is_first = steps.is_first[..., None]
@@ -63,8 +66,8 @@ class MarkovPrior(eqx.Module):
         transition_logits: Row a is for the events that follow code a.
     """
 
-    initial_logits: Float[Array, " codes"]
-    transition_logits: Float[Array, "before after"]
+    initial_logits: Float[AnyArray, " codes"]
+    transition_logits: Float[AnyArray, "before after"]
 
     @classmethod
     def uniform(cls, n_codes: int) -> Self:
@@ -190,7 +193,7 @@ def recur(
     feedback: Float[Array, "before after"],
     logits: Float[Array, "lanes steps codes"],
     is_first: Bool[Array, "lanes steps"],
-    before: Float[Array, "lanes codes"],
+    before: Float[AnyArray, "lanes codes"],
 ) -> Float[Array, "lanes steps codes"]:
     """Each step's p, from its own logits plus `p @ feedback` for the p of the step before."""
 
@@ -203,7 +206,7 @@ def recur(
     return control.scan(forward, before.astype(logits.dtype), each)[1].swapaxes(0, 1)
 
 
-def _normalised(logits: Array) -> Array:
+def _normalised(logits: AnyArray) -> Array:
     """A softmax that keeps NumPy's float64."""
     odds = array_module(logits).exp(logits - logits.max(axis=-1, keepdims=True))
     return odds / odds.sum(axis=-1, keepdims=True)

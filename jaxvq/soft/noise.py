@@ -96,7 +96,7 @@ class Noise(eqx.Module):
         unused = ~np.asarray(self.is_used).reshape(self.whitening.shape[:2])
         gap = unused[:, None] * np.eye(unused.shape[1])
         root = np.linalg.inv(self.whitening + gap) - gap
-        return scipy.linalg.block_diag(*(root @ root.mT))
+        return np.asarray(scipy.linalg.block_diag(*(root @ root.mT)))
 
     def of_size(self, log_sigma: Float[AnyArray, ""]) -> Self:
         factor = array_module(self, log_sigma).exp(self.log_sigma - log_sigma)
@@ -128,7 +128,7 @@ class View(NamedTuple):
         is_seen: Bool[Array, "lanes steps"],
         holes: Bool[Array, "lanes steps d"] | None,
     ) -> Self:
-        dims = noise.n_used
+        dims = jnp.asarray(noise.n_used)
         if holes is None:
             return cls(noise, is_seen, None, dims, dims * noise.log_sigma, None)
         lacks = (holes & noise.is_used).reshape(*is_seen.shape, *noise.whitening.shape[:2])
@@ -167,7 +167,7 @@ class View(NamedTuple):
         self, sizes: Float[Array, "l s k"], log_scales: Array, tail: Array | None = None
     ) -> Float[Array, "l s k"]:
         """Minus the log-density. A step that is not seen has 0."""
-        tail = self.noise.tail if tail is None else tail
+        tail = jnp.asarray(self.noise.tail) if tail is None else tail
         q, dims = sizes * jnp.exp(-2 * log_scales), self.dims
         half = 1 / (2 * jnp.where(tail > 0, tail, 1))  # of the degrees of freedom
         bulk = gammaln(half) - gammaln(half + dims / 2) + dims / 2 * jnp.log(half)

@@ -200,7 +200,7 @@ def _best_log_scales(sums: NoiseSums, noise: Noise) -> Float[Array, " codes"]:
 
 def _other_tails(noise: Noise) -> tuple[Float[Array, " 3"], Float[Array, " 3"]]:
     """The tail, half of it and twice it; and the change in log width that goes with each."""
-    tails = jnp.clip(noise.tail * np.float32([1, 0.5, 2]), _LIGHTEST_TAIL, _HEAVIEST_TAIL)
+    tails = jnp.clip(noise.tail * np.array([1, 0.5, 2], np.float32), _LIGHTEST_TAIL, _HEAVIEST_TAIL)
     dims = noise.n_used
     return tails, (jnp.log1p(dims * noise.tail) - jnp.log1p(dims * tails)) / dims
 

@@ -24,7 +24,7 @@ from .sequences import Sequences, Steps
 class Weights(NamedTuple):
     """What alternation learns, in working units."""
 
-    codes: Float[Array, "codes d"]
+    codes: Float[AnyArray, "codes d"]
     prior: MarkovPrior
     noise: Noise
 
@@ -39,7 +39,7 @@ class Weights(NamedTuple):
 class _Sums(NamedTuple):
     noise: NoiseSums
     links: Links
-    count: Float[Array, ""]
+    n_steps: Float[Array, ""]
     nats: Float[Array, ""]
     error: Float[Array, ""]
 
@@ -48,7 +48,7 @@ class _State(NamedTuple):
     """The best weights so far with their `Cost`, and the next to try."""
 
     kept: Weights
-    figures: Float[Array, " 4"]
+    figures: Float[AnyArray, " 4"]
     trial: Weights
 
 
@@ -160,7 +160,7 @@ def _add(total: _Sums, sums: _Sums) -> _Sums:
 def _summarise(
     weights: Weights, steps: Steps, belief: Float[Array, "lanes codes"]
 ) -> tuple[Float[Array, "lanes codes"], _Sums]:
-    codes, prior, noise = weights
+    codes, prior, noise = jnp.asarray(weights.codes), weights.prior, weights.noise
     view = View.of(noise, steps.is_seen, steps.holes)
     sizes = view.sizes(steps.x, codes)
     costs = view.nats(sizes, noise.log_scales)
@@ -177,12 +177,12 @@ def _update(
     trial = state.trial
     bits = (sums.nats + sums.noise.n_values.sum() * jnp.log(scale)) / math.log(2)
     totals = 2 * scale**2 * sums.error, 0, trial.prior.bits(sums.links), bits
-    figures = jnp.stack(totals) / sums.count
+    figures = jnp.stack(totals) / sums.n_steps
     gain = state.figures[-1] - figures[-1]
     # What keeps the estimates from extremes can cost a little, so a round may have to be undone.
     kept, figures = jax.tree.map(
         lambda old, new: jnp.where(gain >= 0, new, old), state[:2], (trial, figures)
     )
-    codes, noise = best_for(sums.noise, trial.codes, trial.noise, resolution)
+    codes, noise = best_for(sums.noise, jnp.asarray(trial.codes), trial.noise, resolution)
     after = _State(kept, figures, Weights(codes, MarkovPrior.counted(sums.links), noise))
     return cast_floats(after, codes.dtype), Report(figures[None], ~(gain > tol))

@@ -208,14 +208,16 @@ def _sweep(
     key: PRNGKeyArray | None,
 ) -> Iterator[tuple[int, Array]]:
     """What it finds in each block. To read ahead it goes there and back, keeping only messages."""
-    after = blocks[0].zeros(model.quantizer.outline.shape[0])
-    befores, is_causal = [after], model.noise is None
-    for number, steps in enumerate(blocks if is_causal else blocks[:-1]):
-        found, before, _ = recursion(model, steps, befores[-1], after, _folded(key, number))
-        befores.append(before)
-        if is_causal:
+    before = after = blocks[0].zeros(model.quantizer.outline.shape[0])
+    if model.noise is None:
+        for number, steps in enumerate(blocks):
+            found, before, _ = recursion(model, steps, before, after, _folded(key, number))
             yield number, found
-    for number in () if is_causal else reversed(range(len(blocks))):
+        return
+    befores: list[AnyArray] = [before]
+    for steps in blocks[:-1]:
+        befores.append(recursion(model, steps, befores[-1], after, key).forward)
+    for number in reversed(range(len(blocks))):
         found, _, after = recursion(model, blocks[number], befores[number], after, key)
         yield number, found
 
@@ -263,7 +265,7 @@ def _path(
 
 
 def _fire(
-    model: SequenceQuantizer, steps: Steps, before: Array, key: PRNGKeyArray | None
+    model: SequenceQuantizer, steps: Steps, before: AnyArray, key: PRNGKeyArray | None
 ) -> Float[Array, "lanes steps codes"]:
     encoder = model.quantizer.encoder
     assert isinstance(encoder, AbstractLogitEncoder) and model.feedback is not None
@@ -279,7 +281,7 @@ def _costs(model: SequenceQuantizer, noise: Noise, steps: Steps) -> Float[Array,
 
 
 def _log_sigma(model: SequenceQuantizer) -> Float[Array, ""]:
-    return value_of(model.log_sigma).astype(model.quantizer.outline.dtype)
+    return jnp.asarray(value_of(model.log_sigma), model.quantizer.outline.dtype)
 
 
 class _Tally(NamedTuple):
@@ -302,29 +304,55 @@ def _tally(
     tally: _Tally,
     key: PRNGKeyArray | None,
 ) -> _Tally:
-    quantizer, log_sigma, white = model.quantizer, _log_sigma(model), tally.white
-    scale, codes = quantizer.frame.scale.astype(steps.x.dtype), quantizer.codes
-    if model.noise is None or path is None:
+    if path is None:
         p = _fire(model, steps, tally.p, key)
-        x, each, weight = (a.reshape(-1, *a.shape[2:]) for a in (steps.x, p, steps.weight))
-        stage = Stage(x, DenseFiring(each), codes, quantizer.n_events, fine=quantizer.fine)
-        d1, d2 = (matmul(weight, terms) for terms in stage.row_terms())
-        n_values = x.shape[1] * weight.sum()
-        width = log_sigma + math.log(2 * math.pi) / 2
-        nats = (d1 + d2) / (4 * jnp.exp(2 * log_sigma)) + n_values * width
+        terms, white = _causal_terms(model, steps, p), tally.white
     else:
-        p = invalidated(jax.nn.one_hot(path, len(codes), dtype=codes.dtype), unless=path >= 0)
-        view = View.of(model.noise.thawed(codes.dtype), steps.is_seen, steps.holes)
-        residuals, log_scales = steps.x - codes[path], view.noise.log_scales[path]
-        d1, d2, n_values = 2 * view.squared_error(residuals), 0, view.n_values.sum()
-        whites = view.whites(residuals, log_scales)
-        previous, white = delayed(whites, white), whites[:, -1]
-        previous = jnp.where(steps.is_first[..., None], 0, previous)
-        nats = view.resized(view.nats_after(previous, residuals, log_scales), log_sigma).sum()
-    event_bits = quantizer.n_events * model.prior.bits(Links.of(p, tally.p, steps))
-    bits = event_bits + (nats + n_values * jnp.log(scale)) / math.log(2)
-    sums = jnp.stack([scale**2 * d1, scale**2 * d2, event_bits, bits])
+        n_codes = model.quantizer.outline.shape[0]
+        p = invalidated(jax.nn.one_hot(path, n_codes, dtype=steps.x.dtype), unless=path >= 0)
+        terms, white = _path_terms(model, steps, path, tally.white)
+    scale = model.quantizer.frame.scale.astype(steps.x.dtype)
+    event_bits = model.quantizer.n_events * model.prior.bits(Links.of(p, tally.p, steps))
+    bits = event_bits + (terms.nats + terms.n_values * jnp.log(scale)) / math.log(2)
+    sums = jnp.stack([scale**2 * terms.d1, scale**2 * terms.d2, event_bits, bits])
     return _Tally(tally.sums + sums.astype(tally.sums.dtype), p[:, -1], white)
+
+
+class _Terms(NamedTuple):
+    """A block's distortions and the nats that send its values given the codes, in working units."""
+
+    d1: Float[Array, ""]
+    d2: Float[Array, ""]
+    nats: Float[Array, ""]
+    n_values: Float[Array, ""]
+
+
+def _causal_terms(
+    model: SequenceQuantizer, steps: Steps, p: Float[Array, "lanes steps codes"]
+) -> _Terms:
+    quantizer, log_sigma = model.quantizer, _log_sigma(model)
+    x, each, weight = (a.reshape(-1, *a.shape[2:]) for a in (steps.x, p, steps.weight))
+    stage = Stage(x, DenseFiring(each), quantizer.codes, quantizer.n_events, fine=quantizer.fine)
+    d1, d2 = (matmul(weight, terms) for terms in stage.row_terms())
+    n_values, width = x.shape[1] * weight.sum(), log_sigma + math.log(2 * math.pi) / 2
+    return _Terms(d1, d2, (d1 + d2) / (4 * jnp.exp(2 * log_sigma)) + n_values * width, n_values)
+
+
+def _path_terms(
+    model: SequenceQuantizer,
+    steps: Steps,
+    path: Int[Array, "lanes steps"],
+    white: Float[AnyArray, "lanes d"],
+) -> tuple[_Terms, Float[Array, "lanes d"]]:
+    """It takes the whitened noise of the step before the block, and gives that of its last."""
+    assert model.noise is not None
+    view = View.of(model.noise.thawed(steps.x.dtype), steps.is_seen, steps.holes)
+    residuals, log_scales = steps.x - model.quantizer.codes[path], view.noise.log_scales[path]
+    whites = view.whites(residuals, log_scales)
+    previous = jnp.where(steps.is_first[..., None], 0, delayed(whites, white))
+    nats = view.resized(view.nats_after(previous, residuals, log_scales), _log_sigma(model))
+    d1 = 2 * view.squared_error(residuals)
+    return _Terms(d1, jnp.zeros_like(d1), nats.sum(), view.n_values.sum()), whites[:, -1]
 
 
 @compiled

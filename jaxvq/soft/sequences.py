@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -29,6 +30,8 @@ _STRETCH = 128  # steps in each piece of a sample
 class Steps(NamedTuple):
     """A block of rows in working units, in lanes that are encoded side by side.
 
+    The types are those inside a compiled program. Until it enters one, a block may be in NumPy.
+
     Attributes:
         x: The rows. Padding repeats a real one, and a missing value is 0.
         weight: 1, or 0 for padding.
@@ -37,13 +40,13 @@ class Steps(NamedTuple):
         holes: The values that are missing; None if each step has all its values or none.
     """
 
-    x: Float[AnyArray, "lanes steps d"]
-    weight: Float[AnyArray, "lanes steps"]
-    is_first: Bool[AnyArray, "lanes steps"]
-    is_seen: Bool[AnyArray, "lanes steps"]
-    holes: Bool[AnyArray, "lanes steps d"] | None
+    x: Float[Array, "lanes steps d"]
+    weight: Float[Array, "lanes steps"]
+    is_first: Bool[Array, "lanes steps"]
+    is_seen: Bool[Array, "lanes steps"]
+    holes: Bool[Array, "lanes steps d"] | None
 
-    def zeros(self, width: int) -> Float[np.ndarray, "lanes width"]:
+    def zeros(self, width: int) -> Float[AnyArray, "lanes width"]:
         """The message of a block that is not there."""
         return np.zeros((len(self.x), width), self.x.dtype)
 
@@ -154,12 +157,12 @@ class Sequences(NamedTuple):
         if self.has_gaps:
             missing = xp.isnan(rows)
             x, is_seen = xp.where(missing, 0, x), is_real & ~missing.all(axis=1)
-            holes = missing.reshape(-1, lane, x.shape[1]) if self.has_holes else None
+            holes = missing if self.has_holes else None
         if is_traced(rows):  # infinity becomes NaN, or an encoder that saturates would hide it
             x = jnp.where(jnp.isfinite(x), x, jnp.nan)
         is_first = np.concatenate([is_first, np.ones(size - count, bool)])
-        tables = x, is_real.astype(x.dtype), is_first, is_seen
-        steps = Steps(*(a.reshape(-1, lane, *a.shape[1:]) for a in tables), holes)
+        tables = x, is_real.astype(x.dtype), is_first, is_seen, holes
+        steps = Steps(*jax.tree.map(lambda a: a.reshape(-1, lane, *a.shape[1:]), tables))
         return to_jax(steps) if is_tracing(x) else steps
 
 
