@@ -227,8 +227,7 @@ def fit(
     rows = files.read(data, columns=use, **options)
     if target is not None and use is None and (predictors := fitting.more_predictors(rows)):
         rows = files.read(data, columns=predictors, **options)
-    y = None if target is None else fitting.read_target(rows, layout)
-    fitting.run(estimator, rows, y, scaling, output, checkpoint, as_json)
+    fitting.run(estimator, rows, scaling, output, checkpoint, as_json)
 
 
 @app.command(epilog=_examples("apply out/model.npz new.csv --fill -o coded.csv"))

@@ -20,7 +20,7 @@ def compress(
         data = read(name, columns=column) if is_named else Data(name, io.read_vectors(name, column))
     describe(data)
     with io.errors_about(data.name):
-        if gap := first_gap(data, empty_rows=True):
+        if gap := first_gap(data.x):
             raise ValueError(
                 f"{gap}: the value is missing or infinite. Fill it in, or drop the row."
             )

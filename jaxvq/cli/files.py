@@ -77,18 +77,13 @@ def read(name: str, **options: Any) -> Data:
     return Data(name, np.asarray(load_digits(return_X_y=True)[0]))
 
 
-def first_gap(data: Data, empty_rows: bool) -> str | None:
-    """Where the first missing or infinite value is; in a row with no other only if `empty_rows`."""
+def first_gap(vectors: np.ndarray) -> str | None:
+    """Where the first missing or infinite value is."""
     start = 0
-    for block in blocks(data.x):
-        is_gap = ~np.isfinite(block)
-        if not empty_rows:
-            is_gap[is_gap.all(axis=1)] = False
-        if is_gap.any():
+    for block in blocks(vectors):
+        if (is_gap := ~np.isfinite(block)).any():
             row, j = divmod(int(is_gap.argmax()), block.shape[1])
-            if data.table is None:
-                return f"row {start + row + 1}, column {j + 1}"
-            return f"{data.table.source.place(start + row)[0]}, column {data.features[j]!r}"
+            return f"row {start + row + 1}, column {j + 1}"
         start += len(block)
     return None
 
@@ -102,7 +97,7 @@ def admit_gaps(estimator: AbstractEstimator, data: Data) -> None:
         return
     if "allow_missing" in estimator.get_params():
         estimator.set_params(allow_missing=True)
-    elif gap := first_gap(data, empty_rows=False):
+    elif gap := data.table.first_gap(data.features, empty_rows=False):
         raise ValueError(
             f"{data.name}: {gap}: the value is missing, and {type(estimator).__name__} takes no "
             "gaps. Fill it in, or fit with --method som or --method kmeans, which do."

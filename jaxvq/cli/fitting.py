@@ -13,7 +13,7 @@ from ..storage import checkpoint, save
 from ..tables.pipelines import assign_rows, draw_rows
 from ..tables.training import plan_training, training_rows
 from ..tables.unusual import note_reach
-from .files import Data, admit_gaps, read
+from .files import Data, admit_gaps
 from .methods import figures
 from .notes import describe, describe_scaling, describe_wild_rows
 from .terminal import note, show, working
@@ -43,26 +43,9 @@ def more_predictors(data: Data) -> list[str]:
     return [name for name in data.table.names if left_out.get(name) in (None, "two values")]
 
 
-def read_target(data: Data, layout: dict[str, Any]) -> np.ndarray:
-    """The label as numbers. One that is not plainly so is read again, and checked as a feature."""
-    assert data.table is not None and data.table.labels is not None
-    name, y, is_data = data.table.labels.name, data.table.labels.to_numpy(), data.table.is_data
-    if y.dtype == object:
-        skip, keep = (np.flatnonzero(which) + 1 for which in (~is_data, is_data))
-        same_rows = {"skip_rows": skip.tolist(), "keep_rows": keep.tolist()}
-        y = read(data.name, columns=[name], **layout | same_rows).x[:, 0]
-    if (gaps := np.flatnonzero(np.isnan(y) & ~np.isnan(data.x).all(axis=1))).size:
-        raise ValueError(
-            f"{data.name}: {data.table.source.place(int(gaps[0]))[0]}, column {name!r}: there is "
-            "no number to predict. Fill it in, or remove the row."
-        )
-    return y
-
-
 def run(
     estimator: Any,
     data: Data,
-    target: np.ndarray | None,
     scale: bool | str,
     output: Path | None,
     resume: Path | None,
@@ -73,7 +56,8 @@ def run(
     with io.errors_about(data.name):
         model, has_values, is_wild = plan_training(estimator, data.table or data.x, scale)
         x = training_rows(model, data.table or data.x, np.flatnonzero(has_values))
-        y = None if target is None else target[has_values]
+        table = data.table if is_regressor(estimator) else None
+        y = None if table is None else table.numeric_labels()[has_values]
     describe_scaling(model, data)
     describe_wild_rows(np.flatnonzero(is_wild))
     # A wild row gets no weight, since to take it out would copy a file that may not fit in memory.

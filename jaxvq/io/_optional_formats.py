@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype
 
 from ._delimited import DelimitedText, open_delimited
 from ._dialect import find_decimal
@@ -41,14 +40,10 @@ def open_excel(
     # Only numbers typed as text have a decimal mark. The true ones are spelled to match.
     rows = enumerate(cells.to_numpy().tolist(), 1)
     typed = [Record(line, [c.strip() for c in row if isinstance(c, str)]) for line, row in rows]
-    decimal, spelled = decimal or find_decimal(typed, ","), cells
-    if decimal == ",":
-        spelled = cells.map(lambda c: repr(c).replace(".", ",") if isinstance(c, float) else c)
-    text = spelled.to_csv(index=False, header=False, lineterminator="\n").encode()
-    source = open_delimited(text, ",", decimal, header)
-    body = enumerate(cells.to_numpy()[source.first_line - 1 :].T)
-    texts = {j: "text" for j, column in body if any(column) and infer_dtype(column) == "string"}
-    return dataclasses.replace(source, sheet=name, declared=texts)
+    if (decimal := decimal or find_decimal(typed, ",")) == ",":
+        cells = cells.map(lambda c: repr(c).replace(".", ",") if isinstance(c, float) else c)
+    text = cells.to_csv(index=False, header=False, lineterminator="\n").encode()
+    return dataclasses.replace(open_delimited(text, ",", decimal, header), sheet=name)
 
 
 def _holds_numbers(cells: pd.DataFrame) -> bool:

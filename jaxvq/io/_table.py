@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ._delimited import DelimitedText
+from ._numbers import parse_numbers
 from ._typed import TypedFrame
 
 
@@ -57,3 +58,26 @@ class Table:
         """The cells of the given rows (from 0), in the file's order, in some columns or in all."""
         names = list(names or self.names)
         return self.source.take(rows, [self.names.index(n) for n in names]).set_axis(names, axis=1)
+
+    def first_gap(self, names: Sequence[str], empty_rows: bool = True) -> str | None:
+        """Where these features first lack a value, in words; or lack only some, without
+        `empty_rows`."""
+        is_gap = self.numbers[list(names)].isna().to_numpy()
+        counts = self.is_data & is_gap.any(axis=1) & (empty_rows | ~is_gap.all(axis=1))
+        if not counts[row := int(counts.argmax())]:
+            return None
+        return f"{self.source.place(row)[0]}, column {names[is_gap[row].argmax()]!r}"
+
+    def numeric_labels(self) -> np.ndarray:
+        """The labels as a target to predict, which needs a number in every row that has values."""
+        if self.labels is None:
+            raise ValueError("there is no label column. Name one.")
+        if (values := self.labels.to_numpy()).dtype == object:
+            values = parse_numbers(self.labels.fillna(""), self.source.decimal).values
+        if (bad := np.flatnonzero(~np.isfinite(values) & self.numbers.notna().any(axis=1))).size:
+            cell = self.take(bad[:1], [name := str(self.labels.name)]).iat[0, 0]
+            raise ValueError(
+                f"{self.source.place(int(bad[0]))[0]}, column {name!r}: {cell!r} is not a number "
+                "to predict. Correct it or remove the row."
+            )
+        return values

@@ -270,7 +270,7 @@ def test_the_pages_advice_keeps_the_label_out_of_it(command, table):
     [
         (["yes", "no", "no"], "Saved the model"),
         (["1", "2", "x"], "row 3 (line 4), column 'y': 'x' is not a number"),
-        (["1", "", "3"], "row 2 (line 3), column 'y': there is no number"),
+        (["1", "", "3"], "row 2 (line 3), column 'y': '' is not a number"),
     ],
 )
 def test_a_target_is_checked_as_a_feature_is(command, table, cells, message):

@@ -212,12 +212,11 @@ def test_text_may_start_as_parquet_does(tmp_path):
     assert list(read_table(written(tmp_path, "t.csv", "PAR1,b\n1,2\n3,5\n")).numbers)[0] == "PAR1"
 
 
-def test_a_workbooks_text_cells_are_text(tmp_path):
+def test_a_workbooks_numbers_may_be_typed_as_text(tmp_path):
     pytest.importorskip("python_calamine")
     frame = pd.DataFrame({"branch": ["17", None, "230"], "a": [1.5, 2, 7], "b": [4, 2, 9]})
     frame.to_excel(path := tmp_path / "t.xlsx", index=False, startrow=2)
-    assert read_table(path).left_out == {"branch": "text"}
-    assert read_table(path, keep_columns=["branch"]).numbers["branch"][2] == 230
+    np.testing.assert_array_equal(read_table(path).numbers["branch"], [17, np.nan, 230])
 
 
 def test_only_an_optional_library_is_a_matter_for_pip():

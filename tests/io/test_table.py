@@ -101,6 +101,15 @@ def test_labels_are_kept_apart_and_rows_can_be_taken(read):
     assert table.labels.fillna("gap").tolist() == ["None", "NA", "b"]
     assert table.take(np.array([2])).to_dict("index") == {2: {"kind": "b", "a": "4", "y": "x"}}
     assert read(CLEAN, label="b", ignore=["b"]).labels is None
+
+
+def test_a_gap_and_a_bad_target_are_placed(read):
+    table = read("a,b,y\n,,\n1,2,10\nNA,NA,9\n2,NA,9\n4,7,x\n5,9,3\n", label="y")
+    assert table.first_gap(["b", "a"]) == "row 2 (line 4), column 'b'"
+    assert table.first_gap(["a", "b"], empty_rows=False) == "row 3 (line 5), column 'b'"
+    assert table.first_gap(["a"], empty_rows=False) is None
+    with pytest.raises(ValueError, match=r"row 4 \(line 6\), column 'y': 'x'"):
+        table.numeric_labels()
     with pytest.raises(ValueError, match="both used and left out"):
         read(CLEAN, label="b", columns=["b"])
 
