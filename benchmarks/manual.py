@@ -212,6 +212,27 @@ def codec_error() -> Iterator[Line]:
     return lines()
 
 
+@listed
+def sequences() -> Iterator[Line]:
+    from .sequences import lines
+
+    return lines(seed=2027)
+
+
+@listed
+def sequences_speech() -> Iterator[Line]:
+    from .sequences import speech_lines
+
+    return speech_lines()
+
+
+@listed
+def parquet_reading() -> Iterator[Line]:
+    from .table_map import parquet_reading
+
+    return parquet_reading()
+
+
 def _shaped(name: str, x: np.ndarray) -> str:
     return f"{name}, {len(x):,} x {x.shape[1]}"
 
