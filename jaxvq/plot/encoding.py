@@ -13,6 +13,7 @@ from ._style import INK, add_legend, add_scale, axes, cluster_colours, literal
 
 _CURVE_COLOURS = INK, "#6b7280", "#9a3412", "#1d4ed8"
 _MOST_NAMED = 12
+_FLAT = 1 / 20  # a curve that fills less of the axis shows nothing
 
 
 def firing_probabilities(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
@@ -41,12 +42,13 @@ def codes_over_time(model: Any, sequence: Any, *, ax: Axes | None = None) -> Axe
 
     Up to four features are curves over the colours. More are an image under a strip of them.
     A DataFrame's columns name the features, and its index gives the times if it always rises.
+    Spikes are cut short, and features of very unlike sizes are each drawn on their own scale.
     `model` is a `SequenceVQ`, or any other fitted quantiser, for comparison.
     """
     if np.ndim(sequence[:1]) != 2:
         raise ValueError("Expected one sequence, of shape (steps, features).")
     codes, table = np.asarray(model.predict(sequence)), pd.DataFrame(sequence)
-    ax, rows = axes(ax, (9, 2.8)), table.to_numpy(float, na_value=np.nan)
+    ax, (rows, is_scaled) = axes(ax, (9, 2.8)), _legible(table)
     colours, d = cluster_colours(len(model.codebook_)), rows.shape[1]
     is_named, times = not isinstance(table.columns, pd.RangeIndex), _time_axis(ax, table.index)
     edges, curves = _edges(times), []
@@ -54,6 +56,8 @@ def codes_over_time(model: Any, sequence: Any, *, ax: Axes | None = None) -> Axe
         for values, colour in zip(rows.T, _CURVE_COLOURS, strict=False):
             curves += ax.plot(times, values, color=colour, linewidth=0.7)
         band = limits = ax.get_ylim()
+        if is_scaled:
+            ax.set(yticks=[], ylabel="each on its own scale")
     else:
         ax.pcolorfast(edges, np.arange(d + 1) - 0.5, rows.T, cmap="gray_r")
         band = 1.02 * d - 0.5, 1.14 * d - 0.5
@@ -70,6 +74,16 @@ def codes_over_time(model: Any, sequence: Any, *, ax: Axes | None = None) -> Axe
     if names:
         add_legend(ax, names, keyed, curves)
     return ax
+
+
+def _legible(table: pd.DataFrame) -> tuple[Float[np.ndarray, "steps d"], bool]:
+    """The values to draw, and whether each feature has been given its own scale."""
+    table = pd.DataFrame(table.to_numpy(float, na_value=np.nan))
+    low, high = table.quantile(0.05), table.quantile(0.95)
+    width = (high - low).where(high > low, table.max() - table.min())
+    table = table.clip(low - 2 * width, high + 2 * width, axis=1)
+    is_scaled = bool((width[width > 0] < _FLAT * (high.max() - low.min())).any())
+    return ((table - low) / width.where(width > 0, 1) if is_scaled else table).to_numpy(), is_scaled
 
 
 def _time_axis(ax: Axes, index: pd.Index) -> Float[np.ndarray, " steps"]:

@@ -15,7 +15,7 @@ from .._core.ops import host_generator
 from ..soft.descent import Watcher
 from ..soft.sequence_alternation import Alternation, Weights
 from ..soft.sequences import Sequences
-from .sequence_starts import bridged, evenly, starts
+from .sequence_starts import bridged, evenly, starts, without_spikes
 
 Fit = tuple[soft.SequenceQuantizer, int]
 """A model, and the rounds or steps that it took."""
@@ -42,6 +42,8 @@ def fit_paths(
     """The exact encoder's fit, from the start that does best in a few rounds on a sample."""
     rng = host_generator(key)
     sample = sequences.sample(max(_SAMPLE, _SAMPLE_A_CODE * n_codes), rng)
+    if noise != "round":
+        sample = without_spikes(sample, bridged(sample, sequences))
     rows = evenly(filled := bridged(sample, sequences), n_codes)
     with journal.unrecorded():
         quantizer = soft.Quantizer.init(rows, n_codes, 1, "exact", key=key, codebook=rows[:n_codes])

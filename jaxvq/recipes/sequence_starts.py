@@ -20,6 +20,7 @@ _ROWS, _ROWS_A_CODE = 1024, 128
 _PASSES = 8
 _FIRST_TAIL = 1 / 16
 _WILD = 0.03  # the share of the steps that a start draws in
+_SPIKE = 10  # times the reach of nine tenths of a feature's values
 
 
 def starts(
@@ -81,6 +82,17 @@ def bridged(sample: Sequences, sequences: Sequences) -> Rows:
     rows = np.take_along_axis(rows, latest, axis=0)
     first = np.isnan(sequences.rows).argmin(axis=0)
     return np.where(np.isnan(rows), sequences.rows[first, np.arange(rows.shape[1])], rows)
+
+
+def without_spikes(sample: Sequences, filled: Rows) -> Sequences:
+    """With its neighbours' value in place of each that lies far out and alone. Spikes that are all
+    alike, as a sensor's error code is, would otherwise be likelier as a state than a true one."""
+    reach = np.quantile(np.abs(filled - np.median(filled, axis=0)), 0.9, axis=0)
+    smooth = _medians(filled, sample.is_first)
+    is_spike = (np.abs(sample.rows - smooth) > _SPIKE * reach) & (reach > 0)
+    return (
+        sample._replace(rows=np.where(is_spike, smooth, sample.rows)) if is_spike.any() else sample
+    )
 
 
 def _whitenings(

@@ -194,7 +194,9 @@ def check_encoder(is_exact: bool, n_events: Scalar, allow_missing: bool) -> None
     if not is_traced(n_events) and math.isinf(n_events):
         raise ValueError("Infinitely many events take infinitely many bits.")
     if allow_missing and not is_exact:
-        raise ValueError('Only encoder="exact" bridges missing values. Fill them in for this one.')
+        raise ValueError(
+            'Only encoder="exact", with n_events=1, bridges missing values. Fill them in first.'
+        )
 
 
 def history_of(figures: Float[AnyArray, "steps 4"]) -> Cost:

@@ -258,6 +258,24 @@ def test_the_plot_shows_each_steps_code(square, features):
     np.testing.assert_array_equal(ax.images[-1].get_array()[0], model.labels_)
 
 
+def test_the_plot_shows_features_of_any_size_beside_a_spike(rng):
+    x = rng.normal(size=(200, 3)) * [1, 0.01, 500] + [20, 0, 1e5]
+    x[7, 0] = 9e9
+    ax = jaxvq.plot.codes_over_time(jaxvq.KMeans(2).fit(x), x, ax=Figure().subplots())
+    for curve in ax.lines:
+        assert np.std(curve.get_ydata()) > np.ptp(ax.get_ylim()) / 30
+
+
+@pytest.mark.parametrize("share, value", [(0.02, -9999), (0.05, -9999), (0.03, 60)])
+def test_a_repeated_error_code_takes_no_state(rng, share, value):
+    states = np.arange(6000) // 100 % 3
+    x = np.array([[0, 0], [2, 0], [2, 2]])[states] + rng.normal(size=(6000, 2))
+    x[rng.random(x.shape) < share] = value
+    model = jaxvq.SequenceVQ(3, random_state=0).fit(x)
+    assert np.abs(model.codebook_).max() < 3
+    assert adjusted_rand_score(states, model.predict(x)) > 0.9
+
+
 @pytest.mark.parametrize("names", ["ab", "abcdef"])
 def test_the_plot_uses_column_names_and_a_time_index(rng, names):
     times = pd.date_range("2024-03-01", periods=50, freq="min", tz="Europe/Paris", name="clock")
