@@ -49,8 +49,8 @@ def read_archive(
                     return header["content"], arrays
         except _DAMAGE as error:
             raise ValueError(
-                f"{path} is damaged, or is not a jaxvq model ({error}). "
-                "Restore it from a copy, or fit the model again."
+                f"{path} is damaged, or is not a jaxvq model ({error}). Restore it from a copy, or "
+                "fit the model again. A .jvq file opens with jaxvq.Codec.read."
             ) from error
     raise ValueError(
         f"{path} is in format {version}, and this jaxvq reads formats up to {FORMAT_VERSION}. "

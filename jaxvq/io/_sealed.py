@@ -32,7 +32,7 @@ def read_sealed(path: str | os.PathLike) -> np.ndarray:
     if not _SIGNATURE.startswith(opening[: len(_SIGNATURE)]):
         raise ValueError(
             f"{path} is not a file of compressed vectors, or its start was altered. "
-            "Give a file that 'jaxvq compress' wrote."
+            "Give one that 'jaxvq compress' wrote. A model or an index opens with jaxvq.load."
         )
     stored = np.memmap(path, np.uint8, "r") if opening else np.empty(0, np.uint8)
     if hashlib.sha256(stored[:-_SEAL].data).digest() != stored[-_SEAL:].tobytes():
