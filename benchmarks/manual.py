@@ -265,7 +265,7 @@ def write(name: str, docs: Path = DOCS) -> str:
     page, place = place_of(name, docs)
     table = markdown(list(TABLES[name]()))
     text = f"\n{table}\n\nMeasured by `python -m benchmarks.manual {name}` on {machine()}.\n\n"
-    page.write_text(place.sub(lambda _: text, page.read_text("utf-8")), "utf-8")
+    page.write_text(place.sub(lambda _: text, page.read_text("utf-8"), count=1), "utf-8")
     return text
 
 
