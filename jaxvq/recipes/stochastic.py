@@ -27,6 +27,7 @@ _SHORTEST_ROUND = 250
 _PASSES = 5, 60
 _ONLINE_ROWS, _ONLINE_ROWS_A_CODE = 16_384, 32
 _SETTLED = 0.01  # of the loss
+_NO_LOSS = 1e-24  # of the variance
 
 
 class Attempt(NamedTuple):
@@ -58,7 +59,11 @@ class Recipe(NamedTuple):
         dataset = dataset.for_precision(np.float64 if start.fine else np.float32)
         with dataset.computing(start.fine):
             model = self._start(dataset, kmeans.codebook, key)
-            model, history, has_settled = self._train(model, dataset, key, report)
+            # With no error left, Adam would wander on rounding until it broke the fit.
+            least = _NO_LOSS * model.frame.scale.value**2
+            is_perfect = kmeans_loss <= least and soft.evaluate(model, dataset).loss <= least
+            recipe = self._replace(learning_rate=0.0) if is_perfect else self
+            model, history, has_settled = recipe._train(model, dataset, key, report)
             return Attempt(model, history, soft.evaluate(model, dataset), kmeans_loss, has_settled)
 
     def adam(self, steps: int, share: float = 1.0) -> optax.GradientTransformation:

@@ -194,3 +194,11 @@ def test_a_refused_piece_leaves_the_model_as_it_was(blobs):
     with pytest.raises(ValueError, match="changed since"):
         vq.set_params(n_codes=7).partial_fit(blobs)
     assert vq.codebook_ is before and vq.counts_.sum() == pytest.approx(400)
+
+
+@pytest.mark.filterwarnings("ignore:Only . distinct")
+def test_a_start_that_leaves_no_error_is_kept(rng):
+    x = np.zeros((1024, 8))
+    x[::200] = rng.normal(size=(6, 8))
+    model = StochasticVQ(16, random_state=0).fit(x)
+    assert model.history_.loss.max() < 1e-24
