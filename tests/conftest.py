@@ -84,3 +84,8 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield events
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("lowers_gpu_kernel") and jax.__version_info__ < (0, 10, 2):
+        pytest.skip("This JAX is too old for the GPU kernel, and never uses it unasked.")

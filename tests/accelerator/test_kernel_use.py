@@ -79,6 +79,7 @@ def launches(function, *shapes):
     return [tuple(map(int, call.split("x"))) for call in calls]
 
 
+@pytest.mark.lowers_gpu_kernel
 @pytest.mark.parametrize("batch", [(70_000,), (100, 700)])
 def test_vmap_over_rows_makes_one_launch(monkeypatch, batch):
     monkeypatch.setenv("JAXVQ_KERNEL", "hopper")
@@ -90,6 +91,7 @@ def test_vmap_over_rows_makes_one_launch(monkeypatch, batch):
     assert max(launches(search, floats(*batch, 1, 64), floats(512, 64))) == (70_144,)
 
 
+@pytest.mark.lowers_gpu_kernel
 def test_vmap_over_codebooks_never_reaches_the_grid(monkeypatch):
     monkeypatch.setenv("JAXVQ_KERNEL", "hopper")
     search = jax.vmap(jaxvq.nearest)

@@ -47,6 +47,7 @@ def test_the_search_suits_the_platform_even_if_nobody_names_it(platform):
     assert "bf16>" in text and ("f64>" in text) == (platform == "cuda")
 
 
+@pytest.mark.lowers_gpu_kernel
 def test_the_gpu_kernel_is_lowered_without_its_card_only_when_asked_for(monkeypatch):
     def lowered():
         search = jax.jit(lambda x: jaxvq.nearest(x, x[:512])).trace(floats(2**16, 64))

@@ -194,6 +194,7 @@ def test_vmap(search, rng, axes):
         assert_exact([array[i] for array in found], *one)
 
 
+@pytest.mark.lowers_gpu_kernel
 @pytest.mark.parametrize("x64", [False, True])
 @pytest.mark.parametrize(
     ("batch", "n", "d", "k"), [((), 2**20, 128, 4096), ((), 1, 65_536, 1), ((3,), 1000, 5, 2**23)]

@@ -37,7 +37,7 @@ def kernel_for(count: int) -> Callable | None:
 
 
 def _has_hopper() -> bool:
-    """Earlier versions of JAX lower the kernel, but it has not run with them."""
+    """JAX lowers the kernel from 0.10.2 on, but it has not run with a version before 0.11."""
     return gpu_capabilities() == {"9.0"} and jax.__version_info__ >= (0, 11)
 
 
