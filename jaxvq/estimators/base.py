@@ -179,7 +179,7 @@ class AbstractHardQuantizer(AbstractCodebookEstimator):
         return dataset
 
     def _check_codebook(self, rows: Any) -> None:
-        """Users may edit the codes after a fit."""
+        """Users may edit the codebook after a fit."""
         check_finite(codes := as_matrix(self.codebook_, "codebook_"), "codebook_")
         check_features(rows, codes.shape[1])
 

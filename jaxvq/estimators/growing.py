@@ -22,7 +22,7 @@ _SETTLING_WIDTHS = 1.5, 0.7
 
 
 class AbstractGrowingQuantizer(AbstractHardQuantizer):
-    """Grows online, then settles the codes in batch.
+    """Grows online, then settles the code vectors in batch.
 
     Attributes:
         graph_: The graph over the codes.

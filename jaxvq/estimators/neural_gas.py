@@ -17,7 +17,7 @@ _WIDEST = 1.0  # a wider start would undo the spread that k-means++ gives
 
 @final
 class NeuralGas(AbstractHardQuantizer):
-    """Codes drawn by their rank in distance, from a k-means++ start.
+    """Code vectors that rows attract by their rank in distance, from a k-means++ start.
 
     After Martinetz, Berkovich and Schulten, "'Neural-Gas' Network for Vector Quantization and its
     Application to Time-Series Prediction".

@@ -1,4 +1,4 @@
-"""Estimators whose codes are weighted means, and so can learn from pieces and round gaps."""
+"""Estimators whose code vectors are means, and so can learn from pieces and round gaps."""
 
 import abc
 from typing import Any, Self
@@ -16,7 +16,7 @@ from .inputs import validated
 
 
 class AbstractRunningQuantizer(AbstractHardQuantizer):
-    """A quantiser whose codes are weighted means, and so can learn from pieces and round gaps.
+    """Its code vectors are weighted means, so it can learn from pieces and round gaps.
 
     With `allow_missing`, a row with NaN takes part through the values that it has, and its
     distances are scaled up to the full number of features. A row with none gets the code -1.
@@ -47,7 +47,7 @@ class AbstractRunningQuantizer(AbstractHardQuantizer):
     def partial_fit(
         self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Learn from one more piece of the data, so that each code stays a mean over all pieces.
+        """Learn from one more piece of the data, keeping each code vector a mean over all pieces.
 
         The first piece is fitted in full. From the second on, the codebook is kept in float64.
         """
@@ -65,7 +65,7 @@ class AbstractRunningQuantizer(AbstractHardQuantizer):
         return self._keep(piece, now.prototypes, self.n_iter_ + 1)
 
     def fill(self, X: ArrayLike) -> Float[np.ndarray, "rows d"]:
-        """A copy with each gap filled from the row's code. A row with no value stays NaN."""
+        """A copy with each gap filled from the row's code vector. An empty row stays NaN."""
         dataset = self._dataset(X)
         if dataset.is_sparse:
             raise TypeError("Sparse rows have no gaps to fill.")

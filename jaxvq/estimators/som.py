@@ -31,7 +31,7 @@ _LARGEST = 2**16  # smoothing an epoch costs the square of this
 
 @final
 class SOM(AbstractRunningQuantizer):
-    """A lattice of codes, trained so that neighbours on it are neighbours in the data.
+    """A lattice of code vectors, trained so that neighbours on it are neighbours in the data.
 
     Args:
         shape: (rows, columns). By default about 5 sqrt(N) units for N rows, at most 1,600, in the
@@ -98,7 +98,7 @@ class SOM(AbstractRunningQuantizer):
         toroidal: bool = False,
         feature_names: Sequence[str] | None = None,
     ) -> Self:
-        """A fitted map with these codes, in row-major order. Each counts as having won one row."""
+        """A fitted map of these vectors, in row-major order. Each counts as having won one row."""
         som = cls(shape, lattice=lattice, toroidal=toroidal)
         dataset = som._dataset_to_fit(codebook, None)
         del som.metric_  # the codes came with none, so any may be set

@@ -42,7 +42,7 @@ class AbstractUpdate(eqx.Module):
 
 @final
 class MovingAverage(AbstractUpdate):
-    r"""Each code is the running mean of the vectors that fire it. No optimiser is involved.
+    r"""A code's vector is the running mean of the inputs that fire it. No optimiser is involved.
 
     With $h_y$ events in the batch, $N_y \leftarrow \gamma N_y + (1 - \gamma) h_y$, and $c_y$ moves
     by $(1 - \gamma) h_y / N_y$ of the way to their mean. Among n events, a code stands for
@@ -104,7 +104,7 @@ def _default_rate(
 class AbstractTrainedUpdate(AbstractUpdate):
     """The optimiser trains the codebook, through the layer's parameter `shift`.
 
-    Codes are held relative to the running mean and spread of the input, as in Huh et al.,
+    Vectors are held relative to the running mean and spread of the input, as in Huh et al.,
     "Straightening Out the Straight-Through Estimator". So one learning rate suits any scale, and
     codes that seldom fire keep up with an encoder that drifts.
     """
