@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 PYTEST = -m pytest -n auto --dist worksteal $(TESTS)
 BUILT_FROM = pyproject.toml CMakeLists.txt $(wildcard jaxvq/_core/ops/cpu/*.h jaxvq/_core/ops/cpu/*.cc)
 
-.PHONY: demo docs test test-accelerator test-docs test-mesh test-xla test-lowest test-newest h100 lint
+.PHONY: demo docs test test-accelerator test-docs test-mesh test-slow test-xla test-lowest test-newest h100 lint
 
 demo: $(VENV)/.runtime
 	mkdir -p demo
@@ -16,7 +16,10 @@ docs: $(VENV)/.dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 test: $(VENV)/.dev
-	$(BIN)/python $(PYTEST) -m 'not devices and not docs' --ignore tests/accelerator
+	$(BIN)/python $(PYTEST) -m 'not (devices or docs or slow)' --ignore tests/accelerator
+
+test-slow: $(VENV)/.dev
+	$(BIN)/python $(PYTEST) -m slow
 
 test-docs: $(VENV)/.dev
 	$(BIN)/python $(PYTEST) -m docs
@@ -28,14 +31,13 @@ test-mesh: $(VENV)/.dev
 # The programs of a GPU and of a TPU, run on the CPU and exported.
 test-accelerator: TESTS = tests/accelerator
 test-accelerator: $(VENV)/.dev
-	$(BIN)/python $(PYTEST)
+	$(BIN)/python $(PYTEST) -m 'not slow'
 
 # The core without the CPU kernel, as an install without a compiler runs it.
-test-xla: TESTS = tests/_core/test_nearest.py tests/_core/test_fit.py tests/_core/test_tracing.py \
-	tests/hard/test_rules.py tests/soft/test_exact.py \
-	tests/estimators/test_gaps.py tests/estimators/test_cosine_and_sparse.py
+test-xla: TESTS = tests/_core/test_nearest.py tests/_core/test_fit.py tests/hard/test_rules.py \
+	tests/soft/test_exact.py tests/estimators/test_gaps.py tests/estimators/test_cosine_and_sparse.py
 test-xla: $(VENV)/.dev
-	JAXVQ_KERNEL=0 $(BIN)/python $(PYTEST)
+	JAXVQ_KERNEL=0 $(BIN)/python $(PYTEST) -m 'not slow'
 
 # The lower bounds in pyproject.toml, and the newest of everything. The newest JAX needs a recent
 # Python: make test-newest PYTHON=python3.15

@@ -130,6 +130,7 @@ def test_a_streamed_file_gives_the_in_memory_result(model, rng, tmp_path, monkey
     )
 
 
+@pytest.mark.slow
 def test_counts_past_two_to_the_24_and_offsets_past_two_to_the_31(tmp_path):
     """The file is sparse, so it takes no room."""
     x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.uint8, (2**24 + 2**13 + 3, 128))

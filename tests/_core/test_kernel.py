@@ -1,6 +1,5 @@
 import ctypes
 import functools
-import itertools
 import os
 import shutil
 import subprocess
@@ -185,16 +184,17 @@ def test_notes_stay_under_their_cap(monkeypatch, rng):
 @pytest.mark.parametrize(
     "source, target",
     [
-        *itertools.product(
-            ["awkward_shapes.cc", "awkward_codes.cc"],
-            ["-march=native", "-DJAXVQ_PORTABLE_LANES=16"],
-        ),
+        ("awkward_shapes.cc", "-march=native"),
+        ("awkward_codes.cc", "-march=native"),
+        pytest.param("awkward_shapes.cc", "-DJAXVQ_PORTABLE_LANES=16", marks=pytest.mark.slow),
+        pytest.param("awkward_codes.cc", "-DJAXVQ_PORTABLE_LANES=16", marks=pytest.mark.slow),
         pytest.param(
             "awkward_codes.cc",
             "-march=haswell",
-            marks=pytest.mark.skipif(
-                jaxvq.search_backend() != "avx512", reason="no wider than AVX2"
-            ),
+            marks=[
+                pytest.mark.slow,
+                pytest.mark.skipif(jaxvq.search_backend() != "avx512", reason="no wider than AVX2"),
+            ],
         ),
     ],
 )

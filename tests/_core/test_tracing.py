@@ -68,7 +68,13 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+@pytest.mark.parametrize(
+    "call",
+    [
+        pytest.param(call, id=name, marks=() if name in ("kmeans", "train") else pytest.mark.slow)
+        for name, call in CALLS.items()
+    ],
+)
 def test_vmap_and_scan_under_jit_give_the_direct_results(call, blobs, key):
     xs, keys = np.float32([blobs, 2 * blobs[::-1] + 5]), jax.random.split(key)
     direct = jax.tree.map(lambda *a: np.stack(a), *map(call, xs, keys))
@@ -90,6 +96,7 @@ def test_heads_are_clustered_at_once_as_scikit_learn_would_each(rng, key):
         assert found.inertia[head] == pytest.approx(expected.inertia_, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_sixteen_starts_in_one_program(blobs, key):
     def one(key):
         model = soft.Quantizer.init(blobs, 8, 4, key=key)
@@ -122,6 +129,7 @@ def test_traced_kmeans_repairs_an_empty_code_and_says_when_it_stops_short():
     assert not fit(x, 3, start=np.float32([[0], [1], [100]]), max_iter=1).converged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "growth", [hard.GasGrowth, hard.CellGrowth, hard.GridGrowth, hard.HypercubeGrowth]
 )
@@ -136,6 +144,7 @@ def test_a_traced_network_is_padded_and_trims_to_the_direct_one(growth, blobs, k
     np.testing.assert_allclose(padded.trimmed().prototypes, direct.prototypes, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_loss_of_a_traced_start_does_not_cancel(rng, key):
     x = np.float32(rng.normal(size=(400, 2)) + 1e4 * rng.integers(2, size=(400, 1)))
     model = eqx.filter_jit(soft.Quantizer.init)(x, 6, 3, "exact", key=key)

@@ -15,6 +15,8 @@ import jaxvq
 from jaxvq import graphs, hard, soft
 from jaxvq._core.ops import programs, tiles
 
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
+
 RNG = np.random.default_rng(0)
 X = 4 * RNG.normal(size=(5, 3))[RNG.integers(5, size=400)] + RNG.normal(size=(400, 3))
 
@@ -77,7 +79,7 @@ def score_on_cpu(model):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("model", LEARNERS, ids=str)
 @pytest.mark.parametrize(
-    ("platform", "dtype"), [("gpu", "f4"), ("gpu", "f8"), ("tpu", "f4"), ("tpu", "f8")]
+    ("platform", "dtype"), [("gpu", "f4"), slow("gpu", "f8"), slow("tpu", "f4"), slow("tpu", "f8")]
 )
 def test_a_learner_exports_and_fits_as_well(exported, model, platform, dtype):
     offset = 1e9 if dtype == "f8" and model.metric == "euclidean" else 0
@@ -89,6 +91,7 @@ def test_a_learner_exports_and_fits_as_well(exported, model, platform, dtype):
     assert dtype == "f8" or in_float64 <= {"_absorb"}  # which sees the codes alone
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("model", ONE_ROW_A_STEP, ids=str)
 @pytest.mark.parametrize("is_small", [True, False])
@@ -149,7 +152,7 @@ def test_a_large_fit_is_measured_on_the_device_and_takes_one_chunk(exported, rng
 
 @pytest.mark.parametrize(
     ("settings", "kind"),
-    [({}, np.float32), ({"metric": "cosine"}, np.float64), ({"init": "random"}, np.uint8)],
+    [({}, np.float32), slow({"metric": "cosine"}, np.float64), slow({"init": "random"}, np.uint8)],
 )
 def test_a_large_fit_is_one_program_unless_it_is_watched(
     exported, monkeypatch, rng, settings, kind

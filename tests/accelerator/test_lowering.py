@@ -58,6 +58,7 @@ def test_the_gpu_kernel_is_lowered_without_its_card_only_when_asked_for(monkeypa
     assert "mosaic" in lowered()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", [*soft.ENCODERS, "network"])
 def test_a_step_with_a_leak(key, platform, encoder):
     if encoder == "network":

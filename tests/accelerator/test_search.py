@@ -38,7 +38,7 @@ def best(table, k):
     return np.argsort(table, axis=1, kind="stable")[:, :k].squeeze()
 
 
-@pytest.mark.parametrize("k", [1, 3])
+@pytest.mark.parametrize("k", [1, pytest.param(3, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", [name for name in DATA if name != "middling"])
 def test_winners_are_those_of_float64_under_a_users_jit(platform, name, k):
     x = np.float32(DATA[name])
@@ -47,7 +47,7 @@ def test_winners_are_those_of_float64_under_a_users_jit(platform, name, k):
 
 
 @pytest.mark.parametrize("where", ["cpu", "gpu", "tpu"])
-@pytest.mark.parametrize("n_codes", [5, 60])
+@pytest.mark.parametrize("n_codes", [pytest.param(5, marks=pytest.mark.slow), 60])
 @pytest.mark.parametrize("metric", ["euclidean", "dot"])
 def test_calls_too_close_for_float32(rng, where, n_codes, metric):
     """Codes that hold the same values in other orders are all level with a row of equal values."""

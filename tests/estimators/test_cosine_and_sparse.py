@@ -112,6 +112,7 @@ def test_sparse_rows_give_the_dense_result(model, texts, rng):
     assert ours.score(texts) == pytest.approx(ours.score(dense))
 
 
+@pytest.mark.slow
 def test_sparse_rows_are_never_made_dense_whole(rng):
     shape, rows = (60_000, 60_000), np.repeat(np.arange(60_000), 3)  # 29 GB if dense
     columns = rows % 3 * 20_000 + rng.integers(50, size=len(rows)) * (np.arange(len(rows)) % 3 > 0)

@@ -31,6 +31,7 @@ WORDING = {
 }
 
 
+@pytest.mark.slow
 def test_only_private_names_and_wording_differ(tmp_path):
     run = subprocess.run(
         [sys.executable, "-c", SWAPPED], cwd=tmp_path, capture_output=True, text=True

@@ -113,6 +113,7 @@ def test_chosen_events_are_near_the_best_of_all_multisets(blobs):
     assert best * (1 - 1e-6) <= error < 1.01 * best and error < -vq.score(blobs) / 2
 
 
+@pytest.mark.slow
 def test_nearly_a_code_for_each_row_needs_no_table_on_the_host(rng):
     x = rng.normal(size=(6100, 4)).astype(np.float32)
     tracemalloc.start()

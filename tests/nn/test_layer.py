@@ -151,6 +151,7 @@ def test_a_code_that_falls_silent_moves_when_its_patience_runs_out(make):
     assert abs(layer.codebook(state)[1, 0]) <= 1
 
 
+@pytest.mark.slow
 def test_residual_stages_on_fixed_wide_vectors_use_their_codes_as_kmeans_does(rng, key):
     x = np.float32(
         rng.normal(size=(8000, 12)) @ rng.normal(size=(12, 96)) + 3 * rng.normal(size=(8000, 96))

@@ -116,6 +116,7 @@ def test_one_codebook_learns_from_all_its_stages_at_once():
     np.testing.assert_allclose(state["part_memory_codebook"][:, 0], [-1, 1, 100, 200], atol=0.01)
 
 
+@pytest.mark.slow
 def test_dropout_keeps_an_even_number_of_leading_stages_and_the_rest_learn_nothing():
     stages = nn.Residual(given(0, top, commitment=0.04) for top in (100, 10, 1))
     step, params, state = nn.pure(nn.StageDropout(stages, min_stages=2, key=KEY))
@@ -218,6 +219,7 @@ def test_each_grid_of_a_residual_refines_the_last(layer, rng):
     assert (np.diff(errors) < 0).all() and errors[-1] < 0.003
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
 @pytest.mark.parametrize(
     "build",

@@ -46,6 +46,7 @@ REFUTED = [
 ]
 
 
+@pytest.mark.slow
 def test_the_whole_command(tmp_path):
     folder = tmp_path / "new" / "papers"
     result = CliRunner().invoke(app, ["reproduce", "-o", str(folder)], catch_exceptions=False)

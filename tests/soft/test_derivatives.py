@@ -27,6 +27,7 @@ def test_the_mean_code_moves_with_the_rows_projection_on_the_firing_codes(rng, f
         np.testing.assert_allclose(slope, expected, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("leak", [None, soft.lattice_leak(graphs.chain(7), 0.6)])
 def test_first_and_second_derivatives_by_rows_codes_and_events(rng, leak):
     @jax.jit
@@ -48,6 +49,7 @@ def test_the_losss_second_derivative(blobs, key):
     check_grads(jax.jit(jax.grad(loss)), (model.codes,), 1, ["fwd"], eps=1e-7, atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_chain_may_have_exact_layers_anywhere(blobs, key):
     chain = soft.Chain.init(blobs, [6, 4], 3, "exact", key=key, importance=[1, 1])
     assert max(soft.check_gradients(chain, blobs[:20])) < 1e-6

@@ -69,6 +69,7 @@ def test_gradients_at_the_exact_encoder(blobs, key, construction):
     assert max(soft.check_gradients(model, blobs[:20])) < 1e-6
 
 
+@pytest.mark.slow
 def test_gradients_through_a_chain_of_a_network_and_factorial_maps(blobs, key):
     network = eqx.nn.MLP(3, 6, 8, 1, jax.nn.tanh, key=key)
     lower = soft.Quantizer.init(blobs, 6, 3, soft.SoftmaxEncoder.of(network, 6), key=key)

@@ -40,6 +40,7 @@ def test_through_kmeans(blobs, rng, key, metric):
     assert_true_gradient(outcome, blobs, rng.uniform(0.5, 2, 400))
 
 
+@pytest.mark.slow
 def test_kmeans_without_jit_and_with_memory_that_ignores_the_passes(blobs, key):
     def first_centre(x, max_iter=50):
         return hard.kmeans(x, 5, start=x[:5], max_iter=max_iter).codebook[0, 0]
@@ -64,6 +65,7 @@ def test_through_alternation(blobs, rng, key, n_events, metric):
     assert_true_gradient(outcome, blobs[:120], rng.uniform(0.5, 2, 120), rtol=5e-3, step=1e-4)
 
 
+@pytest.mark.slow
 def test_alternation_goes_on_to_rest_when_it_is_differentiated(blobs, key):
     start = soft.Quantizer.init(blobs[:120], 4, 3, "exact", key=key)
 
@@ -75,6 +77,7 @@ def test_alternation_goes_on_to_rest_when_it_is_differentiated(blobs, key):
     np.testing.assert_allclose(*(jax.grad(f)(blobs[:120]) for f in (early, rested)), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_alternation_without_jit_by_a_weight_of_zero(blobs, key):
     x, weight = blobs[:60], np.arange(60) % 3.0
     start = soft.Quantizer.init(x, 3, 2, "exact", key=key)
@@ -97,6 +100,7 @@ def test_padding_without_a_direction_spoils_no_gradient(blobs):
     np.testing.assert_allclose(padded, plain, equal_nan=False)
 
 
+@pytest.mark.slow
 def test_through_training_with_a_revival(blobs, rng, key):
     start = soft.Quantizer.init(blobs, 6, 3, "softmax", key=key).plain()
     start = eqx.tree_at(lambda m: m.encoder.bias, start, start.encoder.bias.at[0].add(-200))
@@ -111,6 +115,7 @@ def test_through_training_with_a_revival(blobs, rng, key):
     assert_true_gradient(lambda *a: jnp.sum(jnp.sin(trained(*a)[0].codebook)), *given)
 
 
+@pytest.mark.slow
 def test_a_differentiated_fit_in_a_models_own_units_revives_no_code(blobs, key):
     start = soft.Quantizer.init(blobs, 4, 1, "exact", key=key)
     start = start.with_codebook(np.vstack([start.codebook[:3], [[99, 99, 99]]]))
@@ -128,6 +133,7 @@ def test_a_differentiated_fit_in_a_models_own_units_revives_no_code(blobs, key):
     np.testing.assert_allclose(by_default[1], never[1], equal_nan=False)
 
 
+@pytest.mark.slow
 def test_through_batches_and_the_price_of_a_bit(blobs, key):
     start = soft.Quantizer.init(blobs, 6, 3, key=key)
 

@@ -39,6 +39,7 @@ class Gumbel(eqx.Module):
         return jax.nn.softmax(logits + jax.random.gumbel(key, logits.shape))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gumbel", "dropout", "leaky groups"])
 def test_an_encoder_that_needs_a_key_gets_a_new_one_at_each_step(blobs, key, kind):
     network = eqx.nn.Sequential([eqx.nn.Linear(3, 6, key=key), eqx.nn.Dropout(0.5)])
@@ -90,6 +91,7 @@ def test_with_infinitely_many_events_the_exact_encoder_projects_on_the_codes_hul
     assert soft.duality_gap(x, p, codebook, np.inf).max() < 1e-10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["softmax", "exact"])
 def test_a_sweep_over_events_is_one_fit_for_each(blobs, key, encoder, tmp_path):
     x = np.float32(blobs)
@@ -126,6 +128,7 @@ def test_schedules_are_a_plain_loop(blobs, key):
         soft.train(model, blobs, SGD, steps=8, key=key, n_events=lambda step: 5.0 - step)
 
 
+@pytest.mark.slow
 def test_a_sweep_over_the_rate(blobs, key):
     x = np.float32(blobs)
     model = soft.Quantizer.init(x, 6, 4, "softmax", key=key)
@@ -136,6 +139,7 @@ def test_a_sweep_over_the_rate(blobs, key):
     np.testing.assert_allclose(jax.vmap(fit)(jnp.array([0, 0.5])), [fit(0), fit(0.5)], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_layers_weights_may_be_traced_and_are_never_trained(blobs, key):
     def loss(commitment):
         make = eqx.nn.make_with_state(nn.VectorQuantizer)

@@ -49,6 +49,7 @@ def test_the_circle(reference, n):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n_codes", "n", "best"),
     [(16, 20, 0.11332), (16, 2, 0.59669), (8, 20, 0.30642), (36, 2, 0.26239)],
@@ -58,6 +59,7 @@ def test_the_torus(n_codes, n, best):
     assert soft.evaluate(model, torus(128)).loss == pytest.approx(best, rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [50, 100])
 def test_a_factorial_code_emerges_under_softmax(reference, key, n):
     x, expected = torus(48), reference["torus_softmax"]["by_n"][str(n)]

@@ -45,6 +45,7 @@ def test_it_beats_kmeans_and_its_own_start_on_held_out_images(key, encoder):
         assert soft.evaluate(model, test).loss < min(0.97 * kmeans, soft.evaluate(start, test).loss)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("apart", "n_far", "far"),
     [(1e3, 0, 0), (1e4, 0, 0), (10, 1, 1e4), (10, 1, 1e6), (10, 5, 1e4), (10, 5, 1e6)],
@@ -100,6 +101,7 @@ def test_divergence_is_seen_in_fine_cells(key):
         soft.train(start, x, optax.stateless(drift), steps=100, batch_size=256, key=key)
 
 
+@pytest.mark.slow
 def test_tiny_entries_under_jit_give_the_direct_results(digits, key):
     x = np.float32(GaussianNB().fit(digits, load_digits().target).predict_proba(digits))
     direct = hard.kmeans(x, 10, key=key)
@@ -114,6 +116,7 @@ def test_tiny_entries_under_jit_give_the_direct_results(digits, key):
     assert jax.jit(jaxvq.nearest)(np.float32([[5, 1e-20]]), codes)[0].tolist() == [2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weight", [None, np.arange(400) % 3, np.arange(400) % 3 > 0])
 def test_a_plain_loop_keeps_cosine_codes_at_unit_length(blobs, key, weight):
     start = soft.Quantizer.init(blobs, 6, 1, metric="cosine", key=key, codebook=blobs[:6])
@@ -209,6 +212,7 @@ def test_an_iterator_may_be_ragged_weighted_and_resumed(blobs, key, tmp_path):
         soft.train(start, iter([blobs]), ADAM, steps=4, key=key, batch_size=8)
 
 
+@pytest.mark.slow
 def test_running_moments_come_near_alternation_in_a_few_passes(key):
     train, test = np.split(patches(24_000, 4), [20_000])
     start = soft.Quantizer.init(train, 32, 4, "exact", key=key)
@@ -236,6 +240,7 @@ def test_cosine_codes_stay_where_they_are_when_given_more_events(blobs, key):
     np.testing.assert_allclose(strayed.with_events(2).codebook, strayed.codebook, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_float64_model_may_be_revived_in_float32(blobs, key):
     with jax.enable_x64(True):
         start = soft.Quantizer.init(

@@ -87,6 +87,7 @@ def test_forward_mode_second_derivatives_and_vmap(rng, key):
         assert_close(ours, theirs, 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["piecewise-linear", "softmax", "sigmoid"])
 def test_a_gradients_memory_does_not_grow_with_rows_times_codes(rng, key, encoder):
     codes = rng.normal(size=(16_384, 8))
