@@ -32,6 +32,7 @@ Watcher = Callable[[int, Any], None]
 
 _REVIVING = 0.75  # of the steps
 _EXPLODED = 10  # times the loss at the start
+_ROUNDING = 1e-13  # the loss that float32 leaves of an exact fit
 
 
 class DivergenceError(FloatingPointError):
@@ -146,7 +147,7 @@ def _part(values: Any, done: Count, count: int) -> Any:
 def _is_stable(loss: Float[AnyArray, " steps"], usual: Any, batches: AbstractBatches) -> Any:
     """Whether the loss is finite, and has not exploded for most rows or for a rare one."""
     xp, last = array_module(loss), loss[-batches.run_length :]
-    limit = _EXPLODED * xp.maximum(loss[0], usual)
+    limit = _EXPLODED * (xp.maximum(loss[0], usual) + _ROUNDING)
     # One row may hold the whole loss, and then weighs that much more in a few batches.
     rare = max(1, batches.population / (len(last) * batches.n_rows))
     return xp.isfinite(loss).all() & (xp.median(last) <= limit) & (last.mean() <= rare * limit)

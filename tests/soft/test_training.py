@@ -1,3 +1,5 @@
+import types
+
 import equinox as eqx
 import jax
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 from sklearn.cluster import KMeans
 
 from jaxvq import graphs, soft
+from jaxvq.soft import descent
 
 ADAM = optax.adam(0.02)
 
@@ -149,3 +152,9 @@ def test_alternation_stops_only_where_a_plain_round_gains_little(rng, key):
 def test_a_traced_n_below_one_voids_the_exact_encoder(blobs):
     p = jax.jit(lambda n: soft.optimal_probabilities(blobs, blobs[:4], n))(0.5)
     assert np.isnan(p).all()
+
+
+@pytest.mark.parametrize(("reached", "is_stable"), [(1.2e-14, True), (1e-9, False)])
+def test_rounding_after_an_exact_start_is_no_divergence(reached, is_stable):
+    batches = types.SimpleNamespace(run_length=8, population=64, n_rows=64)
+    assert descent._is_stable(np.float32([0, *[reached] * 15]), 0, batches) == is_stable
