@@ -34,7 +34,7 @@ test-accelerator: $(VENV)/.dev
 	$(BIN)/python $(PYTEST) -m 'not slow'
 
 # The core without the CPU kernel, as an install without a compiler runs it.
-test-xla: TESTS = tests/_core/test_nearest.py tests/_core/test_fit.py tests/hard/test_rules.py \
+test-xla: TESTS = tests/_core/test_nearest.py tests/_core/test_fit.py \
 	tests/soft/test_exact.py tests/estimators/test_gaps.py tests/estimators/test_cosine_and_sparse.py
 test-xla: $(VENV)/.dev
 	JAXVQ_KERNEL=0 $(BIN)/python $(PYTEST) -m 'not slow'

@@ -184,7 +184,7 @@ def test_notes_stay_under_their_cap(monkeypatch, rng):
 @pytest.mark.parametrize(
     "source, target",
     [
-        ("awkward_shapes.cc", "-march=native"),
+        pytest.param("awkward_shapes.cc", "-march=native", marks=pytest.mark.slow),
         ("awkward_codes.cc", "-march=native"),
         pytest.param("awkward_shapes.cc", "-DJAXVQ_PORTABLE_LANES=16", marks=pytest.mark.slow),
         pytest.param("awkward_codes.cc", "-DJAXVQ_PORTABLE_LANES=16", marks=pytest.mark.slow),

@@ -84,6 +84,7 @@ def test_vmap_and_scan_under_jit_give_the_direct_results(call, blobs, key):
     chex.assert_trees_all_equal_shapes(jax.eval_shape(scanned, xs[None], keys[None]), found)
 
 
+@pytest.mark.slow
 def test_heads_are_clustered_at_once_as_scikit_learn_would_each(rng, key):
     heads, keys = np.float32(rng.normal(size=(32, 300, 16))), jax.random.split(key, 32)
     found = jax.vmap(lambda x, key: hard.kmeans(x, 64, key=key))(heads, keys)
@@ -110,6 +111,7 @@ def test_sixteen_starts_in_one_program(blobs, key):
     assert jax.tree.structure(models) == jax.tree.structure(one(key))
 
 
+@pytest.mark.slow
 def test_settings_may_be_swept(blobs, key):
     def fit(rate, width):
         model = soft.Quantizer.init(blobs, 6, 3, key=key)
@@ -223,6 +225,7 @@ def test_bad_codes_events_and_probabilities(blobs, key):
         soft.sample_events(spoiled(np.full((3, 2), 0.5), 1), 2, key=key)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["kmeans_plus_plus", "kmeans", "train_online", "grow", "train"])
 def test_a_traced_fit_on_a_bad_row_gives_nothing_plausible(blobs, key, name):
     found = jax.jit(CALLS[name])(spoiled(blobs, 399), key)

@@ -18,6 +18,7 @@ def environment(monkeypatch, tmp_path):
     return os.environ
 
 
+@pytest.mark.slow
 def test_a_second_run_compiles_only_what_was_damaged(environment, tmp_path, blobs):
     np.save(tmp_path / "x.npy", blobs)
 

@@ -65,6 +65,7 @@ def test_dot_keeps_the_lengths_of_rows_or_refuses_them(rng):
         codec.encode(x[:2] * [[1], [1e9]])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:X has 16 distinct rows")
 @pytest.mark.parametrize("seed", range(3))
 def test_a_few_rows_among_zeros_are_coded_well(rng, seed):

@@ -102,6 +102,7 @@ def test_cosine_pieces_give_the_mean_direction_of_all_their_rows(rng):
     np.testing.assert_allclose(np.sort(model.codebook_, axis=0), means, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [*MODELS, KMeans(6, metric="cosine", random_state=0)], ids=str)
 def test_sparse_rows_give_the_dense_result(model, texts, rng):
     weight, dense = rng.uniform(size=400), texts.toarray()

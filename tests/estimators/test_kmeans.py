@@ -95,6 +95,7 @@ def test_pieces_of_one_row_find_groups_that_come_in_turn(rng):
     assert model.score(x) > -1.2 * x.size
 
 
+@pytest.mark.slow
 def test_short_and_empty_texts_leave_no_cluster_idle(rng):
     words = (40 * rng.integers(20, size=(8000, 1)) + rng.zipf(1.3, (8000, 6))) % 3000
     x = scipy.sparse.csr_array(

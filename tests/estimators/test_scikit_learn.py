@@ -31,7 +31,14 @@ EXCUSED = {
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda estimator: type(estimator).__name__)
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        pytest.param(e, marks=pytest.mark.slow if "Growing" in type(e).__name__ else ())
+        for e in ESTIMATORS
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
 def test_check_estimator(estimator):
     results = check_estimator(estimator, expected_failed_checks=EXCUSED, on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}

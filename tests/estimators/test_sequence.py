@@ -114,6 +114,7 @@ def test_the_score_finds_the_number_of_states_under_slow_noise(rng, n_states):
     assert max(scores, key=scores.get) == n_states
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"allow_missing": True}, {"encoder": "softmax"}], ids=str)
 def test_a_new_length_compiles_nothing(square, compilations, settings):
     model, (x, _, other) = jaxvq.SequenceVQ(4, random_state=0, **settings), square[0]

@@ -51,6 +51,7 @@ def test_the_default_gas_quantises_as_well_as_kmeans(digits, method):
     np.testing.assert_array_equal(gas.edges_, pairs)
 
 
+@pytest.mark.slow
 def test_a_million_rows_on_a_large_map_need_little_memory():
     script = """
 import re, jaxvq, numpy as np

@@ -37,6 +37,7 @@ def test_the_methods_agree_with_each_other(blobs, encoder):
     assert 2 * error.mean() == pytest.approx(-vq.score(blobs), rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["piecewise-linear", "exact"])
 def test_a_shape_orders_the_codes(rng, encoder):
     x = rng.uniform(size=(1000, 2))
@@ -61,6 +62,7 @@ def test_groups_far_apart_keep_their_detail(rng, encoder):
     assert -vq.score(x) <= 1.001 * vq.kmeans_loss_ < 2.2 and direct < 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sigma", [1.5, 2])
 @pytest.mark.parametrize(("n_events", "share"), [(4, 0.8), (64, 0.22)])
 def test_heavy_tails_train_well_below_kmeans(sigma, n_events, share):
@@ -162,6 +164,7 @@ def test_it_says_when_it_stops_unsettled_and_only_then(blobs, encoder):
         StochasticVQ(6, 16, encoder, random_state=0).fit(blobs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["piecewise-linear", "exact"])
 def test_pieces_come_near_a_whole_fit_and_go_on_from_a_file(encoder, tmp_path):
     train, test = np.split(patches(24_000, 4), [20_000])

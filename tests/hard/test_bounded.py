@@ -77,6 +77,7 @@ def test_cosine_centres_have_unit_length(blobs):
     assert set(np.bincount(model.labels_)) == {80}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_under_jit_and_vmap_padding_is_not_counted_and_impossible_bounds_void_the_fit(blobs, key):
     def fit(count):

@@ -46,6 +46,7 @@ def batch(rng):
     return z, z + noise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [residual, nested, lambda: nn.StageDropout(residual(), key=KEY)])
 def test_stages_correct_the_gradient_once_for_their_whole_error(batch, build):
     z, upstream = batch

@@ -54,6 +54,7 @@ def test_kmeans_without_jit_and_with_memory_that_ignores_the_passes(blobs, key):
     assert many - few <= 2 * 8 * 5000  # the energies
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_events", "metric"), [(3, "euclidean"), (1, "cosine")])
 def test_through_alternation(blobs, rng, key, n_events, metric):
     start = soft.Quantizer.init(blobs[:120], 4, n_events, "exact", key=key, metric=metric)

@@ -40,6 +40,7 @@ def test_the_line(reference, n):
     np.testing.assert_allclose(np.diff(np.sort(model.codebook[:, 0])), right - left, rtol=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [1, 2, 5, 20])
 def test_the_circle(reference, n):
     model, expected = best_of(3, circle(2000), 8, n, tol=1e-8), reference["circle"]["by_n"][str(n)]

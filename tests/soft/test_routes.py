@@ -64,6 +64,7 @@ def test_loss_gradients_a_step_and_the_evaluation_are_the_dense_ones(rng, key, c
     np.testing.assert_array_equal(labels(model.enter(x)), model.probabilities(x).argmax(axis=1))
 
 
+@pytest.mark.slow
 def test_forward_mode_second_derivatives_and_vmap(rng, key):
     with jax.enable_x64(True):
         model, x = started(rng, key, "partly overflowing")

@@ -142,6 +142,7 @@ def test_the_causal_cost_is_the_mean_over_all_events(sequences, rng, key):
     assert model.cost(sequences).bits == pytest.approx(total / 7, rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("encoder", "n"), [("exact", 1), ("softmax", 3), ("piecewise-linear", 2)])
 def test_a_uniform_prior_without_feedback_is_the_static_model(blobs, key, encoder, n):
     model = soft.SequenceQuantizer.init([blobs[:150], blobs[150:]], 5, n, encoder, key=key)
@@ -183,6 +184,7 @@ def test_a_causal_encoder_starts_with_no_impossible_transition(sequences, key):
     assert model.cost(sequences).event_bits < 14
 
 
+@pytest.mark.slow
 def test_alternation_never_raises_the_cost_and_agrees_under_jit(blobs, key):
     sequences = blobs[np.argsort(blobs[:, 0] + 3 * blobs[:, 1])].reshape(4, 100, 3)
 
@@ -197,6 +199,7 @@ def test_alternation_never_raises_the_cost_and_agrees_under_jit(blobs, key):
     np.testing.assert_allclose(traced.codebook, model.codebook, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_training_lowers_the_bits_under_vmap_and_holds_a_given_sigma(blobs, key):
     x = blobs[np.argsort(blobs[:, 0])]
 

@@ -45,6 +45,7 @@ def test_under_a_trace_a_bad_row_spoils_only_itself(blobs, key):
         model.likeliest(blobs, 41)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The loss had not settled")
 def test_the_estimator_with_many_events_on_noise(rng):
     x = rng.normal(size=(1500, 16))

@@ -31,6 +31,7 @@ def test_on_a_line(rules, w, name, density):
     assert found.tube_order.value == pytest.approx(1, abs=0.005)
 
 
+@pytest.mark.slow
 def test_in_a_square(rules, plane, name):
     found = theory.diagnose(rules[name], plane, theory.Box([0, 0], [1, 1], n_points=2**16))
     assert answers(found) == expected(name)

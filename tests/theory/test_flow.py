@@ -54,6 +54,7 @@ def test_a_prototype_that_never_wins_leaves_stability_open():
     assert point.is_stable is None
 
 
+@pytest.mark.slow
 def test_online_runs_keep_within_the_noise_of_their_steps():
     found = theory.online_runs(Linear(np.ones(4)), W, LINE, 20, steps=4001, runs=200)
     last_step = 20 / np.sum(1 / (1 + 9 * np.arange(4001) / 4001)) / 10
@@ -131,6 +132,7 @@ def test_refusals(call, message):
         call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("steps", "every"), [(9001, 700), (5, 1), (9001, 20_000)])
 def test_a_trajectory_is_the_prototypes_of_shorter_runs(rng, key, steps, every):
     x, weight = rng.random((50, 1)), rng.random(50)
