@@ -1,4 +1,3 @@
-import gc
 import json
 import os
 from pathlib import Path
@@ -17,10 +16,6 @@ ROOT = Path(__file__).parents[1]
 # Most of the suite's time goes into compiling tiny programs, which the older emitters do sooner.
 if jax.__version_info__ < (0, 11):
     os.environ["XLA_FLAGS"] = f"--xla_cpu_use_fusion_emitters=false {os.getenv('XLA_FLAGS', '')}"
-
-# Tracing makes so many objects that frequent collections take a good part of the time.
-gc.set_threshold(100_000, 20, 100)
-os.environ.setdefault("OMP_NUM_THREADS", "1")  # for the workers, of which each core has one
 
 # Through the environment too, so that notebooks and other child processes share the cache.
 for name, value in {
